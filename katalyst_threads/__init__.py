@@ -1,0 +1,22 @@
+"""An in-process job scheduler for synchronous Python: one thread for each job, and no broker."""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ._api import *  # noqa: F403
+else:
+    # Loaded on first use, because pytest imports this package for its plugin in every test run.
+    def __getattr__(name: str) -> object:
+        if name == "__all__" or not name.startswith("_"):
+            api = _import_module("._api", __name__)
+            globals().update({each: getattr(api, each) for each in ("__all__", *api.__all__)})
+        if name in globals():
+            return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return list(__getattr__("__all__"))
+
+
+del TYPE_CHECKING

@@ -1,0 +1,71 @@
+"""The script that an `in_subprocess` body runs in. It imports only the standard library."""
+
+import multiprocessing.spawn
+import os
+import pickle
+import signal
+import sys
+import threading
+import traceback
+from contextlib import suppress
+from pathlib import Path
+
+
+def _die_with_parent() -> None:
+    """Standard input is a pipe that the parent never writes to, and that closes when it dies."""
+    lifeline = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    if sys.platform == "linux":
+        import fcntl
+
+        # The kernel sends the signal itself, even to a body that never lets go of the GIL.
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+    def watch() -> None:
+        os.read(lifeline, 1)
+        if sys.platform != "win32":
+            os.killpg(0, signal.SIGKILL)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+class _Unpickler(pickle.Unpickler):
+    """Runs the parent's main script again only if the body comes from it."""
+
+    main: dict[str, object]
+
+    def find_class(self, module: str, name: str) -> object:
+        if module == "__main__" and self.main:
+            process = multiprocessing.current_process()
+            process._inheriting = True  # type: ignore[attr-defined]
+            multiprocessing.spawn.prepare(self.main)
+            del process._inheriting  # type: ignore[attr-defined]
+            self.main = {}
+        return super().find_class(module, name)
+
+
+def _main(request: str, reply: str) -> None:
+    _die_with_parent()
+    outcome = b""
+    try:
+        with open(request, "rb") as file:
+            surroundings = pickle.load(file)
+            sys.path, sys.argv = surroundings.pop("sys_path"), surroundings.pop("sys_argv")
+            unpickler = _Unpickler(file)
+            unpickler.main = surroundings
+            body = unpickler.load()
+        body()
+    except BaseException as error:
+        pickled = b""
+        with suppress(Exception):
+            pickled = pickle.dumps(error)
+        outcome = pickle.dumps((pickled, traceback.format_exc().rstrip()))
+    Path(request).write_bytes(outcome)
+    os.replace(request, reply)  # Whole or not at all.
+
+
+if __name__ == "__main__":
+    _main(*sys.argv[1:])

@@ -1,0 +1,1 @@
+"""Cron expressions: three small sets of rules over one matcher."""

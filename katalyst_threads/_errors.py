@@ -1,0 +1,83 @@
+"""The errors that the library raises, and the one way it turns any error into text."""
+
+import traceback
+from collections.abc import Iterable
+
+MAX_SUMMARY = 500
+
+
+class SchedulerError(Exception):
+    """The base of every error that this library raises."""
+
+
+class SchedulerConfigurationError(SchedulerError, ValueError):
+    """A job or a setting is wrong."""
+
+
+class SchedulerValidationError(SchedulerError, ValueError):
+    """A cron expression is wrong. `errors` lists every fault."""
+
+    def __init__(self, message: str, errors: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.errors = list(errors)
+
+
+class SchedulerStateError(SchedulerError, RuntimeError):
+    """The call cannot work in the present state of the scheduler, the job or the store."""
+
+
+class SchedulerServiceNotAvailableError(SchedulerError, RuntimeError):
+    """A service asked for a scheduler and has none."""
+
+
+class SchedulerInvocationError(SchedulerError):
+    """Job methods of services raised during start-up."""
+
+
+class SchedulerDiscoveryError(SchedulerError):
+    """Discovery was given something that it cannot inspect."""
+
+
+class JobNotFoundError(SchedulerError, LookupError):
+    """No job has that name or tag."""
+
+
+class JobTimeoutError(SchedulerError, TimeoutError):
+    """A run outlasted its `max_execution_time`."""
+
+
+class JobCancelled(BaseException):
+    """Unwinds a cancelled run. `except Exception` does not catch it."""
+
+
+def missing_extra(needed_by: str, extra: str) -> str:
+    """Tell the user which extra to install."""
+    return (
+        f"{needed_by} needs the '{extra}' extra. Install katalyst-threads again with it, "
+        f"as in: pip install '.[{extra}]'"
+    )
+
+
+def shorten(text: str, limit: int) -> str:
+    """Cut text to `limit` characters, marking the cut."""
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def show(value: object) -> str:
+    """Quote a user's value in a message, at a readable length."""
+    return shorten(repr(value), 120)
+
+
+def summarize(error: BaseException) -> str:
+    """Give an error's type and message as one bounded line that can always be encoded."""
+    try:
+        message = " ".join(str(error)[: 4 * MAX_SUMMARY].split())
+    except Exception:
+        message = "(its message cannot be printed)"
+    text = f"{type(error).__name__}: {message}" if message else type(error).__name__
+    return shorten(text.encode(errors="backslashreplace").decode(), MAX_SUMMARY)
+
+
+def traceback_of(error: BaseException) -> str:
+    """Give an error's traceback as text, which holds no frame and shows no local variable."""
+    return "".join(traceback.format_exception(error)).rstrip()

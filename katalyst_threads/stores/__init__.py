@@ -1,0 +1,10 @@
+"""Stores, through which processes share one schedule.
+
+Pass one as `Scheduler(store=...)`, or pass its URL when the default namespace and lease will do.
+"""
+
+from ._postgres import PostgresStore
+from ._redis import RedisStore
+from ._sqlite import SQLiteStore
+
+__all__ = ["PostgresStore", "RedisStore", "SQLiteStore"]

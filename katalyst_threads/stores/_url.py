@@ -1,0 +1,26 @@
+"""From what `store=` was given to a store."""
+
+from .._errors import SchedulerConfigurationError, show
+from ._network import masked
+from ._postgres import PostgresStore
+from ._redis import RedisStore
+from ._sqlite import SQLiteStore
+from ._store import Store
+
+
+def open_store(store: str | Store) -> Store:
+    """Take a store as it is, or make one from its URL. Nothing is connected yet."""
+    if isinstance(store, Store):
+        return store
+    url = str(store).strip()
+    scheme, _, rest = url.partition("://")
+    scheme = scheme.lower().partition("+")[0]
+    if scheme == "sqlite" and rest.startswith("/") and "?" not in rest:
+        return SQLiteStore(rest[1:])
+    for kind in (PostgresStore, RedisStore):
+        if scheme in kind._schemes:
+            return kind(url)
+    raise SchedulerConfigurationError(
+        f"{show(masked(url))} is no store URL. Write sqlite:///jobs.db (four slashes for an "
+        "absolute path, and no options), postgresql://host/database or redis://host."
+    )
