@@ -75,6 +75,9 @@ class Clock:
         """Make a bell on this clock."""
         return Bell(name)
 
+    def note_failure(self, job: str, error: BaseException) -> None:
+        """Hear of a failure that no `on_error` hears of. The pytest fixture's clock listens."""
+
 
 REAL_CLOCK = Clock()
 
@@ -83,7 +86,9 @@ class Deadline:
     """A timeout in real time, to be spent over several waits."""
 
     def __init__(self, timeout: Duration | None, what: str = "timeout") -> None:
-        self.at = NEVER if timeout is None else REAL_CLOCK.steady() + micros(duration(timeout, what))
+        self.at = (
+            NEVER if timeout is None else REAL_CLOCK.steady() + micros(duration(timeout, what))
+        )
 
     def left(self) -> float | None:
         """Give the seconds that remain, or `None` for no limit."""

@@ -124,7 +124,9 @@ class Crew:
         self._end_threadless(self.registry.all_live())
         for thread in threads:
             deadline.join(thread)
-        stuck = [each for each in self.registry.all_live() if each.thread and (each.claim or each.ended)]
+        stuck = [
+            each for each in self.registry.all_live() if each.thread and (each.claim or each.ended)
+        ]
         self._log_close(stuck, known if first else None)
         return tuple(dict.fromkeys(worker.name for worker in stuck))
 
@@ -181,7 +183,9 @@ class Crew:
     def _launch(self, workers: list[Worker], spawn: "_Spawn") -> None:
         threads = []
         for worker in workers:
-            earlier = [each for each in self.registry.live.get(worker.name, ()) if each is not worker]
+            earlier = [
+                each for each in self.registry.live.get(worker.name, ()) if each is not worker
+            ]
             threads.append(spawn(worker.signal.bell, partial(self._serve, worker, earlier)))
         for worker, thread in zip(workers, threads, strict=True):
             worker.thread = thread
@@ -218,7 +222,9 @@ class Crew:
         names: set[str] = set()
         for job in jobs:
             if job.name in names:
-                raise SchedulerConfigurationError(f'Job "{job.name}" is in this group twice. Rename one.')
+                raise SchedulerConfigurationError(
+                    f'Job "{job.name}" is in this group twice. Rename one.'
+                )
             if self.registry.active(job.name) and not replace:
                 raise SchedulerConfigurationError(
                     f'Job "{job.name}" is already registered. Choose another name, cancel that '
@@ -264,7 +270,9 @@ _running: dict[weakref.ref[Crew], None] = {}
 @atexit.register  # After loguru's own hook is registered, so before it removes the sinks.
 def close_all() -> None:
     """Close every open scheduler. They drain side by side, so their graces do not add up."""
-    crews = [crew for ref in _running.copy() if (crew := ref()) and crew.started and not crew._closed]
+    crews = [
+        crew for ref in _running.copy() if (crew := ref()) and crew.started and not crew._closed
+    ]
     deadlines = [Deadline(crew.settings.grace) for crew in crews]
     for crew in crews:
         crew.stop()

@@ -29,7 +29,9 @@ class JobDecorators:
     ) -> Callable[[F], F]:
         """Register the function as `cron(...)` would declare it."""
         return self._decorator(
-            _job.cron(name, expression, _later, dialect=dialect, max_lateness=max_lateness, **options)
+            _job.cron(
+                name, expression, _later, dialect=dialect, max_lateness=max_lateness, **options
+            )
         )
 
     def fixed_delay(
@@ -50,7 +52,11 @@ class JobDecorators:
         return self._decorator(_job.fixed_rate(name, period, _later, overrun=overrun, **options))
 
     def one_time(
-        self, name: str | ScheduleConfig, *, at: datetime | None = None, **options: Unpack[JobOptions]
+        self,
+        name: str | ScheduleConfig,
+        *,
+        at: datetime | None = None,
+        **options: Unpack[JobOptions],
     ) -> Callable[[F], F]:
         """Register the function as `one_time(...)` would declare it."""
         return self._decorator(_job.one_time(name, _later, at=at, **options))

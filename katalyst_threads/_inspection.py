@@ -14,6 +14,7 @@ from ._reports import Health, JobState, JobStatus, run_record
 from ._shared_ledger import SharedLedger
 from ._time import MINUTE, Micros, as_datetime, as_timedelta, micros, roughly
 from ._worker import Worker
+from ._zones import Zone
 
 _REFRESH_SECONDS = 2
 _FAILURES_IN_A_ROW = 3
@@ -24,8 +25,11 @@ class JobReport(NamedTuple):
 
     status: JobStatus
     problems: tuple[str, ...]
+    zone: Zone
     thread_id: int | None
     """The thread in which it is running now, if that is in this process."""
+    obstacle: str | None
+    """Why it cannot claim a run."""
 
 
 class Report(NamedTuple):
@@ -93,7 +97,15 @@ def _report(worker: Worker, view: View) -> JobReport:
     if worker.active and worker.ledger.problem:
         problems.append(worker.ledger.problem)
     thread = worker.claim and worker.thread
-    return JobReport(status, tuple(problems), thread.ident if thread else None)
+    keeper = worker.site.keeper
+    return JobReport(
+        status,
+        tuple(problems),
+        zone=worker.job.config.time_zone or worker.site.settings.zone,
+        thread_id=thread.ident if thread else None,
+        obstacle=worker.ledger.problem
+        or (keeper.link.problem if keeper and worker.shared else None),
+    )
 
 
 def _running_for(worker: Worker, view: View) -> Micros | None:
@@ -145,10 +157,15 @@ def _problems(worker: Worker, view: View, running_for: Micros | None) -> Iterato
     if tally.history and tally.history[-1].outcome is Outcome.LOST:
         yield "lost its last run"
     # A time limit says how long a run may take, so only a run without one makes its job overdue.
-    if worker.thread and not (worker.ended or tally.paused or (running_for is not None and config.max_execution_time)):
-        if (late := _lateness(worker, view)) >= MINUTE:
-            held = "" if running_for is None else f", behind a run of {roughly(running_for)}"
-            yield f"is {roughly(late)} overdue{held}"
+    excused = tally.paused or (running_for is not None and config.max_execution_time)
+    if (
+        worker.thread
+        and worker.active
+        and not excused
+        and (late := _lateness(worker, view)) >= MINUTE
+    ):
+        held = "" if running_for is None else f", behind a run of {roughly(running_for)}"
+        yield f"is {roughly(late)} overdue{held}"
 
 
 def _past_limit(worker: Worker, running_for: Micros | None) -> Micros:

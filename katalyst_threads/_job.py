@@ -23,7 +23,7 @@ MAX_LATENESS = timedelta(minutes=5)
 
 @attrs.frozen
 class Job:
-    """A function and its schedule. Make one with `cron`, `fixed_rate`, `fixed_delay` or `one_time`."""
+    """A scheduled function. `cron`, `fixed_rate`, `fixed_delay` and `one_time` make one."""
 
     config: ScheduleConfig
     fn: Body
@@ -136,7 +136,7 @@ def one_time(
 def configure(name: str | ScheduleConfig, options: JobOptions) -> ScheduleConfig:
     """Join a name or a config with the keyword options, which win."""
     if isinstance(name, ScheduleConfig):
-        return attrs.evolve(name, **options)  # type: ignore[arg-type]
+        return attrs.evolve(name, **options)
     return ScheduleConfig(name, **options)
 
 

@@ -72,7 +72,16 @@ class Ledger(Protocol):
 class LocalLedger:
     """A record in memory. Interval jobs follow the monotonic clock here."""
 
-    __slots__ = ("_clock", "_lock", "_offset", "_record", "absent", "follows_wall_clock", "problem", "schedule")
+    __slots__ = (
+        "_clock",
+        "_lock",
+        "_offset",
+        "_record",
+        "absent",
+        "follows_wall_clock",
+        "problem",
+        "schedule",
+    )
 
     def __init__(self, schedule: Schedule, clock: Clock, replaces: Ledger | None) -> None:
         self.schedule = schedule

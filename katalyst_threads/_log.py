@@ -43,7 +43,9 @@ class Log:
         logger = self.logger
         try:
             if not isinstance(logger, logging.Logger):
-                logger.log(level, template, *details, job=job, run=run, duration=duration, error=error)
+                logger.log(
+                    level, template, *details, job=job, run=run, duration=duration, error=error
+                )
             elif logger.isEnabledFor(_LEVELS[level]):
                 fields = {"job": job, "run": run, "duration": duration, "error": error}
                 logger.log(_LEVELS[level], template.format(*details, **fields), extra=fields)
@@ -63,12 +65,16 @@ class Log:
         """Write an ERROR with the traceback or, for a repeat, a one-line WARNING."""
         level, tail = ("WARNING", " (again)") if repeat else ("ERROR", "\n" + traceback_of(error))
         text = summarize(error)
-        self.emit(level, "{}: {error}{}", what, tail, job=job, run=run, duration=duration, error=text)
+        self.emit(
+            level, "{}: {error}{}", what, tail, job=job, run=run, duration=duration, error=text
+        )
 
 
 def fingerprint(error: BaseException) -> str:
     """Tell failures apart by type, place and message, ignoring the numbers and ids in it."""
-    places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    places = [
+        (frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)
+    ]
     words = ["#" if re.search(r"\d", word) else word for word in summarize(error).split()]
     return f"{type(error).__qualname__} {places[-1:]} {words}"
 

@@ -47,7 +47,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
             clock.unheard.clear()  # The test has failed already, and the log holds these.
         raise
     if clock:
-        clock.settle()
+        clock.advance(0)
         _fail_for_jobs(clock)
 
 

@@ -83,7 +83,9 @@ def settle(
     """Pass over the late ticks that will not run. Give the next that will, and its start."""
     while (tick := schedule.next_tick(record)) is not None:
         jitter = schedule.jitter_of(record, tick)
-        if now < tick + jitter or not (skip := schedule.trigger.skip(record, tick, now, jitter, absent)):
+        if now < tick + jitter or not (
+            skip := schedule.trigger.skip(record, tick, now, jitter, absent)
+        ):
             return tick, tick + jitter
         record.tick = skip.through
         record.tally.skipped += skip.ticks
@@ -125,10 +127,12 @@ def set_paused(record: Record, schedule: Schedule, now: Micros, paused: bool) ->
     record.tally.paused = paused
 
 
-def meet_step_back(record: Record, schedule: Schedule, now: Micros, step: Micros, lease: Micros, notes: Notes) -> None:
+def meet_step_back(
+    record: Record, schedule: Schedule, now: Micros, step: Micros, lease: Micros, notes: Notes
+) -> None:
     """Start afresh after a long step back, whether this process saw it or the record shows it."""
     holder = record.holder
-    facts = (record.anchor, record.tick, record.freed, holder and holder.started)
+    facts = (record.anchor, record.tick, record.freed, holder.started if holder else None)
     ahead = max(now if fact is None else fact for fact in facts) - now
     if max(step, ahead) <= LONGEST_STEP_BACK:
         return

@@ -27,7 +27,17 @@ _LEASE_LOST = "The lease could not be renewed in time, so the run was cancelled.
 class Runner:
     """Runs one job's code, on that job's thread."""
 
-    __slots__ = ("_job", "_limit", "_log", "_signal", "_site", "_streaks", "_succeeded", "attempt", "gave_up")
+    __slots__ = (
+        "_job",
+        "_limit",
+        "_log",
+        "_signal",
+        "_site",
+        "_streaks",
+        "_succeeded",
+        "attempt",
+        "gave_up",
+    )
 
     def __init__(self, job: Job, site: Site, signal: Signal) -> None:
         limit = job.config.max_execution_time
@@ -54,9 +64,12 @@ class Runner:
                 if config.on_success:
                     call = partial(config.on_success, config.task_name, as_timedelta(span))
                     self._call_back("on_success", call, claim)
-            elif outcome in (Outcome.FAILURE, Outcome.TIMEOUT) and error is not None and config.on_error:
-                call = partial(config.on_error, config.task_name, error, claim.number)
-                self.gave_up = self._call_back("on_error", call, claim) is False
+            elif outcome in (Outcome.FAILURE, Outcome.TIMEOUT) and error is not None:
+                if config.on_error:
+                    call = partial(config.on_error, config.task_name, error, claim.number)
+                    self.gave_up = self._call_back("on_error", call, claim) is False
+                else:
+                    clock.note_failure(config.task_name, error)
         finally:
             error = call = None
         started = claim.holder.started + claim.to_wall
@@ -76,7 +89,9 @@ class Runner:
             if not isinstance(error, JobCancelled):
                 name = self._job.name
                 repeat = self._repeats(role, error)
-                self._log.failure(f'{role} of job "{name}" failed', error, repeat=repeat, job=name, run=number)
+                self._log.failure(
+                    f'{role} of job "{name}" failed', error, repeat=repeat, job=name, run=number
+                )
             return None
         self._streaks.pop(role, None)
         return result
@@ -87,9 +102,14 @@ class Runner:
         try:
             while True:
                 outcome, error, raised = self._attempt(claim)
-                if not (retry and raised and number < retry.attempts and isinstance(error, retry.on)):
+                if not (
+                    retry and raised and number < retry.attempts and isinstance(error, retry.on)
+                ):
                     return outcome, error
-                if outcome not in (Outcome.FAILURE, Outcome.TIMEOUT) or signal.cancelled_at != NEVER:
+                if (
+                    outcome not in (Outcome.FAILURE, Outcome.TIMEOUT)
+                    or signal.cancelled_at != NEVER
+                ):
                     return outcome, error
                 delay = min(delay, micros(retry.max_delay))
                 self._log.emit(
@@ -132,7 +152,9 @@ class Runner:
 
     def _timeout(self, cause: BaseException | None) -> JobTimeoutError:
         limit = spell(self._limit or 0)
-        error = JobTimeoutError(f'Job "{self._job.name}" outlasted its max_execution_time of {limit}.')
+        error = JobTimeoutError(
+            f'Job "{self._job.name}" outlasted its max_execution_time of {limit}.'
+        )
         error.__cause__ = cause
         return error
 
@@ -175,12 +197,20 @@ class Runner:
         log, name = self._log, self._signal.name
         if outcome is Outcome.SUCCESS:
             level, self._succeeded = "TRACE" if self._succeeded else "INFO", True
-            log.emit(level, 'Job "{job}" succeeded in {duration:.3f} s', job=name, run=number, duration=seconds)
+            log.emit(
+                level,
+                'Job "{job}" succeeded in {duration:.3f} s',
+                job=name,
+                run=number,
+                duration=seconds,
+            )
             self._streaks.pop("body", None)
             return None
         if outcome in (Outcome.FAILURE, Outcome.TIMEOUT) and error is not None:
             repeat = self._repeats("body", error)
-            log.failure(f'Job "{name}" failed', error, repeat=repeat, job=name, run=number, duration=seconds)
+            log.failure(
+                f'Job "{name}" failed', error, repeat=repeat, job=name, run=number, duration=seconds
+            )
             return summarize(error)
         if outcome is Outcome.LOST:
             level, template, text = "ERROR", 'Job "{job}" lost its run: {error}', _LEASE_LOST
@@ -188,7 +218,11 @@ class Runner:
             log.emit("INFO", 'Job "{job}" was cancelled', job=name, run=number, duration=seconds)
             return None
         else:
-            level, template, text = "WARNING", 'Job "{job}" was cancelled, and raised {error}', summarize(error)
+            level, template, text = (
+                "WARNING",
+                'Job "{job}" was cancelled, and raised {error}',
+                summarize(error),
+            )
         log.emit(level, template, job=name, run=number, duration=seconds, error=text)
         return text
 

@@ -5,6 +5,7 @@ import signal
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import tzinfo
 from types import EllipsisType
 from typing import Self, TypedDict, Unpack
@@ -15,7 +16,7 @@ from ._crew import Crew
 from ._decorators import JobDecorators
 from ._errors import SchedulerConfigurationError, SchedulerStateError, show
 from ._handle import JobHandle
-from ._inspection import inspect
+from ._inspection import Report, inspect
 from ._job import Job, as_jobs
 from ._log import Log, Logger
 from ._reports import Health, JobStatus
@@ -24,6 +25,11 @@ from ._time import Duration, duration
 from ._zones import resolve_zone
 from .stores._store import Store
 from .stores._url import open_store
+
+IMPORTING_TARGET = ContextVar("katalyst_importing_target", default=False)
+"""Set while the command line imports its target, whose own `start()` must then start nothing."""
+
+_MAIN_GUARD = "under: if __name__ == '__main__':"
 
 
 class SchedulerOptions(TypedDict, total=False):
@@ -105,14 +111,14 @@ class Scheduler(JobDecorators):
         if getattr(multiprocessing.current_process(), "_inheriting", False):
             raise SchedulerStateError(
                 "A spawned process is importing the main script, and would start its scheduler "
-                "again. Put start() or run() under: if __name__ == '__main__':"
+                f"again. Put start() or run() {_MAIN_GUARD}"
             )
-        if self._crew.start():
+        if not IMPORTING_TARGET.get() and self._crew.start():
             self._log_start()
         return self
 
     def run(self, until: threading.Event | None = None) -> None:
-        """Start, block until SIGINT, SIGTERM, `stop()`, `until` or the end of all jobs, and close."""
+        """Start, wait for SIGINT, SIGTERM, `stop()`, `until` or the last job's end, and close."""
         if until is not None and not hasattr(until, "is_set"):
             raise SchedulerConfigurationError(
                 f"until must be a threading.Event; got {show(until)}. To run for a time, use "
@@ -121,11 +127,15 @@ class Scheduler(JobDecorators):
         crew = self._crew
         if crew.site().own_signal():
             raise SchedulerStateError("run() would wait for ever: a job cannot wait for itself.")
+        if IMPORTING_TARGET.get():
+            raise SchedulerStateError(
+                f"The target calls run() as it is imported. Put that {_MAIN_GUARD}"
+            )
         with self._stopping_on_signals():
             self.start()
             try:
                 if not crew.registry.latest:
-                    crew.settings.log.emit("WARNING", "Nothing to run: no jobs registered")
+                    self._log.emit("WARNING", "Nothing to run: no jobs registered")
                 while crew.registry.live and not (crew.stopped or (until and until.is_set())):
                     # Polled: nobody rings for `until`, or for a signal that another thread got.
                     crew.changed.wait(Deadline(0.1).at)
@@ -162,7 +172,9 @@ class Scheduler(JobDecorators):
         It has no store unless given one.
         """
         crew, settings = self._crew, self._crew.settings
-        names = None if only is None else [only] if isinstance(only, str) else as_tuple(only, "only")
+        names = (
+            None if only is None else [only] if isinstance(only, str) else as_tuple(only, "only")
+        )
         with crew.site().lock:
             workers = [each for each in crew.registry.latest.values() if not each.dismissed]
             if names is not None:
@@ -179,21 +191,31 @@ class Scheduler(JobDecorators):
 
     def status(self) -> tuple[JobStatus, ...]:
         """Describe each job, in order of registration. Shared jobs are read from the store."""
-        return tuple(job.status for job in inspect(self._crew).jobs)
+        return tuple(job.status for job in self._inspect().jobs)
 
     def health(self) -> Health:
         """Say what needs attention, if anything."""
-        return inspect(self._crew).health
+        return self._inspect().health
+
+    @property
+    def _log(self) -> Log:
+        return self._crew.settings.log
+
+    def _inspect(self) -> Report:
+        return inspect(self._crew)
+
+    def _can_drain(self) -> bool:
+        """Tell whether `close()` on this thread waits for the jobs."""
+        return not (self._crew.inherited or self._crew.site().own_signal())
 
     def _register(self, job: Job) -> None:
         self.jobs(job)
 
     def _log_start(self) -> None:
-        settings = self._crew.settings
-        store = settings.store
+        store = self._crew.settings.store
         mode = f"shared through {store}" if store else "no store, so this process runs them all"
         count = len(self._crew.registry.latest)
-        settings.log.emit("INFO", "Scheduler started with {} job(s): {}", count, mode)
+        self._log.emit("INFO", "Scheduler started with {} job(s): {}", count, mode)
 
     @contextmanager
     def _stopping_on_signals(self) -> Iterator[None]:

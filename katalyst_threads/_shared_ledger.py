@@ -50,7 +50,9 @@ class SharedLedger:
         if released and not manual and (until := self._rest_after(released)):
             return until
         try:
-            (result, found), seen = self._change(lambda record, now: self._decide(record, now, manual))
+            (result, found), seen = self._change(
+                lambda record, now: self._decide(record, now, manual)
+            )
         except SchedulerError:
             self.absent = self._in_doubt = True
             return self._clock.steady() + (10 * RETRY if self.problem else RETRY)
@@ -97,7 +99,9 @@ class SharedLedger:
             with suppress(SchedulerError):
                 self._change(settle)
 
-    def _decide(self, record: Record, now: Micros, manual: bool) -> tuple[Holder | Micros | None, Notes]:
+    def _decide(
+        self, record: Record, now: Micros, manual: bool
+    ) -> tuple[Holder | Micros | None, Notes]:
         notes: Notes = []
         schedule, lease = self.schedule, self._keeper.lease
         self._pay(record, now)

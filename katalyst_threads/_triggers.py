@@ -44,7 +44,9 @@ class Trigger:
         """Give the latest tick from `tick` up to `now`."""
         raise NotImplementedError
 
-    def skip(self, record: Record, tick: Micros, now: Micros, jitter: Micros, absent: bool) -> Skip | None:
+    def skip(
+        self, record: Record, tick: Micros, now: Micros, jitter: Micros, absent: bool
+    ) -> Skip | None:
         """Judge a tick that is due. `absent` says that this process was not there to see it."""
         return None
 
@@ -88,9 +90,16 @@ class FixedRate(Trigger):
     def latest(self, tick: Micros, now: Micros) -> Micros:
         return now - (now - tick) % self.period
 
-    def skip(self, record: Record, tick: Micros, now: Micros, jitter: Micros, absent: bool) -> Skip | None:
+    def skip(
+        self, record: Record, tick: Micros, now: Micros, jitter: Micros, absent: bool
+    ) -> Skip | None:
         start, freed = tick + jitter, record.freed
-        if self.overrun == "skip" and freed is not None and start < freed and record.tick is not None:
+        if (
+            self.overrun == "skip"
+            and freed is not None
+            and start < freed
+            and record.tick is not None
+        ):
             through = self.latest(tick, freed - jitter - 1)
         elif now - start < self.period:
             return None
@@ -134,7 +143,9 @@ class Cron(Trigger):
             tick, now = (match, now) if match <= now else (tick, middle)
         return tick
 
-    def skip(self, record: Record, tick: Micros, now: Micros, jitter: Micros, absent: bool) -> Skip | None:
+    def skip(
+        self, record: Record, tick: Micros, now: Micros, jitter: Micros, absent: bool
+    ) -> Skip | None:
         if record.ended is not None and tick + jitter <= record.ended:
             return self._through(tick, self.latest(tick, record.ended - jitter), missed=False)
         latest = self.latest(tick, now - jitter)

@@ -18,7 +18,16 @@ class Worker:
     """One registration of a job. The site's lock guards `thread`, `ended` and the callbacks."""
 
     __slots__ = (
-        *("_callbacks", "_manual", "_spent", "claim", "dismissed", "ended", "ended_by", "finished_runs"),
+        *(
+            "_callbacks",
+            "_manual",
+            "_spent",
+            "claim",
+            "dismissed",
+            "ended",
+            "ended_by",
+            "finished_runs",
+        ),
         *("job", "ledger", "runner", "shared", "signal", "site", "thread"),
     )
 
@@ -147,7 +156,9 @@ class Worker:
             if isinstance(step, Claim):
                 self._run(step)
             elif step is not None:
-                signal.bell.wait(self.site.watchdog.trust(step) if ledger.follows_wall_clock else step)
+                signal.bell.wait(
+                    self.site.watchdog.trust(step) if ledger.follows_wall_clock else step
+                )
             else:
                 with self.site.lock:
                     self._spent = not self._manual
@@ -155,7 +166,9 @@ class Worker:
                     return
         if runner.gave_up:
             self.ended_by = "on_error"
-            signal.log.emit("WARNING", 'Job "{job}" ends, as on_error returned False', job=self.name)
+            signal.log.emit(
+                "WARNING", 'Job "{job}" ends, as on_error returned False', job=self.name
+            )
 
     def _run(self, claim: Claim) -> None:
         self.claim = claim
@@ -182,7 +195,13 @@ class Worker:
         log, name = self.signal.log, self.name
         for note in notes:
             if isinstance(note, Entry):
-                log.emit("ERROR", 'Job "{job}" lost a run: {error}', job=name, run=note.number, error=note.error)
+                log.emit(
+                    "ERROR",
+                    'Job "{job}" lost a run: {error}',
+                    job=name,
+                    run=note.number,
+                    error=note.error,
+                )
                 self.runner.announce(note)
             else:
                 log.emit("WARNING", 'Job "{job}" {}', note, job=name)

@@ -6,6 +6,7 @@ right. A zone of `None` is the system's.
 """
 
 import difflib
+import functools
 import time
 from datetime import datetime, timedelta, tzinfo
 from typing import TypeAlias
@@ -19,6 +20,7 @@ Zone: TypeAlias = tzinfo | None
 
 DAY = 86_400
 EPOCH_ORDINAL = 719_163
+_STRETCH = 4 * DAY  # With its margins, shorter than the shortest summer time on record: a week.
 
 
 def resolve_zone(value: object, what: str) -> Zone:
@@ -49,6 +51,20 @@ def offset_at(zone: Zone, instant: int) -> int:
         return time.localtime(instant).tm_gmtoff
     offset = datetime.fromtimestamp(instant, zone).utcoffset() or timedelta()
     return offset.days * DAY + offset.seconds
+
+
+def settled_offset(zone: Zone, moment: int) -> int | None:
+    """Give the offset, if no change of the clocks is within a day of an instant or a reading."""
+    # The system's zone can be changed, and dateutil's cannot be hashed, so those are not cached.
+    if zone is None or type(zone).__hash__ is None:
+        return None
+    return _offset_through(zone, moment // _STRETCH)
+
+
+@functools.lru_cache(maxsize=512)
+def _offset_through(zone: tzinfo, stretch: int) -> int | None:
+    offset = offset_at(zone, stretch * _STRETCH - DAY)
+    return offset if offset == offset_at(zone, (stretch + 1) * _STRETCH + DAY) else None
 
 
 def instants_at(zone: Zone, reading: int) -> list[int]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from math import floor
 
 import attrs
 
@@ -44,7 +45,7 @@ class CronExpression:
             if dt.tzinfo is None:
                 reading = self._pattern.reading_after(reading_of(dt))
                 return None if reading is None else datetime(1970, 1, 1) + timedelta(0, reading)
-            instant = self._pattern.instant_after(int(dt.timestamp() // 1), dt.tzinfo)
+            instant = self._pattern.instant_after(floor(dt.timestamp()), dt.tzinfo)
             return None if instant is None else datetime.fromtimestamp(instant, dt.tzinfo)
         except (OverflowError, ValueError):
             if dt.year < datetime.max.year - 1:
@@ -94,5 +95,7 @@ def _parse(text: object, dialect: str) -> Pattern:
         *others, last = fault.args
         raise Fault(*others, " ".join([last, *advise(texts, dialect)])) from None
     if not pattern.ever_fires():
-        raise Fault("it never fires, as none of its months has such a day; change the day or month.")
+        raise Fault(
+            "it never fires, as none of its months has such a day; change the day or month."
+        )
     return pattern

@@ -1,23 +1,28 @@
 """What an expression means, whatever its dialect, and the search for its next match."""
 
-import calendar
 from bisect import bisect_left
-from collections.abc import Iterator
+from calendar import isleap
 from datetime import MAXYEAR, date
+from itertools import chain
 from typing import Protocol, TypeAlias
 
 import attrs
 
-from .._zones import DAY, EPOCH_ORDINAL, Zone, change_near, instants_at, offset_at
+from .._zones import DAY, EPOCH_ORDINAL, Zone, change_near, instants_at, offset_at, settled_offset
 
 Values: TypeAlias = tuple[int, ...]
 
-SUNDAY, SATURDAY = 0, 6
+SUNDAY, THURSDAY, SATURDAY = 0, 4, 6
+_LENGTHS = (0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
 
 
 def weekday_of(day: int, first: int) -> int:
     """Give the weekday of a day in a month that begins on weekday `first`."""
     return (first + day - 1) % 7
+
+
+def _every(weekday: int, first: int, length: int) -> range:
+    return range(1 + (weekday - first) % 7, length + 1, 7)
 
 
 class DayRule(Protocol):
@@ -36,12 +41,9 @@ class Listed:
     either: bool
 
     def days(self, first: int, length: int) -> Values:
-        combine = any if self.either else all
-        return tuple(
-            day
-            for day in range(1, length + 1)
-            if combine((day in self.dates, weekday_of(day, first) in self.weekdays))
-        )
+        dates = set(self.dates[: bisect_left(self.dates, length + 1)])
+        others = chain.from_iterable(_every(each, first, length) for each in self.weekdays)
+        return tuple(sorted(dates.union(others) if self.either else dates.intersection(others)))
 
 
 @attrs.frozen
@@ -70,7 +72,7 @@ class OneWeekday:
     index: int
 
     def days(self, first: int, length: int) -> Values:
-        every = range(1 + (self.weekday - first) % 7, length + 1, 7)
+        every = _every(self.weekday, first, length)
         return (every[self.index],) if self.index < len(every) else ()
 
 
@@ -87,39 +89,29 @@ class Pattern:
     follows_real_time: bool = False
     _days_by_shape: dict[tuple[int, int], Values] = attrs.field(factory=dict, init=False, eq=False)
 
-    def matching_days(self, start: date) -> Iterator[int]:
-        """Yield the ordinals of the days that match, from `start` on."""
-        for year in self.years or range(start.year, MAXYEAR + 1):
-            if year < start.year:
-                continue
-            months = self.months
-            for month in months[bisect_left(months, start.month) :] if year == start.year else months:
-                eve = date(year, month, 1).toordinal() - 1
-                length = calendar.mdays[month] + (month == 2 and calendar.isleap(year))
-                days = self._days((eve + 1) % 7, length)
-                for day in days[bisect_left(days, start.toordinal() - eve) :]:
-                    yield eve + day
-
     def ever_fires(self) -> bool:
-        """Tell whether any day matches. The 28 years from 2001 hold every shape of month."""
-        sample = self if self.years else attrs.evolve(self, years=tuple(range(2001, 2029)))
-        return next(sample.matching_days(date.min), None) is not None
+        """Tell whether any day matches. The 28 years from 1970 hold every shape of month."""
+        sample = self if self.years else attrs.evolve(self, years=tuple(range(1970, 1998)))
+        return sample._day_from(0) is not None
 
     def reading_after(self, reading: int) -> int | None:
         """Give the first matching reading that is later than `reading`."""
         today, second = divmod(reading + 1, DAY)
         time_today = self._time_from(second)
-        start = today + EPOCH_ORDINAL + (time_today is None)
-        ordinal = next(self.matching_days(date.fromordinal(start)), None)
-        if ordinal is None:
+        day = self._day_from(today + (time_today is None))
+        if day is None:
             return None
-        day = ordinal - EPOCH_ORDINAL
         if day == today and time_today is not None:
             return day * DAY + time_today
         return day * DAY + self.hours[0] * 3600 + self.minutes[0] * 60 + self.seconds[0]
 
     def instant_after(self, instant: int, zone: Zone) -> int | None:
         """Give the first fire time that is later than `instant`."""
+        if (offset := settled_offset(zone, instant)) is not None:
+            if (match := self.reading_after(instant + offset)) is None:
+                return None
+            if (offset := settled_offset(zone, match)) is not None:
+                return match - offset
         offset = offset_at(zone, instant)
         found = self._search(instant, instant + offset, zone)
         if self.follows_real_time and (lower := offset_at(zone, instant + DAY)) < offset:
@@ -139,11 +131,22 @@ class Pattern:
             reading = match
         return None
 
-    def _days(self, first: int, length: int) -> Values:
-        days = self._days_by_shape.get((first, length))
-        if days is None:
-            days = self._days_by_shape[first, length] = self.day_rule.days(first, length)
-        return days
+    def _day_from(self, day: int) -> int | None:
+        """Give the first matching day from this one on, counted from 1970, month by month."""
+        start, years = date.fromordinal(day + EPOCH_ORDINAL), self.years
+        year, month, earliest = start.year, start.month, start.day
+        eve = day - earliest
+        while year <= (years[-1] if years else MAXYEAR):
+            length = 29 if month == 2 and isleap(year) else _LENGTHS[month]
+            if month in self.months and (years is None or year in years):
+                shape = ((THURSDAY + eve + 1) % 7, length)  # 1970 began on a Thursday.
+                if (days := self._days_by_shape.get(shape)) is None:
+                    days = self._days_by_shape[shape] = self.day_rule.days(*shape)
+                if days and earliest <= days[-1]:
+                    return eve + days[bisect_left(days, earliest)]
+            eve, earliest = eve + length, 1
+            year, month = (year, month + 1) if month < 12 else (year + 1, 1)
+        return None
 
     def _time_from(self, second_of_day: int) -> int | None:
         """Give the first matching second of a day from this one on, carrying like an odometer."""

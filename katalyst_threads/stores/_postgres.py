@@ -50,7 +50,10 @@ class _PostgresConnection:
         import psycopg
 
         self._owner = psycopg.connect(
-            url, connect_timeout=TIMEOUT, client_encoding="utf8", fallback_application_name="katalyst-threads"
+            url,
+            connect_timeout=TIMEOUT,
+            client_encoding="utf8",
+            fallback_application_name="katalyst-threads",
         )
 
     def read(self, key: str) -> tuple[str | None, str | None, Micros]:

@@ -42,7 +42,9 @@ class SQLiteStore(Store):
     def _check(self) -> None:
         try:
             with closing(_SQLiteConnection(self._path, timeout=0)) as connection:
-                connection.execute("DELETE FROM katalyst_jobs WHERE key = '' AND version = '' AND record = ''")
+                connection.execute(
+                    "DELETE FROM katalyst_jobs WHERE key = '' AND version = '' AND record = ''"
+                )
         except sqlite3.Error as error:
             if not _is_busy(error):
                 raise SchedulerConfigurationError(
@@ -96,7 +98,9 @@ class _SQLiteConnection:
             time.sleep(0.001)
 
     def _open(self) -> sqlite3.Connection:
-        database = sqlite3.connect(self._path, timeout=0, isolation_level=None, check_same_thread=False)
+        database = sqlite3.connect(
+            self._path, timeout=0, isolation_level=None, check_same_thread=False
+        )
         try:
             database.executescript(f"PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; {CREATE}")
         except BaseException:
@@ -131,4 +135,6 @@ def _after_fork() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_close_for_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+    os.register_at_fork(
+        before=_close_for_fork, after_in_parent=_after_fork, after_in_child=_after_fork
+    )

@@ -35,16 +35,22 @@ class Store:
     _has_clock: ClassVar[bool] = True
 
     def __init__(self, address: str, namespace: str, lease: Duration) -> None:
-        if not isinstance(namespace, str) or not namespace.isprintable() or not 0 < len(namespace.strip()) <= 100:
+        if (
+            not isinstance(namespace, str)
+            or not namespace.isprintable()
+            or not 0 < len(namespace.strip()) <= 100
+        ):
             raise SchedulerConfigurationError(
-                f"namespace must be 1 to 100 printable characters, such as 'shop'; got {show(namespace)}."
+                f"namespace must be 1 to 100 printable characters, such as 'shop'; "
+                f"got {show(namespace)}."
             )
         self.namespace = namespace.strip()
         self.lease = duration(lease, "lease", positive=True)
         self._lease = micros(self.lease)
         if self._lease < SECOND // 10:
             raise SchedulerConfigurationError(
-                f"lease must be 0.1 seconds or more, or it cannot be renewed in time; got {show(lease)}."
+                f"lease must be 0.1 seconds or more, or it cannot be renewed in time; "
+                f"got {show(lease)}."
             )
         self._address = address
 

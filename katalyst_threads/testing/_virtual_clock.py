@@ -136,7 +136,9 @@ class VirtualClock(Clock):
 
     def _describe_blocked(self) -> str:
         stacks = stacks_of(bell.thread_id for bell in self._busy)
-        places = [f'"{bell.name}" is at:\n{stack}' for bell, stack in zip(self._busy, stacks, strict=True)]
+        places = [
+            f'"{bell.name}" is at:\n{stack}' for bell, stack in zip(self._busy, stacks, strict=True)
+        ]
         return (
             f"The virtual clock waited {self._patience.total_seconds():g} real seconds for a job "
             "to finish or sleep. In a body use katalyst_threads.sleep(), not time.sleep(), or "

@@ -1,0 +1,100 @@
+"""The `katalyst-threads` command."""
+
+import argparse
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import NoReturn
+
+from .. import _commands
+from .._errors import SchedulerError, SchedulerInvocationError
+from .._scheduler import Scheduler
+from .._services.application import Application
+from .preview import preview
+from .target import load
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {' '.join(message.splitlines())}\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and give its exit status."""
+    parser = _parser()
+    arguments, extra = parser.parse_known_args(argv)
+    if extra:
+        hint = " Put the expression in quotes." if arguments.command is _cron else ""
+        parser.error(f"unrecognized arguments: {' '.join(extra[:5])}.{hint}")
+    try:
+        return int(arguments.command(arguments) or 0)
+    except SchedulerInvocationError as error:  # The program has failed; it was not misused.
+        print(error, file=sys.stderr)
+        return 1
+    except SchedulerError as error:
+        parser.error(str(error))
+
+
+def _parser() -> _Parser:
+    parser = _Parser(prog="katalyst-threads", description="Run, inspect and preview schedules.")
+    commands = parser.add_subparsers(required=True, metavar="{run,list,trigger,cron}")
+    helps = _commands.HELP | {"cron": "Check a cron expression, and show its next runs."}
+    run, listing, trigger, cron = (
+        commands.add_parser(name, help=text, description=text) for name, text in helps.items()
+    )
+    for each, command in ((run, _run), (listing, _list), (trigger, _trigger)):
+        each.set_defaults(command=command)
+        each.add_argument(
+            "target", metavar="TARGET", help="module:attribute or file.py[:attribute]"
+        )
+    run.add_argument("--for", dest="seconds", type=float, help="stop after this long")
+    listing.add_argument("--json", action="store_true", help="print JSON")
+    trigger.add_argument("name", metavar="NAME", help="the job's name")
+    cron.set_defaults(command=_cron)
+    cron.add_argument("expression", metavar="EXPRESSION", help="in quotes")
+    cron.add_argument("--dialect", default="katalyst", help="katalyst (default), crontab or quartz")
+    cron.add_argument("--zone", help="such as Europe/Madrid (default: the system's)")
+    cron.add_argument("--after", help="an ISO date or time, in the zone (default: now)")
+    cron.add_argument("--count", type=int, default=5, help="how many runs to show (default: 5)")
+    return parser
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    target = load(arguments.target)
+    with _commands.elapsing(arguments.seconds) as until:
+        target.run(until)
+
+
+def _list(arguments: argparse.Namespace) -> None:
+    with _scheduler_of(load(arguments.target)) as scheduler:
+        print(_commands.listing(scheduler, json_wanted=arguments.json))
+
+
+def _trigger(arguments: argparse.Namespace) -> int:
+    with _scheduler_of(load(arguments.target)) as scheduler:
+        succeeded, text = _commands.trigger(scheduler, arguments.name)
+    print(text, file=sys.stdout if succeeded else sys.stderr)
+    return 0 if succeeded else 1
+
+
+def _cron(arguments: argparse.Namespace) -> None:
+    print(
+        preview(
+            arguments.expression,
+            arguments.dialect,
+            arguments.zone,
+            arguments.after,
+            arguments.count,
+        )
+    )
+
+
+@contextmanager
+def _scheduler_of(target: Scheduler | Application) -> Iterator[Scheduler]:
+    if isinstance(target, Scheduler):
+        yield target
+        return
+    with closing(target):
+        scheduler = target._require_scheduler()
+        target._prepare()
+        yield scheduler

@@ -1,0 +1,1 @@
+"""Services that declare their own jobs, and the application that starts and closes them."""

@@ -1,0 +1,121 @@
+"""Supplying parameters by their annotated types."""
+
+import asyncio
+import inspect
+import sys
+import types
+import typing
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, TypeAlias
+
+import attrs
+
+from .._callables import signature
+from .._errors import SchedulerConfigurationError, show
+
+Resolve: TypeAlias = Callable[[Any], object]
+
+_EMPTY = inspect.Parameter.empty
+
+
+def evaluate(annotation: object, owner: object, known: Sequence[type] = ()) -> object:
+    """Turn one annotation of `owner` into a type, or leave its text if it names nothing.
+
+    `known` classes stand in for names that are local, or imported only for type checkers.
+    """
+    module = sys.modules.get(getattr(owner, "__module__", ""))
+    scope = {kind.__name__: kind for kind in known}
+    scope |= getattr(owner, "__globals__", vars(module) if module else {})
+    with suppress(Exception):
+        for _ in range(2):  # A quoted annotation in a module that quotes them all.
+            annotation = getattr(annotation, "__forward_arg__", annotation)
+            annotation = eval(annotation, scope) if isinstance(annotation, str) else annotation
+    return annotation
+
+
+def finish(result: object) -> None:
+    """Run a call to its end, if it was a coroutine function's."""
+    if inspect.iscoroutine(result):
+        asyncio.run(result)
+
+
+@attrs.frozen
+class Injector:
+    """Looks in what is registered, then asks `resolve`, then leaves a parameter to its default."""
+
+    things: Sequence[object]
+    """Instances, and classes that are not built yet."""
+    resolve: Resolve | None
+
+    def call(self, target: Callable[..., object], declared: Callable[..., object]) -> object:
+        """Call `target` with what the parameters of `declared` ask for."""
+        owner = inspect.unwrap(declared.__init__ if isinstance(declared, type) else declared)  # type: ignore[misc]
+        try:
+            parameters = signature(declared).parameters.values()
+        except ValueError:  # Some built-in classes have no signature.
+            return target()
+        by_place, by_name = [], {}
+        for parameter in parameters:
+            if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+                continue
+            where = f"Parameter {parameter.name!r} of {declared.__qualname__}"
+            value = self._supply(parameter, owner, where)
+            if parameter.kind is parameter.POSITIONAL_ONLY:
+                by_place.append(value)
+            elif value is not parameter.default:
+                by_name[parameter.name] = value
+        return target(*by_place, **by_name)
+
+    def _supply(self, parameter: inspect.Parameter, owner: object, where: str) -> object:
+        known = [kind for thing in self.things for kind in _class_of(thing).__mro__]
+        wanted = _alternatives(parameter.annotation, owner, known)
+        found = [thing for thing in self.things if any(_is_a(thing, each) for each in wanted)]
+        names = [_class_of(thing).__name__ for thing in found]
+        if len(found) > 1:
+            raise SchedulerConfigurationError(
+                f"{where} matches {' and '.join(names)}. Annotate it with a narrower type."
+            )
+        if found and isinstance(found[0], type):
+            raise SchedulerConfigurationError(
+                f"{where} needs {names[0]}, which is not built yet. Register that class earlier."
+            )
+        if found:
+            return found[0]
+        for kind in wanted:
+            if self.resolve and not isinstance(kind, str):
+                with suppress(LookupError):
+                    return self.resolve(kind)
+        if parameter.default is not _EMPTY:
+            return parameter.default
+        if not wanted:
+            remedy = "it has no type. Annotate it"
+        elif isinstance(wanted[0], str):
+            remedy = f"its type {show(wanted[0])} is unknown at run time. Import and register it"
+        else:
+            remedy = (
+                f"nothing registered is a {getattr(wanted[0], '__name__', wanted[0])}. Register one"
+            )
+        raise SchedulerConfigurationError(
+            f"{where} cannot be supplied: {remedy}, or give a default."
+        )
+
+
+def _alternatives(annotation: object, owner: object, known: Sequence[type]) -> list[object]:
+    annotation = evaluate(annotation, owner, known)
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin in (typing.Union, types.UnionType, typing.Annotated):
+        members = arguments[:1] if origin is typing.Annotated else arguments
+        return [each for member in members for each in _alternatives(member, owner, known)]
+    return [] if annotation in (_EMPTY, Any, object, None, types.NoneType) else [annotation]
+
+
+def _class_of(thing: object) -> type:
+    return thing if isinstance(thing, type) else type(thing)
+
+
+def _is_a(thing: object, annotation: Any) -> bool:
+    kind = typing.get_origin(annotation) or annotation
+    with suppress(TypeError):  # Not a class, or a protocol that cannot be checked.
+        return issubclass(thing, kind) if isinstance(thing, type) else isinstance(thing, kind)
+    return kind in _class_of(thing).__mro__

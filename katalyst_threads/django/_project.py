@@ -1,0 +1,78 @@
+"""The project's one scheduler, and when it starts."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from zoneinfo import ZoneInfo
+
+import django
+from django.apps import apps
+from django.conf import settings
+from django.core import mail
+from django.core.signals import request_started
+from django.db import connections, reset_queries
+
+from .._errors import SchedulerConfigurationError, show
+from .._hosting import HostedScheduler
+from .._scheduler import SchedulerOptions
+from .._servers import modules_on_stack
+
+
+@functools.cache
+def project_scheduler() -> HostedScheduler:
+    """Make the scheduler from the settings."""
+    given = getattr(settings, "KATALYST_OPTIONS", {})
+    known = SchedulerOptions.__annotations__
+    if not isinstance(given, dict) or given.keys() - known.keys():
+        raise SchedulerConfigurationError(
+            f"KATALYST_OPTIONS must be a dict with keys among {', '.join(known)}; "
+            f"got {show(list(given) if isinstance(given, dict) else given)}."
+        )
+    options: SchedulerOptions = {
+        "time_zone": ZoneInfo(settings.TIME_ZONE) if settings.TIME_ZONE else None
+    }
+    options.update(given)  # type: ignore[typeddict-item]
+    names = ("KATALYST_STORE", "KATALYST_ENABLED")
+    return HostedScheduler(
+        (),
+        options,
+        settings={name: getattr(settings, name) for name in names if hasattr(settings, name)},
+        context=_own_connections,
+        is_testing=lambda: hasattr(mail, "outbox"),  # Django's test environment puts it there.
+        is_loading=lambda: not apps.ready,
+    )
+
+
+def start() -> None:
+    """Run the jobs in the processes that serve this project. Call it in wsgi.py or asgi.py."""
+    if not apps.ready:
+        django.setup(set_prefix=False)
+    if not apps.is_installed("katalyst_threads.django"):
+        raise SchedulerConfigurationError(
+            'No jobs.py was imported. Add "katalyst_threads.django" to INSTALLED_APPS.'
+        )
+    scheduler = project_scheduler()
+    request_started.connect(_serve)
+    if not (scheduler._await_workers() or _in_other_command()):
+        scheduler._serve()
+
+
+def _serve(**_: object) -> None:
+    project_scheduler()._serve()
+
+
+def _in_other_command() -> bool:
+    """Tell whether wsgi.py was imported by a command that does not serve, such as `shell`."""
+    modules = modules_on_stack()
+    return "django.core.management.base" in modules and not any(
+        "runserver" in each for each in modules
+    )
+
+
+@contextmanager
+def _own_connections() -> Iterator[None]:
+    try:
+        yield
+    finally:
+        reset_queries()  # With DEBUG on, Django keeps them until a request begins.
+        connections.close_all()

@@ -1,0 +1,44 @@
+"""`manage.py scheduler run`, `list` and `trigger`."""
+
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandError, CommandParser
+
+from .... import _commands
+from ...._errors import SchedulerError
+from ...._hosting import show_log
+from ..._project import project_scheduler
+
+
+class Command(BaseCommand):
+    """Runs, lists or triggers the project's jobs."""
+
+    help = "Run, list or trigger the project's jobs."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        """Declare the three actions."""
+        actions = parser.add_subparsers(dest="action", required=True)
+        run, listing, trigger = (
+            actions.add_parser(name, help=text) for name, text in _commands.HELP.items()
+        )
+        run.add_argument("--for", dest="seconds", type=float, help="stop after this long")
+        listing.add_argument("--json", action="store_true", help="print JSON")
+        trigger.add_argument("name", metavar="NAME", help="the job's name")
+
+    def handle(self, *args: str, **options: Any) -> str | None:
+        """Carry out one action, and give what to print."""
+        scheduler = project_scheduler()
+        try:
+            if options["action"] == "list":
+                return _commands.listing(scheduler, json_wanted=options["json"])
+            if options["action"] == "trigger":
+                succeeded, text = _commands.trigger(scheduler, options["name"])
+                if not succeeded:
+                    raise CommandError(text)
+                return text
+            show_log()
+            with _commands.elapsing(options["seconds"]) as until:
+                scheduler.run(until)
+        except SchedulerError as error:
+            raise CommandError(error, returncode=2) from None
+        return None

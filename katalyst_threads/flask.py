@@ -1,0 +1,140 @@
+"""Jobs in a Flask app: they run where it serves, each attempt in a fresh app context."""
+
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Unpack
+
+from . import _commands
+from ._callables import as_tuple
+from ._decorators import JobDecorators
+from ._errors import (
+    SchedulerConfigurationError,
+    SchedulerError,
+    SchedulerStateError,
+    missing_extra,
+    show,
+)
+from ._hosting import HostedScheduler, show_log
+from ._job import Job, as_jobs
+from ._scheduler import Scheduler, SchedulerOptions
+
+try:
+    import click
+    from flask import Flask, request_started
+except ImportError as error:
+    raise ImportError(missing_extra(__name__, "flask")) from error
+
+__all__ = ["FlaskScheduler"]
+
+_KEY = "katalyst_threads"
+
+
+class FlaskScheduler(JobDecorators):
+    """Declares jobs, and gives each app its own `Scheduler` of them, with these options."""
+
+    def __init__(
+        self,
+        app: Flask | None = None,
+        *,
+        jobs: Iterable[Job] = (),
+        **options: Unpack[SchedulerOptions],
+    ) -> None:
+        # Every app needs these, so an iterator will not do.
+        options["around"] = as_tuple(options.get("around", ()), "around")
+        options["listeners"] = as_tuple(options.get("listeners", ()), "listeners")
+        Scheduler(**options)  # A bad option is refused here, where it is written.
+        self._options = options
+        self._jobs: dict[str, Job] = {}
+        self._schedulers: weakref.WeakSet[HostedScheduler] = weakref.WeakSet()
+        for job in as_jobs(as_tuple(jobs, "jobs")):
+            self._register(job)
+        if app is not None:
+            self.init_app(app)
+
+    def init_app(self, app: Flask) -> None:
+        """Give `app` its scheduler and its `flask scheduler` commands. Set its config first."""
+        if not isinstance(app, Flask):
+            raise SchedulerConfigurationError(f"FlaskScheduler needs a Flask app; got {show(app)}.")
+        if (existing := app.extensions.get(_KEY)) is not None:
+            if existing in self._schedulers:
+                return
+            raise SchedulerStateError(
+                f"The app {app.name!r} has another FlaskScheduler. Use only one."
+            )
+        scheduler = HostedScheduler(
+            self._jobs.values(),
+            self._options,
+            settings=app.config,
+            context=app.app_context,
+            is_testing=lambda: app.testing,
+        )
+        app.extensions[_KEY] = scheduler
+        self._schedulers.add(scheduler)
+        app.cli.add_command(_command_group(scheduler))
+        scheduler._await_workers()
+
+    def scheduler_for(self, app: Flask) -> Scheduler:
+        """Give the scheduler of an app, or of `current_app`."""
+        scheduler: Scheduler | None = app.extensions.get(_KEY)
+        if scheduler is None or scheduler not in self._schedulers:
+            raise SchedulerStateError(
+                f"The app {app.name!r} has no scheduler. Call init_app(app) first."
+            )
+        return scheduler
+
+    def _register(self, job: Job) -> None:
+        if job.name in self._jobs:
+            raise SchedulerConfigurationError(
+                f'Job "{job.name}" is already declared. Choose another name. Inside an app '
+                "factory, use the decorators of scheduler_for(app), which belong to that app alone."
+            )
+        for scheduler in list(self._schedulers):
+            if not scheduler._crew.stopped:
+                scheduler._register(job)
+        self._jobs[job.name] = job
+
+
+@request_started.connect
+def _serve(app: Flask, **_: object) -> None:
+    if scheduler := app.extensions.get(_KEY):
+        scheduler._serve()
+
+
+def _command_group(scheduler: Scheduler) -> click.Group:
+    group = click.Group("scheduler", help="Run, list or trigger the app's jobs.")
+
+    @group.command("run", help=_commands.HELP["run"])
+    @click.option("--for", "seconds", type=float, metavar="SECONDS", help="Stop after this long.")
+    def run(seconds: float | None) -> None:
+        show_log()
+        with _as_misuse(), _commands.elapsing(seconds) as until:
+            scheduler.run(until)
+
+    @group.command("list", help=_commands.HELP["list"])
+    @click.option("--json", "json_wanted", is_flag=True, help="Print JSON.")
+    def listing(json_wanted: bool) -> None:
+        click.echo(_commands.listing(scheduler, json_wanted=json_wanted))
+
+    @group.command("trigger", help=_commands.HELP["trigger"])
+    @click.argument("name")
+    def trigger(name: str) -> None:
+        with _as_misuse():
+            succeeded, text = _commands.trigger(scheduler, name)
+        if not succeeded:
+            raise click.ClickException(text)
+        click.echo(text)
+
+    return group
+
+
+class _Misuse(click.ClickException):
+    exit_code = 2
+
+
+@contextmanager
+def _as_misuse() -> Iterator[None]:
+    try:
+        yield
+    except SchedulerError as error:
+        raise _Misuse(str(error)) from None

@@ -1,0 +1,98 @@
+"""A scheduler's status as Prometheus metrics."""
+
+from collections.abc import Callable, Iterator
+
+from ._errors import SchedulerConfigurationError, missing_extra, show
+from ._record import Outcome
+from ._reports import JobState, JobStatus
+from ._scheduler import Scheduler
+
+try:
+    from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+    from prometheus_client.registry import Collector
+except ImportError as error:
+    raise ImportError(missing_extra(__name__, "prometheus")) from error
+
+__all__ = ["SchedulerCollector"]
+
+_LABEL = "job_name"  # Prometheus keeps "job" for the target that it scraped.
+_COUNTERS = {
+    "runs": "Runs that have finished, with any outcome.",
+    "successes": "Runs that succeeded.",
+    "failures": "Runs that raised.",
+    "timeouts": "Runs that outlasted their time limit.",
+    "skipped": "Ticks that were passed over.",
+}
+
+
+def _last_success(job: JobStatus) -> float | None:
+    ends = [run.started_at + run.duration for run in job.history if run.outcome is Outcome.SUCCESS]
+    return ends[-1].timestamp() if ends else None
+
+
+_GAUGES: dict[str, tuple[str, Callable[[JobStatus], float | None]]] = {
+    "consecutive_failures": (
+        "Failures and timeouts since the last success.",
+        lambda job: job.consecutive_failures,
+    ),
+    "running_seconds": (
+        "How long the run in flight has lasted, or 0.",
+        lambda job: job.running_for.total_seconds() if job.running_for else 0,
+    ),
+    "next_run_timestamp_seconds": (
+        "When the next run is due.",
+        lambda job: job.next_run_at.timestamp() if job.next_run_at else None,
+    ),
+    "last_duration_seconds": (
+        "How long the last run lasted.",
+        lambda job: job.history[-1].duration.total_seconds() if job.history else None,
+    ),
+    "last_success_timestamp_seconds": (
+        "When the last success ended, if it is among the latest 20 runs.",
+        _last_success,
+    ),
+}
+
+
+class SchedulerCollector(Collector):
+    """Reads a scheduler at each scrape: `REGISTRY.register(SchedulerCollector(scheduler))`."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        if not isinstance(scheduler, Scheduler):
+            raise SchedulerConfigurationError(
+                f"SchedulerCollector takes a Scheduler; got {show(scheduler)}."
+            )
+        self._scheduler = scheduler
+
+    def describe(self) -> Iterator[Metric]:
+        """Name the metrics, so that registering them does not touch the store."""
+        return _metrics([], healthy=False)
+
+    def collect(self) -> Iterator[Metric]:
+        """Give the metrics as they are now."""
+        report = self._scheduler._inspect()
+        return _metrics([job.status for job in report.jobs], healthy=report.health.ok)
+
+
+def _metrics(jobs: list[JobStatus], *, healthy: bool) -> Iterator[Metric]:
+    yield GaugeMetricFamily(
+        "katalyst_scheduler_healthy", "1 if health() finds no problem.", healthy
+    )
+    for name, text in _COUNTERS.items():
+        counter = CounterMetricFamily(f"katalyst_job_{name}", text, labels=[_LABEL])
+        for job in jobs:
+            counter.add_metric([job.name], getattr(job, name))
+        yield counter
+    for name, (text, read) in _GAUGES.items():
+        gauge = GaugeMetricFamily(f"katalyst_job_{name}", text, labels=[_LABEL])
+        for job in jobs:
+            if (value := read(job)) is not None:
+                gauge.add_metric([job.name], value)
+        yield gauge
+    states = GaugeMetricFamily(
+        "katalyst_job_state", "1 for the job's state.", labels=[_LABEL, "state"]
+    )
+    for job in jobs:
+        for state in JobState:
+            states.add_metric([job.name, state.value], job.state is state)
+    yield states
