@@ -235,9 +235,9 @@ class Crew:
 
     def _is_shared(self, job: Job) -> bool:
         trigger = job._trigger
-        if job.config.per_process or trigger.identity() is None:
-            return False
-        return trigger.repeats or not self.started
+        # A one-time job is the same job everywhere only if all declare it, for the same moment.
+        same_everywhere = trigger.repeats or (trigger.follows_wall_clock and not self.started)
+        return same_everywhere and not job.config.per_process
 
     def _move_to(self, site: Site) -> None:
         live = self.registry.all_live()

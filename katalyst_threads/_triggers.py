@@ -50,8 +50,8 @@ class Trigger:
         """Judge a tick that is due. `absent` says that this process was not there to see it."""
         return None
 
-    def identity(self) -> str | None:
-        """Give what, besides its name, identifies the job in a store; `None` if nothing can."""
+    def identity(self) -> str:
+        """Give what, besides its name, identifies the job in a store."""
         return ""
 
 
@@ -176,9 +176,6 @@ class Once(Trigger):
 
     def next(self, record: Record, earliest: Micros) -> Micros | None:
         return earliest if record.tick is None else None
-
-    def identity(self) -> None:
-        return None
 
 
 @attrs.frozen

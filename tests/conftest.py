@@ -1,0 +1,81 @@
+import itertools
+import sys
+import threading
+
+import pytest
+from loguru import logger
+
+from katalyst_threads import Scheduler
+from katalyst_threads.testing import VirtualClock
+from support import PATIENCE, START, Gate
+from support.processes import Process, write
+
+
+class Logs(list):
+    def at(self, level):
+        return [record["message"] for record in self if record["level"].name == level]
+
+
+@pytest.fixture(autouse=True)
+def logs():
+    records = Logs()
+    logger.remove()
+    logger.add(lambda message: records.append(message.record), level="DEBUG")
+    yield records
+    logger.remove()
+    assert not [each for each in records.at("ERROR") if "ended on a fault" in each]
+
+
+@pytest.fixture
+def clock():
+    return VirtualClock(START, patience=PATIENCE)
+
+
+@pytest.fixture
+def make(clock):
+    """Make unstarted schedulers, on the virtual clock unless `clock=None`, and close them."""
+    made, before = [], set(threading.enumerate())
+
+    def make(*jobs, **options):
+        made.append(Scheduler(jobs, **{"clock": clock, "time_zone": "UTC", **options}))
+        return made[-1]
+
+    yield make
+    assert [name for each in made for name in each.close(PATIENCE)] == []
+    for thread in set(threading.enumerate()) - before:
+        if thread.name.startswith("katalyst"):
+            thread.join(PATIENCE)
+            assert not thread.is_alive()
+
+
+@pytest.fixture
+def start(make):
+    return lambda *jobs, **options: make(*jobs, **options).start()
+
+
+@pytest.fixture
+def gate(make):
+    gate = Gate()
+    yield gate
+    gate.open()
+
+
+@pytest.fixture
+def spawn(tmp_path):
+    """Start `python` with these arguments, in the test's folder."""
+    started, numbers = [], itertools.count()
+
+    def spawn(*arguments, cwd=tmp_path, env=None):
+        log = tmp_path / f"process-{next(numbers)}.log"
+        started.append(Process([sys.executable, *arguments], log, cwd, env))
+        return started[-1]
+
+    yield spawn
+    for process in started:
+        process.kill()
+
+
+@pytest.fixture
+def script(spawn, tmp_path):
+    """Start a program, given as text."""
+    return lambda text, *arguments: spawn(write(tmp_path / "program.py", text), *arguments)

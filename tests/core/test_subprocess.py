@@ -1,0 +1,122 @@
+import os
+import signal
+import subprocess
+import sys
+from functools import partial
+
+import pytest
+
+from katalyst_threads import SchedulerConfigurationError, in_subprocess, one_time
+from support import PATIENCE, boom, eventually, outcomes
+from support.processes import is_alive, lines
+
+DEAF = """
+import os, signal, subprocess, sys, time
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+helper = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
+open({path!r}, "w").write(f"{{os.getpid()}}\\n{{helper.pid}}")
+time.sleep(600)
+"""
+
+
+def deaf(path):
+    return in_subprocess(partial(exec, DEAF.format(path=str(path))))
+
+
+def gone(pids):
+    return eventually(lambda: not any(map(is_alive, pids)))
+
+
+def run_once(start, body, **options):
+    errors = []
+    scheduler = start(
+        one_time("job", body, on_error=lambda *call: errors.append(call[1]), **options), clock=None
+    )
+    assert scheduler.handle("job").join(PATIENCE)
+    return scheduler, errors
+
+
+def test_the_body_runs_in_another_process(start, tmp_path):
+    code = f"import os; open({str(tmp_path / 'pid')!r}, 'w').write(str(os.getpid()))"
+    scheduler, _ = run_once(start, in_subprocess(partial(exec, code)))
+    assert outcomes(scheduler) == ["success"] and int(lines(tmp_path / "pid")[0]) != os.getpid()
+
+
+def test_the_childs_error_arrives_with_its_traceback(start, logs):
+    _, (error,) = run_once(start, in_subprocess(boom))
+    assert repr(error) == "ValueError('boom')" and "in boom" in logs.at("ERROR")[0]
+
+
+@pytest.mark.parametrize(
+    ("body", "text"),
+    [
+        (partial(os._exit, 7), "status 7"),
+        (partial(sys.exit, 3), "3"),
+        (partial(exec, "raise OSError(lambda: 'no pickle')"), "OSError: <function"),
+        (partial(subprocess.check_call, ["false"]), "exit status 1"),
+    ],
+)
+def test_any_bad_end_is_a_failure(start, body, text):
+    _, (error,) = run_once(start, in_subprocess(body))
+    assert text in str(error)
+
+
+def test_a_cancel_ends_a_body_that_ignores_sigterm(start, tmp_path):
+    scheduler = start(one_time("job", deaf(tmp_path / "pids")), clock=None)
+    pids = eventually(lambda: lines(tmp_path / "pids"))
+    assert scheduler.handle("job").cancel_and_join(PATIENCE)
+    assert gone(pids) and outcomes(scheduler) == ["cancelled"]
+
+
+def test_so_does_the_time_limit(start, tmp_path):
+    scheduler, _ = run_once(start, deaf(tmp_path / "pids"), max_execution_time=1)
+    assert gone(lines(tmp_path / "pids")) and outcomes(scheduler) == ["timeout"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_no_process_outlives_its_parent(script, tmp_path, number):
+    parent = script(f"""
+        from functools import partial
+        from katalyst_threads import Scheduler, in_subprocess, one_time
+
+        Scheduler([one_time("job", in_subprocess(partial(exec, {DEAF.format(path="pids")!r})))]).run()
+    """)
+    pids = parent.until(lambda: lines(tmp_path / "pids"))
+    parent.send(number)
+    assert gone(pids)
+
+
+def test_a_body_and_an_error_may_come_from_the_main_script(script):
+    output = script("""
+        from katalyst_threads import Scheduler, in_subprocess, one_time
+
+        class Refused(Exception):
+            pass
+
+        def body():
+            raise Refused("no")
+
+        def on_error(name, error, count):
+            print("caught", type(error) is Refused)
+
+        if __name__ == "__main__":
+            Scheduler([one_time("job", in_subprocess(body), on_error=on_error)]).run()
+    """).finish()
+    assert "caught True" in output
+
+
+def test_a_script_without_a_main_guard_is_told_so(script):
+    output = script("""
+        from katalyst_threads import Scheduler, in_subprocess, one_time
+
+        def body():
+            pass
+
+        Scheduler([one_time("job", in_subprocess(body))]).run()
+    """).finish()
+    assert "if __name__ == '__main__'" in output and output.count("Scheduler started") == 1
+
+
+def test_an_unpicklable_body_is_refused_where_it_is_declared():
+    with pytest.raises(SchedulerConfigurationError, match="cannot be pickled.*top level"):
+        in_subprocess(lambda: None)
