@@ -1,6 +1,8 @@
+import functools
 import itertools
 import sys
 import threading
+from contextlib import ExitStack, closing
 
 import pytest
 from loguru import logger
@@ -9,6 +11,7 @@ from katalyst_threads import Scheduler
 from katalyst_threads.testing import VirtualClock
 from support import PATIENCE, START, Gate
 from support.processes import Process, write
+from support.servers import KINDS
 
 
 class Logs(list):
@@ -79,3 +82,18 @@ def spawn(tmp_path):
 def script(spawn, tmp_path):
     """Start a program, given as text."""
     return lambda text, *arguments: spawn(write(tmp_path / "program.py", text), *arguments)
+
+
+@pytest.fixture(scope="session")
+def servers():
+    """Give the server of a kind of store, started on first use."""
+    with ExitStack() as stack:
+        yield functools.cache(lambda kind: stack.enter_context(closing(KINDS[kind]())))
+
+
+@pytest.fixture(params=KINDS)
+def server(request, servers):
+    """Each kind of store in turn, empty."""
+    server = servers(request.param)
+    server.empty()
+    return server

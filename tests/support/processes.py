@@ -21,9 +21,13 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def is_alive(pid):
+def state_of(pid):
     state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
-    return state.stdout.strip()[:1] not in ("", "Z")
+    return state.stdout.strip()[:1]
+
+
+def is_alive(pid):
+    return state_of(pid) not in ("", "Z")
 
 
 def write(path, text):

@@ -1,0 +1,174 @@
+"""One suite for all three stores: first as read, swap and close, then under schedulers."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from katalyst_threads import SchedulerStateError, current_run, fixed_rate, one_time, sleep
+from support import DATA, PATIENCE, boom, eventually, nothing
+from support.servers import PASSWORD
+
+NETWORK = pytest.mark.parametrize("server", ["postgres", "redis"], indirect=True)
+
+
+@pytest.fixture
+def connection(server):
+    with closing(server.store()._connect()) as connection:
+        yield connection
+
+
+@pytest.fixture
+def make(server, make):
+    return lambda *jobs, **options: make(*jobs, **{"clock": None, "store": server.url, **options})
+
+
+def test_a_swap_needs_the_current_version(connection):
+    assert connection.read("key")[:2] == (None, None)
+    assert connection.swap("key", None, "v1", "first")
+    assert not connection.swap("key", None, "v2", "late")
+    assert not connection.swap("key", "other", "v2", "stale")
+    assert connection.swap("key", "v1", "v2", "second")
+    assert connection.read("key")[:2] == ("v2", "second")
+
+
+def test_keys_and_text_stay_text(connection):
+    text = """'"; DROP TABLE katalyst_jobs; -- $1 %s {x} \\ ñ 🕑"""
+    assert connection.swap(text, None, "v1", text)
+    assert (connection.read(text)[1], connection.read(text.upper())[1]) == (text, None)
+
+
+def test_racing_swaps_lose_no_update(server):
+    def increment(writer):
+        with closing(server.store()._connect()) as connection:
+            done = 0
+            while done < 25:
+                version, text, _ = connection.read("counter")
+                done += connection.swap(
+                    "counter", version, f"{writer} {done}", str(int(text or 0) + 1)
+                )
+            return int(connection.read("counter")[1])
+
+    with ThreadPoolExecutor(8) as pool:
+        assert max(pool.map(increment, range(8))) == 200
+
+
+@NETWORK
+def test_a_read_gives_the_servers_time(connection):
+    assert connection.read("key")[2] / 1e6 == pytest.approx(time.time(), abs=PATIENCE)
+
+
+def test_schedulers_share_ticks_counts_and_history(start):
+    runs = []
+    job = fixed_rate(
+        "job", 0.01, lambda: runs.append((current_run().count, current_run().scheduled_at))
+    )
+    schedulers = [start(job) for _ in range(4)]
+    eventually(lambda: len(runs) >= 50)
+    for scheduler in schedulers:
+        scheduler.close()
+    assert [count for count, _ in runs] == list(range(1, len(runs) + 1))
+    assert len({tick for _, tick in runs}) == len(runs)
+    assert {each.status()[0].history[-1].count for each in schedulers} == {len(runs)}
+
+
+def test_namespaces_are_independent(start, server):
+    handles = [
+        start(store=server.store(namespace=namespace)).jobs(fixed_rate(name, 1000, nothing))
+        for namespace, name in [("a", "b:c"), ("a:b", "c"), ("other", "c")]
+    ]
+    assert all(handle.wait_for_runs(1, PATIENCE) for handle in handles)
+
+
+def test_a_lease_is_renewed_while_the_body_runs(start, server):
+    job = one_time("job", lambda: sleep(2.5), at=datetime.now(UTC))
+    schedulers = [start(job, store=server.store(lease=2)) for _ in range(2)]
+    assert all(each.handle("job").join(PATIENCE) for each in schedulers)
+    assert [run.outcome for run in schedulers[0].status()[0].history] == ["success"]
+
+
+def test_a_record_of_format_1_opens_whole(start, connection):
+    connection.swap("default:job", None, "v1", (DATA / "record-format-1.json").read_text())
+    scheduler = start(fixed_rate("job", timedelta(days=36000), nothing))
+    (job,) = eventually(lambda: scheduler.status()[0].runs == 10 and scheduler.status())
+    assert (job.successes, job.failures, job.timeouts, job.skipped, job.consecutive_failures) == (
+        6,
+        2,
+        1,
+        4,
+        1,
+    )
+    assert [(run.count, run.outcome) for run in job.history] == [
+        (8, "success"),
+        (9, "failure"),
+        (10, "lost"),
+    ]
+    failure = job.history[1]
+    assert (failure.scheduled_at, failure.duration, failure.error) == (
+        datetime(2025, 12, 31, 23, 58, tzinfo=UTC),
+        timedelta(seconds=1.5),
+        "OSError: disk full",
+    )
+    assert job.next_run_at == datetime(2025, 12, 31, 23, 59, tzinfo=UTC) + timedelta(days=36000)
+
+
+@pytest.mark.parametrize(
+    ("text", "remedy"),
+    [
+        ('{"format": 2}', "Upgrade"),
+        ("{half", "damaged"),
+        ('{"format": 1}', "damaged"),
+        ("[]", "damaged"),
+    ],
+)
+def test_a_newer_or_damaged_record_is_refused_untouched(start, connection, logs, text, remedy):
+    connection.swap("default:job", None, "v1", text)
+    scheduler = start(fixed_rate("job", 0.01, boom), fixed_rate("other", 0.01, nothing))
+    assert scheduler.handle("other").wait_for_runs(3, PATIENCE)
+    assert remedy in scheduler.health().problems[0]
+    scheduler.close()
+    assert [remedy in each for each in logs.at("ERROR")] == [True]
+    assert connection.read("default:job")[:2] == ("v1", text)
+
+
+@NETWORK
+def test_a_thousand_jobs_use_few_connections_and_leave_none(start, server):
+    scheduler = start(
+        *(fixed_rate(f"job-{number}", 1000, nothing, tags="all") for number in range(1000))
+    )
+    assert scheduler.handle(tag="all").wait_for_runs(1, 4 * PATIENCE)
+    assert eventually(lambda: 1 <= server.connections() <= 4)
+    scheduler.close(PATIENCE)
+    assert eventually(lambda: server.connections() == 0)
+
+
+def test_a_hung_store_times_out_and_delays_no_local_job(start, make, server, logs):
+    ticks = []
+    scheduler = start(fixed_rate("shared", 0.05, lambda: ticks.append(current_run().scheduled_at)))
+    shared = scheduler.handle("shared")
+    assert shared.wait_for_runs(2, PATIENCE)
+    with server.hung():
+        assert scheduler.jobs(fixed_rate("local", 0.01, nothing, per_process=True)).wait_for_runs(
+            20, PATIENCE
+        )
+        eventually(lambda: "is away" in " ".join(scheduler.health().problems))
+        before = len(ticks)
+        with pytest.raises(SchedulerStateError, match="is away"):
+            shared.pause()
+        assert scheduler.status()[0].runs >= 2
+        newcomer = start(fixed_rate("shared", 0.05, boom))
+        assert newcomer.close(0.01) == ()
+        newcomer.close(PATIENCE)
+        assert len(ticks) == before
+    assert shared.wait_for_runs(before + 3, PATIENCE)
+    assert len(set(ticks)) == len(ticks)
+
+
+@NETWORK
+def test_a_wrong_password_is_reported_and_never_shown(start, server, logs):
+    scheduler = start(fixed_rate("job", 1, boom), store=server.url.replace(PASSWORD, "wrong-guess"))
+    (message,) = eventually(lambda: logs.at("ERROR"))
+    assert "password" in message.lower()
+    assert "wrong-guess" not in str([each["message"] for each in logs]) + str(scheduler.health())

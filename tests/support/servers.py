@@ -1,0 +1,186 @@
+"""Throwaway stores on loopback. Each can be stopped, hung, and edited behind the scheduler's back."""
+
+import glob
+import os
+import shutil
+import signal
+import sqlite3
+import subprocess
+import tempfile
+from contextlib import closing, contextmanager, nullcontext, suppress
+from pathlib import Path
+
+from katalyst_threads.stores import PostgresStore, RedisStore, SQLiteStore
+
+from . import missing, needs
+from .processes import Process, free_port
+
+PASSWORD = "s3cret-word"
+
+
+def program(name):
+    debian = sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True)
+    return shutil.which(name, path=os.pathsep.join([*debian, os.environ["PATH"]])) or missing(name)
+
+
+class Server:
+    process = None
+
+    def __init__(self):
+        self.folder, self.port = Path(tempfile.mkdtemp(prefix="katalyst-test-")), free_port()
+
+    def store(self, **options):
+        return self.kind(self.url, **options)
+
+    def launch(self, command, **options):
+        self.process = Process(command, self.folder / "log", self.folder, **options)
+        self.process.until(self.answers)
+
+    def answers(self):
+        with suppress(Exception):
+            return self.connections() >= 0
+
+    def stop(self):
+        self.process.send(signal.SIGINT)
+        self.process.finish()
+
+    @contextmanager
+    def stopped(self):
+        self.stop()
+        try:
+            yield
+        finally:
+            self.start()
+
+    def between_writes(self):
+        """Hold for a moment in which a process can be frozen without freezing the store."""
+        return nullcontext()
+
+    def close(self):
+        if self.process:
+            self.stop()
+        shutil.rmtree(self.folder)
+
+
+class SQLite(Server):
+    kind = SQLiteStore
+
+    def __init__(self):
+        super().__init__()
+        self.path = self.folder / "jobs.db"
+        self.url = f"sqlite:///{self.path}"
+
+    def store(self, **options):
+        return SQLiteStore(self.path, **options)
+
+    def empty(self):
+        for path in self.folder.iterdir():
+            path.unlink()
+
+    @contextmanager
+    def hung(self):
+        with closing(sqlite3.connect(self.path, isolation_level=None, timeout=30)) as database:
+            database.execute("BEGIN EXCLUSIVE")
+            yield
+
+    stopped = between_writes = hung
+
+
+class Postgres(Server):
+    kind = PostgresStore
+
+    def __init__(self):
+        self.driver, initdb = needs("psycopg"), program("initdb")
+        super().__init__()
+        self.url = f"postgresql://tester:{PASSWORD}@127.0.0.1:{self.port}/postgres"
+        self.user = "nobody" if os.geteuid() == 0 else None  # It will not run as root.
+        if self.user:
+            shutil.chown(self.folder, self.user)
+        (self.folder / "password").write_text(PASSWORD)
+        command = [
+            initdb,
+            "-D",
+            "data",
+            "-U",
+            "tester",
+            "--pwfile=password",
+            "-A",
+            "password",
+            "-E",
+            "UTF8",
+            "--locale=C",
+            "--no-sync",
+        ]
+        subprocess.run(command, cwd=self.folder, user=self.user, check=True, capture_output=True)
+        self.start()
+
+    def start(self):
+        self.launch(
+            [program("postgres"), "-D", "data", "-h", "127.0.0.1", "-p", self.port, "-k", ""],
+            user=self.user,
+        )
+
+    def sql(self, statement):
+        with self.driver.connect(self.url, autocommit=True) as connection:
+            cursor = connection.execute(statement)
+            return cursor.fetchall() if cursor.description else None
+
+    def empty(self):
+        self.sql("DROP TABLE IF EXISTS katalyst_jobs")
+
+    def connections(self):
+        return self.sql(
+            "SELECT count(*) - 1 FROM pg_stat_activity WHERE backend_type = 'client backend'"
+        )[0][0]
+
+    @contextmanager
+    def hung(self):
+        with self.driver.connect(self.url) as connection:
+            connection.execute("LOCK TABLE katalyst_jobs")
+            yield
+
+
+class Redis(Server):
+    kind = RedisStore
+
+    def __init__(self):
+        self.driver, self.program = needs("redis"), program("redis-server")
+        super().__init__()
+        self.url = f"redis://:{PASSWORD}@127.0.0.1:{self.port}/0"
+        self.start()
+
+    def start(self):
+        self.launch(
+            [
+                self.program,
+                "--bind",
+                "127.0.0.1",
+                "--port",
+                self.port,
+                "--requirepass",
+                PASSWORD,
+                "--appendonly",
+                "yes",
+            ]
+        )
+
+    def command(self, *words):
+        with self.driver.Redis.from_url(self.url) as client:
+            return client.execute_command(*words)
+
+    def empty(self):
+        self.command("FLUSHALL")
+
+    def connections(self):
+        return self.command("INFO")["connected_clients"] - 1
+
+    @contextmanager
+    def hung(self):
+        self.process.send(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send(signal.SIGCONT)
+
+
+KINDS = {"sqlite": SQLite, "postgres": Postgres, "redis": Redis}
