@@ -69,7 +69,7 @@ class HostedScheduler(Scheduler):
     def _await_workers(self) -> bool:
         """Start from a server's hook. Tell whether that hook is sure to be called."""
         _waiting.add(self)
-        return _servers.after_uwsgi_fork(self._serve)
+        return _servers.when_uwsgi_serves(self._serve)
 
     def _serve(self) -> None:
         """Hear that this process serves the app. Cheap enough for every request."""

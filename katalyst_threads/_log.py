@@ -1,10 +1,14 @@
 """Logging through loguru or the standard library, with the same fields on every record."""
 
 import logging
+import os
 import re
 import sys
+import threading
 import traceback
 from collections.abc import Iterable
+from itertools import dropwhile
+from types import FrameType
 from typing import TYPE_CHECKING, TypeAlias
 
 import loguru
@@ -17,6 +21,7 @@ else:
     Logger = object
 
 _LEVELS = {"TRACE": 5, "INFO": logging.INFO, "WARNING": logging.WARNING, "ERROR": logging.ERROR}
+_PLUMBING = (threading.__file__, os.path.join(os.path.dirname(__file__), ""))
 
 
 class Log:
@@ -84,4 +89,11 @@ def stacks_of(thread_ids: Iterable[int | None]) -> list[str]:
     frames = sys._current_frames()
     found = [frames.get(thread_id or 0) for thread_id in thread_ids]
     del frames  # It holds this frame, and the cycle would keep every thread's locals alive.
-    return ["".join(traceback.format_stack(frame, 30)).rstrip() if frame else "" for frame in found]
+    return [_stack_of(frame) if frame else "" for frame in found]
+
+
+def _stack_of(frame: FrameType) -> str:
+    """Begin at the user's code, if the thread is in any."""
+    stack = traceback.extract_stack(frame, 40)
+    theirs = list(dropwhile(lambda each: each.filename.startswith(_PLUMBING), stack))
+    return "".join(traceback.format_list(theirs or stack)).rstrip()

@@ -1,6 +1,8 @@
 """What gunicorn and uWSGI let a program know of them."""
 
 import sys
+import threading
+import time
 import traceback
 from collections.abc import Callable
 
@@ -26,8 +28,8 @@ def in_master() -> bool:
     return "gunicorn.arbiter" in modules and "gunicorn.workers.base" not in modules
 
 
-def after_uwsgi_fork(callback: Callable[[], None]) -> bool:
-    """Have uWSGI call back once a worker has its app, and tell whether this is uWSGI."""
+def when_uwsgi_serves(callback: Callable[[], None]) -> bool:
+    """Call back in each uWSGI worker once it has its whole app. Tell whether this is uWSGI."""
     if forking_server() != "uWSGI":
         return False
     uwsgi = sys.modules["uwsgi"]
@@ -38,5 +40,13 @@ def after_uwsgi_fork(callback: Callable[[], None]) -> bool:
             earlier()
         callback()
 
-    uwsgi.post_fork_hook = post_fork_hook  # type: ignore[attr-defined]
+    def await_app() -> None:
+        while not uwsgi.workers()[uwsgi.worker_id() - 1]["apps"]:
+            time.sleep(0.02)
+        callback()
+
+    if in_master():
+        uwsgi.post_fork_hook = post_fork_hook  # type: ignore[attr-defined]
+    else:  # With --lazy-apps the fork is past, the app is half made, and no hook is to come.
+        threading.Thread(target=await_app, name="katalyst-boot", daemon=True).start()
     return True

@@ -42,14 +42,8 @@ def preview(text: str, dialect: str, zone_name: str | None, after: str | None, c
     while len(rows) <= count and (instant := pattern.instant_after(last, zone)) is not None:
         note = ""
         for change in _changes(pattern, zone, last, instant):
-            if (
-                change.instant == instant
-                and change.after > change.before
-                and not pattern.follows_real_time
-            ):
-                note = _moved(change, pattern)
-            else:
-                asides.setdefault(len(rows), []).append(_aside(change, pattern))
+            aside, note = _explain(change, pattern)
+            asides.setdefault(len(rows), []).append(aside)
         local = datetime.fromtimestamp(instant, UTC).astimezone(zone)
         since = spell((instant - last) * SECOND) if len(rows) > 1 else ""
         utc = f"{local.astimezone(UTC):%Y-%m-%d %H:%M:%S}"
@@ -66,7 +60,7 @@ def preview(text: str, dialect: str, zone_name: str | None, after: str | None, c
         last = instant
     lines = [f"{expression}  ({expression.dialect} dialect, {zone or 'system time'})", ""]
     for number, line in enumerate(table(rows)):
-        lines += [*(f"   -- {aside} --" for aside in asides.get(number, ())), line]
+        lines += [*(f"   -- {aside}" for aside in asides.get(number, ())), line]
     if len(rows) <= count:
         lines.append("There are no more runs.")
     if expression.dialect == "quartz" and (
@@ -106,27 +100,23 @@ def _changes(pattern: Pattern, zone: Zone, start: int, end: int) -> Iterator[_Ch
                 yield _Change(instant, before, after, matches)
 
 
-def _moved(gap: _Change, pattern: Pattern) -> str:
-    landing = gap.instant + gap.after
-    if pattern.reading_after(landing - 1) == landing:
-        return f"{_listed(gap.matches)} dropped, merged into this run: {gap}"
-    others = f"; {_listed(gap.matches[1:])} dropped" if gap.matches[1:] else ""
-    return f"moved from {_clock(gap.matches[0])}{others}: {gap}"
+def _explain(change: _Change, pattern: Pattern) -> tuple[str, str]:
+    """Say what a change does, and give the note for the run that follows it."""
+    matches, landing = change.matches, change.instant + change.after
+    if change.after < change.before:
+        if pattern.follows_real_time:
+            return f"{change}; it runs in both passes", ""
+        return f"{change}; it rests through the repeat{_dropped(matches)}", ""
+    if pattern.follows_real_time or pattern.reading_after(landing - 1) == landing:
+        return f"{change}{_dropped(matches)}", ""
+    return f"{change}{_dropped(matches[1:])}", f"moved from {_clock(matches[0])}"
 
 
-def _aside(change: _Change, pattern: Pattern) -> str:
-    if change.after > change.before:
-        return f"{change}: {_listed(change.matches)} dropped"
-    if pattern.follows_real_time:
-        return f"{change}: it runs in both passes"
-    return f"{change}: it rests through the repeat, so the second {_listed(change.matches)} dropped"
-
-
-def _listed(readings: list[int]) -> str:
-    first, last = _clock(readings[0]), _clock(readings[-1])
-    return (
-        f"{first} is" if len(readings) == 1 else f"{first} to {last} ({len(readings)} matches) are"
-    )
+def _dropped(readings: list[int]) -> str:
+    times = [_clock(each) for each in readings]
+    if len(times) > 3:
+        return f"; dropped: {len(times)} runs, {times[0]} to {times[-1]}"
+    return f"; dropped: {', '.join(times)}" if times else ""
 
 
 def _clock(reading: int) -> str:

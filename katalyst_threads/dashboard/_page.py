@@ -134,7 +134,6 @@ def _toolbar() -> _Html:
 
 def _job(job: JobReport, now: datetime, opened: Collection[str]) -> _Html:
     status, at, key = job.status, job.status.next_run_at, _id(job.status)
-    last = status.history[-1] if status.history else None
     tags = sorted(status.tags)
     summary = _tag(
         "summary",
@@ -152,11 +151,7 @@ def _job(job: JobReport, now: datetime, opened: Collection[str]) -> _Html:
         if at
         else _cell("next", "none", None),
         _strip(status),
-        _cell(
-            "last", _outcome(last), f"{relative(last.started_at, now)}, took {span(last.duration)}"
-        )
-        if last
-        else _cell("last", "never", None),
+        _last_run(status, now),
         *(_tag("span.problem", each) for each in job.problems),
         _last_error(status, now),
     )
@@ -191,6 +186,14 @@ def _strip(status: JobStatus) -> _Html:
 
 def _outcome(run: RunRecord) -> _Html:
     return _tag(f"span.outcome.{run.outcome}", run.outcome)
+
+
+def _last_run(status: JobStatus, now: datetime) -> _Html:
+    if not status.history:
+        return _cell("last", "never", None)
+    run = status.history[-1]
+    took = _tag("small", f" in {span(run.duration)}".replace(" ", "\N{NO-BREAK SPACE}"))
+    return _cell("last", _tag("span", _outcome(run), took), relative(run.started_at, now))
 
 
 def _last_error(status: JobStatus, now: datetime) -> _Html | None:

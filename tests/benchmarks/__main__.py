@@ -1,0 +1,88 @@
+"""Measure katalyst-threads beside its peers, and print Markdown tables. Needs Linux."""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from contenders import CONTENDERS
+
+HERE = Path(__file__).parent
+
+
+def store_rows(stack):
+    sys.path.append(str(HERE.parent))
+    from support.servers import KINDS
+
+    return {"no store": [""]} | {
+        name: [stack.enter_context(closing(kind())).url] for name, kind in KINDS.items()
+    }
+
+
+ROWS = {
+    "load": lambda stack: {name: [name] for name in CONTENDERS},
+    "cron": lambda stack: {
+        f"{name}, {kind}": [name, kind]
+        for kind in ("zoneinfo", "pytz")
+        for name in ("katalyst-threads", "cronsim", "croniter")
+    },
+    "stuck": lambda stack: {name: [name] for name in CONTENDERS},
+    "scale": lambda stack: {
+        f"{name}, {count:,} jobs": [name, str(count)]
+        for name in CONTENDERS
+        for count in (1000, 10_000)
+    },
+    "year": lambda stack: {"hourly": ["0 0 * * * ?"]},
+    "store": store_rows,
+    "memory": lambda stack: {"1,000,000 runs": ["runs"], "100,000 one-time jobs": ["jobs"]},
+}
+
+
+def medians(measure, rows, rounds):
+    """Take turns, so that a noisy minute falls on every contender alike."""
+    samples = {name: [] for name in rows}
+    for _ in range(rounds):
+        for name, arguments in rows.items():
+            output = subprocess.check_output(
+                [sys.executable, HERE / "measures.py", measure, *arguments]
+            )
+            samples[name].append(json.loads(output))
+    return {
+        name: {column: statistics.median(each[column] for each in taken) for column in taken[0]}
+        for name, taken in samples.items()
+    }
+
+
+def table(measure, rows):
+    columns = list(next(iter(rows.values())))
+    lines = [[measure, *columns], ["---", *["--:"] * len(columns)]]
+    lines += [
+        [
+            name,
+            *(f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}" for value in row.values()),
+        ]
+        for name, row in rows.items()
+    ]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=ROWS, default=list(ROWS))
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--plot", metavar="PNG", help="draw load, cron and scale into this file")
+    arguments, results = parser.parse_args(), {}
+    for measure in arguments.only:
+        with ExitStack() as stack:
+            results[measure] = medians(measure, ROWS[measure](stack), arguments.rounds)
+        print(table(measure, results[measure]), flush=True)
+    if arguments.plot:
+        from plot import plot
+
+        plot(results, arguments.plot)
+
+
+main()

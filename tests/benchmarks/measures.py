@@ -1,0 +1,179 @@
+"""The measurements. Each runs in a process of its own: python measures.py NAME ARGUMENT..."""
+
+import gc
+import json
+import os
+import statistics
+import sys
+import threading
+import time
+from datetime import UTC, datetime, timedelta
+from itertools import islice
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from contenders import CONTENDERS, Katalyst
+
+EXPRESSIONS = ["*/5 * * * *", "0 * * * *", "30 2 * * *", "0 9 * * 1-5", "0 0 1 * *"]
+
+
+def nothing():
+    pass
+
+
+def resident_kib():
+    gc.collect()
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1024
+
+
+def timed(call):
+    began = time.perf_counter()
+    call()
+    return time.perf_counter() - began
+
+
+def load(name):
+    """200 jobs at 100 ms, evenly staggered: five seconds, after one to warm up."""
+    contender, period, stamps = CONTENDERS[name](), 0.1, [[] for _ in range(200)]
+    for index, mine in enumerate(stamps):
+        contender.add(
+            f"job-{index}",
+            period,
+            1 + index * period / 200,
+            lambda mine=mine: mine.append(time.time()),
+        )
+    contender.start()
+    firsts = contender.first_ticks()
+    time.sleep(firsts[0] + 1 - time.time())
+    began, cpu = time.time(), time.process_time()
+    time.sleep(5)
+    ended, cpu = time.time(), time.process_time() - cpu
+    contender.close()
+    # From the latest tick, since a contender may skip one. The offset allows for an early wake.
+    late = sorted(
+        ((stamp - first + 0.001) % period - 0.001) * 1e6
+        for first, mine in zip(firsts, stamps, strict=True)
+        for stamp in mine
+        if began <= stamp < ended
+    )
+    return {
+        "median lateness, µs": statistics.median(late),
+        "p99 lateness, µs": late[len(late) * 99 // 100],
+        "CPU per run, µs": cpu / len(late) * 1e6,
+        "runs": len(late),
+    }
+
+
+def cron(name, kind):
+    """120 successive times of each expression in Europe/Madrid, parsed beforehand, caches cold."""
+    import pytz
+    from croniter import croniter
+    from cronsim import CronSim
+
+    from katalyst_threads import CronExpression
+
+    zone = (ZoneInfo if kind == "zoneinfo" else pytz.timezone)("Europe/Madrid")
+    iterate = {
+        "katalyst-threads": lambda text, start: CronExpression(f"0 {text}").upcoming(start),
+        "cronsim": CronSim,
+        "croniter": lambda text, start: croniter(text, start).all_next(datetime),
+    }[name]
+
+    def cost(text, year):
+        times = iterate(text, datetime(year, 1, 1, tzinfo=UTC).astimezone(zone))
+        return timed(lambda: list(islice(times, 120))) / 120 * 1e6
+
+    for text in EXPRESSIONS:
+        cost(text, 2001)  # Warms the interpreter, on other years.
+    costs = {f"`{text}`, µs": cost(text, 2026) for text in EXPRESSIONS}
+    return {**costs, "mean, µs": statistics.mean(costs.values())}
+
+
+def stuck(name):
+    """A 100 ms job beside 50 that never end, for 30 ticks."""
+    contender, release, stamps = CONTENDERS[name](), threading.Event(), []
+    contender.add("beat", 0.1, 1, lambda: stamps.append(time.time()))
+    for index in range(50):
+        contender.add(f"stuck-{index}", 3600, 0.5, release.wait)
+    contender.start()
+    first = contender.first_ticks()[0]
+    time.sleep(first + 3 - time.time())
+    served = {int((stamp - first + 0.001) / 0.1) for stamp in stamps}
+    release.set()
+    contender.close()
+    return {"ticks missed of 30": len(set(range(30)) - served)}
+
+
+def scale(name, count):
+    """Idle hourly jobs."""
+    contender, count = CONTENDERS[name](), int(count)
+    before = resident_kib()
+    register = timed(lambda: [contender.add(f"job-{n}", 3600, 3600, nothing) for n in range(count)])
+    start = timed(contender.start)
+    time.sleep(1 + count / 5000)
+    each = (resident_kib() - before) / count
+    cpu = time.process_time()
+    time.sleep(3)
+    cpu = time.process_time() - cpu
+    return {
+        "register, ms": register * 1000,
+        "start, ms": start * 1000,
+        "close, ms": timed(contender.close) * 1000,
+        "KiB per job": each,
+        "idle CPU, %": cpu / 3 * 100,
+    }
+
+
+def year(expression):
+    """A virtual year of a job in Europe/Madrid."""
+    from katalyst_threads.testing import VirtualClock
+
+    clock = VirtualClock(datetime(2026, 1, 1, tzinfo=UTC))
+    with Katalyst(clock=clock, time_zone="Europe/Madrid").scheduler as scheduler:
+        scheduler.cron("job", expression)(nothing)
+        seconds = timed(lambda: clock.advance(timedelta(days=365)))
+        return {"seconds": seconds, "runs": scheduler.status()[0].runs}
+
+
+def store(url):
+    """300 runs of a 10 ms job: from the tick to the body, plus from the body to the release's end."""
+    from katalyst_threads import current_run
+    from katalyst_threads._link import Link
+
+    requests, costs, call = [], [], Link._call
+    Link._call = lambda *arguments: requests.append(None) or call(*arguments)
+
+    def listener(run):
+        costs.append((time.time() - run.scheduled_at.timestamp(), len(requests)))
+
+    contender = Katalyst(store=url or None, listeners=[listener])
+    contender.add(f"job-{os.getpid()}", 0.01, 0, current_run)
+    contender.start()
+    contender.scheduler.handle(f"job-{os.getpid()}").wait_for_runs(331)
+    contender.close()
+    return {
+        "tick to release, ms": statistics.median(cost for cost, _ in costs[31:331]) * 1000,
+        "round trips": (costs[330][1] - costs[30][1]) / 300,
+    }
+
+
+def memory(kind):
+    """Resident growth from the first tenth of the work to its end."""
+    from katalyst_threads import fixed_rate, one_time
+    from katalyst_threads.testing import VirtualClock
+
+    clock, sizes = VirtualClock(), []
+    with Katalyst(clock=clock).scheduler as scheduler:
+        scheduler.jobs(fixed_rate("job", 1, nothing, max_execution_time=1))
+        for tenth in range(10):
+            if kind == "runs":
+                clock.advance(100_000)
+            else:
+                for number in range(10_000):
+                    scheduler.jobs(one_time(f"job-{tenth}-{number}", nothing)).join()
+            sizes.append(resident_kib())
+    return {"growth, KiB": sizes[-1] - sizes[0]}
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))
