@@ -6,12 +6,13 @@ import pickle
 import signal
 import sys
 import threading
+import time
 import traceback
 from contextlib import suppress
 from pathlib import Path
 
 
-def _die_with_parent() -> None:
+def _die_with_parent(parent: int) -> None:
     """Standard input is a pipe that the parent never writes to, and that closes when it dies."""
     lifeline = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -23,13 +24,22 @@ def _die_with_parent() -> None:
         fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
         fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
-    def watch() -> None:
-        os.read(lifeline, 1)
+    def die() -> None:
         if sys.platform != "win32":
             os.killpg(0, signal.SIGKILL)
         os._exit(1)
 
-    threading.Thread(target=watch, daemon=True).start()
+    def watch_pipe() -> None:
+        os.read(lifeline, 1)
+        die()
+
+    def watch_parent() -> None:  # A fork of the parent would hold the pipe open.
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        die()
+
+    for watch in (watch_pipe,) if sys.platform == "win32" else (watch_pipe, watch_parent):
+        threading.Thread(target=watch, daemon=True).start()
 
 
 class _Unpickler(pickle.Unpickler):
@@ -47,8 +57,8 @@ class _Unpickler(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-def _main(request: str, reply: str) -> None:
-    _die_with_parent()
+def _main(request: str, reply: str, parent: str) -> None:
+    _die_with_parent(int(parent))
     outcome = b""
     try:
         with open(request, "rb") as file:

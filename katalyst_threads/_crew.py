@@ -125,7 +125,9 @@ class Crew:
         for thread in threads:
             deadline.join(thread)
         stuck = [
-            each for each in self.registry.all_live() if each.thread and (each.claim or each.ended)
+            each
+            for each in self.registry.all_live()
+            if each.thread and (each.claim or each.calling_back)
         ]
         self._log_close(stuck, known if first else None)
         return tuple(dict.fromkeys(worker.name for worker in stuck))
@@ -141,7 +143,10 @@ class Crew:
                     f"{call} would wait for ever: the scheduler was never started{where}. "
                     "Call start() first."
                 )
-            if not worker.ended and worker.signal is site.own_signal():
+            # A job that is not cancelled waits in its turn for the earlier jobs of its name.
+            awaited = [worker] if worker.cancelled else self.registry.live.get(worker.name, [])
+            own = any(not each.ended and each.signal is site.own_signal() for each in awaited)
+            if own and not worker.ended:
                 raise SchedulerStateError(
                     f'{call} would wait for ever: job "{worker.name}" cannot wait for itself. '
                     "To end it from inside, call cancel() and return."
@@ -200,7 +205,7 @@ class Crew:
     def _end(self, worker: Worker) -> None:
         if worker.end():
             with worker.site.lock:
-                self.registry.retire(worker)
+                self.registry.retire(worker, forget=not self.stopped)
                 last = not self.registry.live
             if last:
                 self._ring_changed()

@@ -1,7 +1,7 @@
 """The errors that the library raises, and the one way it turns any error into text."""
 
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 MAX_SUMMARY = 500
 
@@ -68,10 +68,10 @@ def show(value: object) -> str:
     return shorten(repr(value), 120)
 
 
-def summarize(error: BaseException) -> str:
+def summarize(error: BaseException, redact: Callable[[str], str] = str) -> str:
     """Give an error's type and message as one bounded line that can always be encoded."""
     try:
-        message = " ".join(str(error)[: 4 * MAX_SUMMARY].split())
+        message = " ".join(redact(str(error))[: 4 * MAX_SUMMARY].split())
     except Exception:
         message = "(its message cannot be printed)"
     text = f"{type(error).__name__}: {message}" if message else type(error).__name__

@@ -33,7 +33,7 @@ class HostedScheduler(Scheduler):
         settings: Mapping[str, object],
         context: Around,
         is_testing: Callable[[], bool],
-        is_loading: Callable[[], bool] = bool,
+        is_loading: Callable[[], bool] = lambda: False,
     ) -> None:
         options = options.copy()
         found = {**settings, **{name: text for name, text in os.environ.items() if text.strip()}}
@@ -67,7 +67,7 @@ class HostedScheduler(Scheduler):
             self.jobs(job)
 
     def _await_workers(self) -> bool:
-        """Start from a server's hook. Tell whether that hook is sure to be called."""
+        """Be ready for a server's hook. Tell whether one is sure to start the jobs."""
         _waiting.add(self)
         return _servers.when_uwsgi_serves(self._serve)
 

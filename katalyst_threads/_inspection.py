@@ -49,7 +49,7 @@ def inspect(crew: Crew) -> Report:
     """Report on every job that the crew knows."""
     site = crew.site()
     with site.lock:
-        workers = list(crew.registry.latest.values())
+        workers, live = list(crew.registry.latest.values()), crew.registry.live.copy()
     views = _views(workers)
     problems = []
     if crew.stopped or not crew.started:
@@ -57,7 +57,7 @@ def inspect(crew: Crew) -> Report:
         problems.append(f"The scheduler is not running: {reason}.")
     if site.keeper and (away := site.keeper.link.problem):
         problems.append(away)
-    jobs = tuple(_report(worker, views[worker]) for worker in workers)
+    jobs = tuple(_report(worker, views[worker], live.get(worker.name, [])) for worker in workers)
     return Report(as_datetime(crew.settings.clock.wall()), tuple(problems), jobs)
 
 
@@ -75,7 +75,7 @@ def _views(workers: Sequence[Worker]) -> dict[Worker, View]:
     }
 
 
-def _report(worker: Worker, view: View) -> JobReport:
+def _report(worker: Worker, view: View, namesakes: list[Worker]) -> JobReport:
     tally, running_for = view.record.tally, _running_for(worker, view)
     state = _state(worker, view, running_for)
     status = JobStatus(
@@ -93,10 +93,14 @@ def _report(worker: Worker, view: View) -> JobReport:
         consecutive_failures=tally.consecutive_failures,
         history=tuple(run_record(worker.name, entry) for entry in tally.history),
     )
-    problems = [f'Job "{worker.name}" {each}.' for each in _problems(worker, view, running_for)]
+    # The run in flight may be that of a job which this one replaces.
+    busy = next((each for each in namesakes if each.claim), worker)
+    problems = [
+        f'Job "{worker.name}" {each}.' for each in _problems(worker, busy, view, running_for)
+    ]
     if worker.active and worker.ledger.problem:
         problems.append(worker.ledger.problem)
-    thread = worker.claim and worker.thread
+    thread = busy.claim and busy.thread
     keeper = worker.site.keeper
     return JobReport(
         status,
@@ -143,13 +147,14 @@ def _next_run(worker: Worker, view: View) -> datetime | None:
     return None
 
 
-def _problems(worker: Worker, view: View, running_for: Micros | None) -> Iterator[str]:
-    tally, config = view.record.tally, worker.job.config
+def _problems(
+    worker: Worker, busy: Worker, view: View, running_for: Micros | None
+) -> Iterator[str]:
+    tally, spare = view.record.tally, _time_to_spare(busy, running_for)
     if worker.ended_by:
         yield f"was ended by {worker.ended_by}"
-    past_limit = _past_limit(worker, running_for)
-    if past_limit:
-        yield f"is still running {roughly(past_limit)} past its time limit"
+    if spare is not None and spare < 0:
+        yield f"is still running {roughly(-spare)} past its time limit"
     if worker.cancelled:
         return
     if tally.consecutive_failures >= _FAILURES_IN_A_ROW:
@@ -157,28 +162,23 @@ def _problems(worker: Worker, view: View, running_for: Micros | None) -> Iterato
     if tally.history and tally.history[-1].outcome is Outcome.LOST:
         yield "lost its last run"
     # A time limit says how long a run may take, so only a run without one makes its job overdue.
-    excused = tally.paused or (running_for is not None and config.max_execution_time)
-    if (
-        worker.thread
-        and worker.active
-        and not excused
-        and (late := _lateness(worker, view)) >= MINUTE
-    ):
+    expected = worker.thread and worker.active and not tally.paused and spare is None
+    if expected and (late := _lateness(worker, view)) >= MINUTE:
         held = "" if running_for is None else f", behind a run of {roughly(running_for)}"
         yield f"is {roughly(late)} overdue{held}"
 
 
-def _past_limit(worker: Worker, running_for: Micros | None) -> Micros:
-    config = worker.job.config
-    if attempt := worker.runner.attempt:
-        return max(0, worker.signal.clock.steady() - attempt.limit)
-    if worker.claim or running_for is None or config.max_execution_time is None:
-        return 0
-    # It runs in another process, where any of its attempts may be under way.
-    allowed = config.max_execution_time
-    if retry := config.retry:
-        return max(0, running_for - retry.attempts * micros(allowed + retry.max_delay))
-    return max(0, running_for - micros(allowed))
+def _time_to_spare(worker: Worker, running_for: Micros | None) -> Micros | None:
+    """Give how long the run in flight may still take, if there is one and it has a limit."""
+    limit, retry = worker.job.config.max_execution_time, worker.job.config.retry
+    if limit and (attempt := worker.runner.attempt):
+        return attempt.limit - worker.signal.clock.steady()
+    if limit is None or running_for is None:
+        return None
+    # It is between attempts, in a callback or in another process, so allow for every attempt.
+    return (
+        retry.attempts * micros(limit + retry.max_delay) if retry else micros(limit)
+    ) - running_for
 
 
 def _lateness(worker: Worker, view: View) -> Micros:

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 
 from ._link import RETRY, Link
+from ._record import Entry
 from ._time import NEVER, Micros
 
 
@@ -14,6 +15,9 @@ class Keeper:
         self.link = link
         self.lease = link.store._lease
         self.bell = link.clock.bell("katalyst-keeper")
+        self.debts: dict[str, dict[str, tuple[Micros, Entry | None]]] = {}
+        """Releases that the store has not confirmed, by key and token. Only the thread that has
+        the job touches them, and a successor finds them here."""
         self._renewals: set[Callable[[], bool]] = set()
         self._due: Micros = NEVER
         self._lock = threading.Lock()

@@ -18,18 +18,14 @@ class Claim:
 
     holder: Holder
     number: int
-    to_wall: Micros
-    """What to add to an instant of the record to reach the wall clock."""
+    scheduled: Micros
+    """When the run was due, on the wall clock."""
+    started: Micros
+    """When the claim was granted, on the wall clock."""
     began: Micros
-    """When the claim was made, on the monotonic clock."""
+    """The same moment, on the monotonic clock."""
     expires: Micros = NEVER
     """When the lease can no longer be trusted, on the monotonic clock."""
-
-    @property
-    def scheduled(self) -> Micros:
-        """When the run was due, on the wall clock."""
-        holder = self.holder
-        return (holder.started if holder.tick is None else holder.tick) + self.to_wall
 
 
 class View(NamedTuple):
@@ -38,6 +34,7 @@ class View(NamedTuple):
     record: Record
     now: Micros
     to_wall: Micros
+    """What to add to an instant of the record to reach the wall clock."""
 
 
 class Ledger(Protocol):
@@ -111,14 +108,16 @@ class LocalLedger:
         record = self._record
         with self._lock:
             now = steady = self._clock.steady()
-            wall = self._clock.wall()
             if self.follows_wall_clock:
-                now, step, self._offset = wall, self._offset - (wall - steady), wall - steady
+                now = self._clock.wall()
+                step, self._offset = self._offset - (now - steady), now - steady
                 _rules.meet_step_back(record, self.schedule, now, step, NEVER, notes)
             result = _rules.claim(record, self.schedule, now, "", NEVER, manual, self.absent, notes)
             self.absent = False
             if isinstance(result, Holder):
-                return Claim(result, record.tally.runs + 1, wall - now, steady)
+                wall = now if self.follows_wall_clock else self._clock.wall()
+                scheduled = wall if result.tick is None else result.tick + wall - now
+                return Claim(result, record.tally.runs + 1, scheduled, wall, steady)
             if result is None:
                 return None
             return NEVER if record.tally.paused else steady + result - now

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 from ._clock import Clock, Deadline
-from ._errors import SchedulerStateError
+from ._errors import SchedulerStateError, summarize
 from ._log import Log
 from ._record import Record, decode, encode
 from ._time import SECOND, Micros
@@ -41,11 +41,12 @@ class Link:
         self.clock = clock
         self.log = log
         self.problem: str | None = None
-        self._retry_at = 0
+        self._retry_at = self._failures = 0
         self._pooling = False
         self._idle: list[Connection] = []
         self._lock = threading.Lock()
         self._turns = threading.Semaphore(store._connections)
+        self._spare_turn = threading.Lock()
 
     def pool(self, pooling: bool) -> None:
         """Keep connections between calls, or stop. Only a running scheduler keeps any."""
@@ -64,10 +65,14 @@ class Link:
         """Apply a rule to a record. A `guess` at the record saves a read when it is right.
 
         While the store is away one caller at a time tries it, and the others fail at once. One
-        that insists waits neither for that nor for its turn.
+        that insists has a connection set aside, and fails only on an attempt newer than its call.
         """
         if insist:
-            return self._connect_and_change(key, decide, guess)
+            failures = self._failures
+            with self._spare_turn:
+                if (problem := self.problem) and self._failures != failures:
+                    raise StoreAway(problem)
+                return self._connect_and_change(key, decide, guess)
         self._refuse_while_away(take_turn=False)
         with self._turns:
             self._refuse_while_away(take_turn=True)
@@ -138,9 +143,9 @@ class Link:
         try:
             return operation(*arguments)
         except Exception as error:
-            reason = self.store._explain(error)
+            reason = summarize(error, self.store._redact).rstrip(".")
         # Raised out here, so that the driver's error, which may quote the URL, is not chained.
-        raise StoreAway(f"The store {self.store} is away: {reason}")
+        raise StoreAway(f"The store {self.store} is away: {reason}.")
 
     def _drop_idle(self, *others: Connection | None) -> None:
         with self._lock:
@@ -153,6 +158,7 @@ class Link:
         with self._lock:
             before, self.problem = self.problem, problem
             self._retry_at = self.clock.steady() + RETRY
+            self._failures += bool(problem)
         if problem and not before:
             self.log.emit("ERROR", "{error} Shared jobs wait until it is back.", error=problem)
         elif before and not problem:

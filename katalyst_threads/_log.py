@@ -20,7 +20,13 @@ if TYPE_CHECKING:
 else:
     Logger = object
 
-_LEVELS = {"TRACE": 5, "INFO": logging.INFO, "WARNING": logging.WARNING, "ERROR": logging.ERROR}
+_TRACE = 5
+_LEVELS = {
+    "TRACE": _TRACE,
+    "INFO": logging.INFO,
+    "WARNING": logging.WARNING,
+    "ERROR": logging.ERROR,
+}
 _PLUMBING = (threading.__file__, os.path.join(os.path.dirname(__file__), ""))
 
 
@@ -33,6 +39,15 @@ class Log:
                 f"logger must be loguru's logger or a logging.Logger; got {show(logger)}."
             )
         self.logger = loguru.logger if logger is None else logger
+
+    def traces(self) -> bool:
+        """Tell whether anyone listens at the lowest level, for far less than a record costs."""
+        if isinstance(self.logger, logging.Logger):
+            return self.logger.isEnabledFor(_TRACE)
+        try:  # loguru has no public way to ask.
+            return self.logger._core.min_level <= _TRACE  # type: ignore[attr-defined,no-any-return]
+        except AttributeError:
+            return True
 
     def emit(
         self,

@@ -23,6 +23,9 @@ class Outcome(StrEnum):
     LOST = "lost"
 
 
+SUCCESS = Outcome.SUCCESS  # Looking a member up is slow enough to show in the cost of a run.
+
+
 class Entry(NamedTuple):
     """One finished run, with its instants on the wall clock."""
 
@@ -52,7 +55,7 @@ class Tally:
         self.runs += 1
         self.history.append(entry)
         del self.history[:-HISTORY]
-        if entry.outcome is Outcome.SUCCESS:
+        if entry.outcome is SUCCESS:
             self.successes += 1
             self.consecutive_failures = 0
         elif entry.outcome is Outcome.FAILURE:

@@ -23,14 +23,14 @@ class Registry:
         self.live[worker.name] = [*self.live.get(worker.name, ()), worker]
         self._finished.pop(worker.name, None)
 
-    def retire(self, worker: Worker) -> None:
+    def retire(self, worker: Worker, *, forget: bool = True) -> None:
         """Keep a job for look-up only, and forget the oldest of those."""
         if others := [each for each in self.live[worker.name] if each is not worker]:
             self.live[worker.name] = others
             return
         del self.live[worker.name]
         self._finished[worker.name] = None
-        if len(self._finished) > KEPT_FINISHED:
+        if forget and len(self._finished) > KEPT_FINISHED:
             del self.latest[self._finished.popitem(last=False)[0]]
 
     def active(self, name: str) -> Worker | None:

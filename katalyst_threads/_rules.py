@@ -51,9 +51,6 @@ def claim(
 ) -> Holder | Micros | None:
     """Take the lease for a run that is due, or say when to look again; `None` if none is left."""
     if holder := record.holder:
-        if holder.token == token:  # The swap worked, and its reply was lost.
-            holder.until = now + lease
-            return holder
         if now < holder.until:
             # Soon, as the holder may hand over at any moment; less often the longer it runs.
             soon = min(max(now - holder.started, SECOND // 50), SECOND // 2)
@@ -82,7 +79,7 @@ def settle(
 ) -> tuple[Micros, Micros] | None:
     """Pass over the late ticks that will not run. Give the next that will, and its start."""
     while (tick := schedule.next_tick(record)) is not None:
-        jitter = schedule.jitter_of(record, tick)
+        jitter = schedule.jitter and schedule.jitter_of(record, tick)
         if now < tick + jitter or not (
             skip := schedule.trigger.skip(record, tick, now, jitter, absent)
         ):
@@ -155,10 +152,14 @@ def _lose(record: Record, holder: Holder) -> Entry:
 
 
 def _drop_ticks(record: Record, schedule: Schedule, now: Micros) -> None:
-    if record.anchor is not None and schedule.trigger.repeats:
-        tick = schedule.next_tick(record)
-        if tick is not None and tick <= now:
-            record.tick = schedule.trigger.latest(tick, now)
+    """Spend the ticks that should have started by now."""
+    if record.anchor is None or not schedule.trigger.repeats:
+        return
+    tick = schedule.next_tick(record)
+    if tick is not None and tick + schedule.jitter_of(record, tick) <= now:
+        last = schedule.trigger.latest(tick, now)
+        delayed = last + schedule.jitter_of(record, last) > now
+        record.tick = schedule.trigger.latest(tick, last - 1) if delayed else last
 
 
 def _wait_in_pause(record: Record, schedule: Schedule, now: Micros) -> Micros | None:
@@ -168,4 +169,5 @@ def _wait_in_pause(record: Record, schedule: Schedule, now: Micros) -> Micros | 
     tick = schedule.next_tick(resumed)
     if tick is None:
         return None
-    return tick if tick > now else now + 5 * SECOND
+    start = tick + schedule.jitter_of(resumed, tick)
+    return start if start > now else now + 5 * SECOND

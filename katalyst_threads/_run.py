@@ -176,11 +176,14 @@ class Attempt(Run):
         """Give the first cause of cancellation, if one has come by `now`."""
         limit, cancelled, lost = self.limit, self.signal.cancelled_at, self.claim.expires
         if self._cause is None and (limit <= now or cancelled <= now or lost <= now):
+            # Of equal instants the last entry wins, so a time limit beats the others.
             causes = {lost: Outcome.LOST, cancelled: Outcome.CANCELLED, limit: Outcome.TIMEOUT}
             self._cause = causes[min(causes)]
         return self._cause
 
-    def wait(self, bell: Bell, until: Micros, done: Callable[[], bool] = bool) -> Outcome | None:
+    def wait(
+        self, bell: Bell, until: Micros, done: Callable[[], bool] = lambda: False
+    ) -> Outcome | None:
         """Wait for `until` or `done`. Give the cause if cancellation comes first."""
         while not (cause := self.cause(now := self.signal.clock.steady())):
             if now >= until or done():
@@ -201,27 +204,38 @@ class Attempt(Run):
         if cause:
             raise JobCancelled(self.name)
 
-    @contextmanager
-    def _watch(self, callback: Callable[[], object]) -> Iterator[None]:
-        # The thread starts now: at interpreter exit it might be too late to start one.
-        signal, context, left = self.signal, copy_context(), threading.Event()
+    def _watch(self, callback: Callable[[], object]) -> "_Watch":
+        return _Watch(self, callback)
 
-        def watch() -> None:
-            signal.adopt_thread()
-            if self.wait(bell, NEVER, left.is_set) and (due or not left.is_set()):
-                try:
-                    context.run(callback)
-                except BaseException as error:
-                    what = f'The on_cancel callback of job "{self.name}" failed'
-                    signal.log.failure(what, error, job=self.name, run=self.count)
 
-        due = False
-        with signal.ringing(signal.clock.bell(f"{self.name} (on_cancel)")) as bell:
-            thread = bell.start(watch)
-            try:
-                yield
-            finally:
-                due = self.cancelled  # Cancelled inside the block, though it has left already.
-                left.set()
-                bell.ring()
-                thread.join()
+class _Watch:
+    """The block of an `on_cancel`. Its thread starts with it: at exit it might be too late."""
+
+    def __init__(self, attempt: Attempt, callback: Callable[[], object]) -> None:
+        self._attempt = attempt
+        self._callback = callback
+        self._context = copy_context()
+
+    def __enter__(self) -> None:
+        signal = self._attempt.signal
+        self._inside = self._wanted = True
+        self._bell = signal.clock.bell(f"{signal.name} (on_cancel)")
+        self._thread = self._bell.start(self._serve)
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._wanted = self._attempt.cancelled  # Inside the block, though the body has left it.
+        self._inside = False
+        self._bell.ring()
+        self._thread.join()
+
+    def _serve(self) -> None:
+        attempt, signal = self._attempt, self._attempt.signal
+        signal.adopt_thread()
+        with signal.ringing(self._bell) as bell:
+            cause = attempt.wait(bell, NEVER, lambda: not self._inside)
+        try:
+            if cause and self._wanted:
+                self._context.run(self._callback)
+        except BaseException as error:
+            what = f'The on_cancel callback of job "{signal.name}" failed'
+            signal.log.failure(what, error, job=signal.name, run=attempt.count)

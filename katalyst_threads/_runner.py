@@ -7,110 +7,104 @@ ends, because the error's traceback holds that frame.
 import os
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import partial
 from types import CoroutineType
+from typing import NamedTuple
 
 from ._errors import JobCancelled, JobTimeoutError, summarize, traceback_of
 from ._job import Job
 from ._ledger import Claim
 from ._log import fingerprint
-from ._record import Entry, Outcome
+from ._record import SUCCESS, Entry, Outcome
 from ._reports import run_record
 from ._run import CURRENT, Attempt, Signal
-from ._site import Site
+from ._site import Around, Site
 from ._time import NEVER, SECOND, Micros, as_timedelta, micros, spell
 
 _LEASE_LOST = "The lease could not be renewed in time, so the run was cancelled."
 
 
+class _Setback(NamedTuple):
+    """How an attempt ended, if not in success."""
+
+    outcome: Outcome
+    error: BaseException
+    raised: bool = True
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome in (Outcome.FAILURE, Outcome.TIMEOUT)
+
+
 class Runner:
     """Runs one job's code, on that job's thread."""
-
-    __slots__ = (
-        "_job",
-        "_limit",
-        "_log",
-        "_signal",
-        "_site",
-        "_streaks",
-        "_succeeded",
-        "attempt",
-        "gave_up",
-    )
 
     def __init__(self, job: Job, site: Site, signal: Signal) -> None:
         limit = job.config.max_execution_time
         self.attempt: Attempt | None = None
         self.gave_up = False
         """Whether `on_error` has ended the job."""
-        self._job = job
+        self._config = job.config
         self._site = site
         self._log = site.settings.log
         self._signal = signal
         self._limit = micros(limit) if limit else None
+        self._body = self._surrounded(job.fn)
         self._succeeded = False
         self._streaks: dict[str, str] = {}
 
     def run(self, claim: Claim) -> Entry:
         """Carry out a run, callbacks included."""
-        config, clock = self._job.config, self._signal.clock
-        call: Callable[[], object] | None
-        outcome, error = self._attempts(claim)
-        try:
-            span = clock.steady() - claim.began
-            text = self._log_outcome(outcome, error, claim.number, span / SECOND)
-            if outcome is Outcome.SUCCESS:
-                if config.on_success:
-                    call = partial(config.on_success, config.task_name, as_timedelta(span))
-                    self._call_back("on_success", call, claim)
-            elif outcome in (Outcome.FAILURE, Outcome.TIMEOUT) and error is not None:
-                if config.on_error:
-                    call = partial(config.on_error, config.task_name, error, claim.number)
-                    self.gave_up = self._call_back("on_error", call, claim) is False
-                else:
-                    clock.note_failure(config.task_name, error)
-        finally:
-            error = call = None
-        started = claim.holder.started + claim.to_wall
-        return Entry(claim.number, claim.scheduled, started, span, outcome, text)
+        setback = self._attempts(claim) if self._config.retry else self._attempt(claim)
+        span = self._signal.clock.steady() - claim.began
+        if setback is None:
+            outcome, text = SUCCESS, None
+            self._succeed(claim, span)
+        else:
+            outcome, text = setback.outcome, self._fall_short(setback, claim, span)
+            del setback
+        return Entry(claim.number, claim.scheduled, claim.started, span, outcome, text)
 
     def announce(self, entry: Entry) -> None:
         """Tell the listeners of a finished run."""
         for index, listener in enumerate(self._site.settings.listeners):
-            call = partial(listener, run_record(self._job.name, entry))
+            call = partial(listener, run_record(self._signal.name, entry))
             self.guard(f"Listener {index + 1}", call, entry.number)
 
-    def guard(self, role: str, call: Callable[[], object], number: int | None = None) -> object:
+    def guard(
+        self,
+        role: str,
+        call: Callable[[], object],
+        number: int | None = None,
+        attempt: Attempt | None = None,
+    ) -> object:
         """Call a user's callback, whose failure is logged and changes nothing."""
         try:
-            result = self._invoke(call)
+            result = self._invoke(call, attempt)
+        except JobCancelled:
+            return None
         except BaseException as error:
-            if not isinstance(error, JobCancelled):
-                name = self._job.name
-                repeat = self._repeats(role, error)
-                self._log.failure(
-                    f'{role} of job "{name}" failed', error, repeat=repeat, job=name, run=number
-                )
+            name, repeat = self._signal.name, self._repeats(role, error)
+            self._log.failure(
+                f'{role} of job "{name}" failed', error, repeat=repeat, job=name, run=number
+            )
+            error.__traceback__ = None  # If on_error raised its argument, our frames hold it.
             return None
         self._streaks.pop(role, None)
         return result
 
-    def _attempts(self, claim: Claim) -> tuple[Outcome, BaseException | None]:
-        retry, signal = self._job.config.retry, self._signal
-        number, delay = 1, float(micros(retry.delay)) if retry else 0
+    def _attempts(self, claim: Claim) -> _Setback | None:
+        retry, signal = self._config.retry, self._signal
+        assert retry is not None
+        delay = float(micros(retry.delay))
         try:
-            while True:
-                outcome, error, raised = self._attempt(claim)
-                if not (
-                    retry and raised and number < retry.attempts and isinstance(error, retry.on)
-                ):
-                    return outcome, error
-                if (
-                    outcome not in (Outcome.FAILURE, Outcome.TIMEOUT)
-                    or signal.cancelled_at != NEVER
-                ):
-                    return outcome, error
+            for number in range(1, retry.attempts):
+                setback = self._attempt(claim)
+                if not (setback and setback.failed and setback.raised):
+                    return setback
+                if not isinstance(setback.error, retry.on) or signal.cancelled_at != NEVER:
+                    return setback
                 delay = min(delay, micros(retry.max_delay))
                 self._log.emit(
                     "WARNING",
@@ -118,113 +112,113 @@ class Runner:
                     *(number, retry.attempts, spell(round(delay))),
                     job=signal.name,
                     run=claim.number,
-                    error=summarize(error),
+                    error=summarize(setback.error),
                 )
                 until = signal.clock.steady() + round(delay)
                 if cause := Attempt(signal, claim).wait(signal.bell, until):
-                    return cause, None
-                number, delay = number + 1, delay * retry.factor
+                    return _Setback(cause, JobCancelled())
+                delay *= retry.factor
+            return self._attempt(claim)
         finally:
-            error = None
+            setback = None
 
-    def _attempt(self, claim: Claim) -> tuple[Outcome, BaseException | None, bool]:
-        """Give an attempt's outcome and error, and whether it ended by raising."""
-        clock, timed = self._signal.clock, self._site.watchdog.timed
-        limit: Micros = clock.steady() + self._limit if self._limit else NEVER
-        attempt = self.attempt = Attempt(self._signal, claim, limit)
-        if self._limit:
-            timed[attempt] = None
+    def _attempt(self, claim: Claim) -> _Setback | None:
+        signal, limit = self._signal, self._limit
+        attempt = self.attempt = Attempt(
+            signal, claim, signal.clock.steady() + limit if limit else NEVER
+        )
+        if limit:
+            self._site.watchdog.timed[attempt] = None
         try:
-            self._within(attempt, self._job.fn)
+            self._invoke(self._body, attempt)
         except BaseException as error:
-            cause = attempt.cause(clock.steady())
-            if cause is Outcome.TIMEOUT:
-                return cause, self._timeout(error), True
-            return cause or Outcome.FAILURE, error, True
-        else:
-            cause = attempt.cause(clock.steady())
-            if cause is Outcome.TIMEOUT:
-                return cause, self._timeout(None), False
-            return Outcome.LOST if cause is Outcome.LOST else Outcome.SUCCESS, None, False
+            cause = attempt.cause(signal.clock.steady()) or Outcome.FAILURE
+            return _Setback(cause, self._timeout(error) if cause is Outcome.TIMEOUT else error)
         finally:
             self.attempt = None
-            timed.pop(attempt, None)
+            if limit:
+                self._site.watchdog.timed.pop(attempt, None)
+        # A body that returns has succeeded, unless it outlasted its limit or its lease.
+        late = (limit or claim.expires != NEVER) and attempt.cause(signal.clock.steady())
+        if not late or late is Outcome.CANCELLED:
+            return None
+        return _Setback(
+            late, self._timeout(None) if late is Outcome.TIMEOUT else JobCancelled(), raised=False
+        )
 
     def _timeout(self, cause: BaseException | None) -> JobTimeoutError:
         limit = spell(self._limit or 0)
         error = JobTimeoutError(
-            f'Job "{self._job.name}" outlasted its max_execution_time of {limit}.'
+            f'Job "{self._signal.name}" outlasted its max_execution_time of {limit}.'
         )
         error.__cause__ = cause
         return error
 
+    def _succeed(self, claim: Claim, span: Micros) -> None:
+        name = self._signal.name
+        if self._log.traces() or not self._succeeded:
+            level, self._succeeded = "TRACE" if self._succeeded else "INFO", True
+            template = 'Job "{job}" succeeded in {duration:.3f} s'
+            self._log.emit(level, template, job=name, run=claim.number, duration=span / SECOND)
+        if self._streaks:
+            self._streaks.pop("body", None)
+        if on_success := self._config.on_success:
+            self._call_back("on_success", partial(on_success, name, as_timedelta(span)), claim)
+
+    def _fall_short(self, setback: _Setback, claim: Claim, span: Micros) -> str | None:
+        """Log how the run ended, tell `on_error` of a failure, and give the error's text."""
+        name, error, number, seconds = self._signal.name, setback.error, claim.number, span / SECOND
+        text: str | None = summarize(error)
+        if setback.failed:
+            what, repeat = f'Job "{name}" failed', self._repeats("body", error)
+            self._log.failure(what, error, repeat=repeat, job=name, run=number, duration=seconds)
+            if on_error := self._config.on_error:
+                answer = self._call_back("on_error", partial(on_error, name, error, number), claim)
+                self.gave_up = answer is False
+            else:
+                self._signal.clock.note_failure(name, error)
+            return text
+        if setback.outcome is Outcome.LOST:
+            level, template, text = "ERROR", 'Job "{job}" lost its run: {error}', _LEASE_LOST
+        elif isinstance(error, JobCancelled):
+            level, template, text = "INFO", 'Job "{job}" was cancelled', None
+        else:
+            level, template = "WARNING", 'Job "{job}" was cancelled, and raised {error}'
+        self._log.emit(level, template, job=name, run=number, duration=seconds, error=text)
+        return text
+
     def _call_back(self, role: str, call: Callable[[], object], claim: Claim) -> object:
-        within = partial(self._within, Attempt(self._signal, claim), call)
-        return self.guard(f"The {role} callback", within, claim.number)
+        attempt = Attempt(self._signal, claim)
+        return self.guard(f"The {role} callback", self._surrounded(call), claim.number, attempt)
 
-    def _within(self, attempt: Attempt, call: Callable[[], object]) -> object:
-        """Call a body or a callback as part of the run, inside the `around` contexts."""
-        token = CURRENT.set(attempt)
-        try:
-            if not (around := self._site.settings.around):
-                return self._invoke(call)
-            with ExitStack() as stack:
-                for factory in around:
-                    stack.enter_context(factory())
-                return self._invoke(call)
-            return None  # A context swallowed the error.
-        finally:
-            CURRENT.reset(token)
+    def _surrounded(self, call: Callable[[], object]) -> Callable[[], object]:
+        around = self._site.settings.around
+        return partial(self._within, around, call) if around else call
 
-    def _invoke(self, call: Callable[[], object]) -> object:
+    def _within(self, around: tuple[Around, ...], call: Callable[[], object]) -> object:
+        # Not an ExitStack, which leaves a cycle behind when a context replaces the error.
+        if not around:
+            return self._invoke(call, CURRENT.get())
+        with around[0]():
+            return self._within(around[1:], call)
+
+    def _invoke(self, call: Callable[[], object], attempt: Attempt | None) -> object:
+        """Call a user's code, as part of an attempt or of none."""
+        token, pid = CURRENT.set(attempt), self._signal.pid if attempt else os.getpid()
         try:
             result = call()
         except BaseException as error:
-            if os.getpid() != self._signal.pid:
+            if os.getpid() != pid:
                 _end_forked_child(error)
             raise
-        if os.getpid() != self._signal.pid:
+        finally:
+            CURRENT.reset(token)
+        if os.getpid() != pid:
             _end_forked_child(None)
         if type(result) is CoroutineType:
             result.close()
             raise TypeError("it returned a coroutine, which nothing awaits; use asyncio.run(...).")
         return result
-
-    def _log_outcome(
-        self, outcome: Outcome, error: BaseException | None, number: int, seconds: float
-    ) -> str | None:
-        """Log how a run ended, and give its error as text."""
-        log, name = self._log, self._signal.name
-        if outcome is Outcome.SUCCESS:
-            level, self._succeeded = "TRACE" if self._succeeded else "INFO", True
-            log.emit(
-                level,
-                'Job "{job}" succeeded in {duration:.3f} s',
-                job=name,
-                run=number,
-                duration=seconds,
-            )
-            self._streaks.pop("body", None)
-            return None
-        if outcome in (Outcome.FAILURE, Outcome.TIMEOUT) and error is not None:
-            repeat = self._repeats("body", error)
-            log.failure(
-                f'Job "{name}" failed', error, repeat=repeat, job=name, run=number, duration=seconds
-            )
-            return summarize(error)
-        if outcome is Outcome.LOST:
-            level, template, text = "ERROR", 'Job "{job}" lost its run: {error}', _LEASE_LOST
-        elif error is None or isinstance(error, JobCancelled):
-            log.emit("INFO", 'Job "{job}" was cancelled', job=name, run=number, duration=seconds)
-            return None
-        else:
-            level, template, text = (
-                "WARNING",
-                'Job "{job}" was cancelled, and raised {error}',
-                summarize(error),
-            )
-        log.emit(level, template, job=name, run=number, duration=seconds, error=text)
-        return text
 
     def _repeats(self, role: str, error: BaseException) -> bool:
         before, self._streaks[role] = self._streaks.get(role), fingerprint(error)

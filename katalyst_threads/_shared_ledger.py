@@ -16,7 +16,10 @@ from ._time import NEVER, SECOND, Micros
 
 T = TypeVar("T")
 
+_STALL = SECOND
+"""A request that takes this long was an outage."""
 _ASLEEP = 5 * SECOND
+"""A process that wakes this late was frozen or suspended."""
 
 
 class SharedLedger:
@@ -24,7 +27,9 @@ class SharedLedger:
 
     follows_wall_clock = True
 
-    def __init__(self, schedule: Schedule, keeper: Keeper, wake: Callable[[], None]) -> None:
+    def __init__(
+        self, schedule: Schedule, keeper: Keeper, wake: Callable[[], None], paused: bool
+    ) -> None:
         self.schedule = schedule
         self.absent = True
         self.problem: str | None = None
@@ -35,12 +40,14 @@ class SharedLedger:
         self._wake = wake
         self._key = keeper.link.store._key(f"{schedule.name}{schedule.trigger.identity()}")
         self._token = secrets.token_hex(8)
-        self._in_doubt = False  # A claim was sent and not answered, so the token may hold a lease.
+        self._brings_pause = paused  # From the job in memory that it replaces.
+        self._in_debt = False
         self._held: Claim | None = None
-        self._owed: tuple[str, Micros, Entry | None] | None = None
-        self._released: Seen | None = None
+        self._released: Record | None = None
         self._expected: Micros = NEVER
+        # How far the store's clock and the wall clock were from the monotonic at the last claim.
         self._offset: Micros | None = None
+        self._wall_offset: Micros = 0
 
     def begin(self) -> None:
         pass  # The first claim anchors the schedule, on the store's clock.
@@ -49,34 +56,46 @@ class SharedLedger:
         released, self._released = self._released, None
         if released and not manual and (until := self._rest_after(released)):
             return until
+        self._wall_offset = self._clock.wall() - self._clock.steady()
         try:
             (result, found), seen = self._change(
                 lambda record, now: self._decide(record, now, manual)
             )
         except SchedulerError:
-            self.absent = self._in_doubt = True
-            return self._clock.steady() + (10 * RETRY if self.problem else RETRY)
+            return self._doubt(10 * RETRY if self.problem else RETRY)
         notes += found
-        self.absent = self._in_doubt = False
-        self._owed, self._offset, self._expected = None, seen.now - seen.answered, NEVER
+        self._clear_debts()
+        now, offset, won = (
+            self._clock.steady(),
+            seen.now - seen.answered,
+            isinstance(result, Holder),
+        )
+        if won and now - seen.asked > _STALL and not self.absent:
+            return self._doubt(0)  # The decision is stale, so make it again.
+        # An absence is over once the ticks that passed in it have been judged.
+        self.absent &= manual or (seen.record.holder is not None and not won)
+        self._offset, self._expected, self._brings_pause = offset, NEVER, False
         if not isinstance(result, Holder):
-            return None if result is None else self._expect(result, seen)
+            self._expected = NEVER if result is None else result
+            return None if result is None else result - offset
         self._token = secrets.token_hex(8)
-        began = seen.answered - (seen.now - result.started)
-        self._held = Claim(result, seen.record.tally.runs + 1, 0, began, self._trusted_until(seen))
+        scheduled = now + offset if result.tick is None else result.tick
+        number = seen.record.tally.runs + 1
+        self._held = Claim(result, number, scheduled, now + offset, now, self._trusted_until(seen))
         self._keeper.hold(self._renew)
         return self._held
 
     def release(self, claim: Claim, entry: Entry | None) -> None:
         self._keeper.drop(self._renew)
-        self._held = None
-        ended = claim.holder.started + self._clock.steady() - claim.began
-        self._owed = (claim.holder.token, ended, entry)
+        self._held, now = None, self._clock.steady()
+        self._owe(claim.holder.token, claim.started + now - claim.began, entry)
         with suppress(SchedulerError):  # Then the next claim carries it.
-            _, self._released = self._change(self._pay, guess=self.seen)
-            self._owed = None
+            self._released = self._change(self._pay, guess=self.seen)[1].record
+            self._clear_debts()
+        self.absent |= self._in_debt or self._clock.steady() - now > _STALL
 
     def set_paused(self, paused: bool) -> None:
+        self._brings_pause = False
         self._change(
             lambda record, now: _rules.set_paused(record, self.schedule, now, paused), insist=True
         )
@@ -91,13 +110,10 @@ class SharedLedger:
         return View(seen.record.copy(), seen.now + self._clock.steady() - seen.answered, 0)
 
     def end(self) -> None:
-        def settle(record: Record, now: Micros) -> None:
-            self._pay(record, now)
-            _rules.release(record, self._token, now, None)
-
-        if self._owed or self._in_doubt:
+        if self._in_debt and not self.problem:
             with suppress(SchedulerError):
-                self._change(settle)
+                self._change(self._pay, insist=True)
+                self._clear_debts()
 
     def _decide(
         self, record: Record, now: Micros, manual: bool
@@ -105,25 +121,43 @@ class SharedLedger:
         notes: Notes = []
         schedule, lease = self.schedule, self._keeper.lease
         self._pay(record, now)
-        step = 0 if self._offset is None else self._offset + self._clock.steady() - now
-        _rules.meet_step_back(record, schedule, now, step, lease, notes)
-        absent = self.absent or now - self._expected > _ASLEEP
-        return _rules.claim(record, schedule, now, self._token, lease, manual, absent, notes), notes
+        record.tally.paused |= self._brings_pause
+        step_back = 0 if self._offset is None else self._offset + self._clock.steady() - now
+        _rules.meet_step_back(record, schedule, now, step_back, lease, notes)
+        self.absent |= max(now - self._expected, -step_back) > _ASLEEP
+        return _rules.claim(
+            record, schedule, now, self._token, lease, manual, self.absent, notes
+        ), notes
+
+    def _rest_after(self, released: Record) -> Micros | None:
+        """Work out the next wait from the record just written, which saves reading it back."""
+        now = self._clock.steady()
+        stepped = abs(self._clock.wall() - now - self._wall_offset) > SECOND // 10
+        if stepped or self.absent or self._offset is None or released.anchor is None:
+            return None
+        tick = self.schedule.next_tick(released)
+        if tick is None or tick <= now + self._offset:
+            return None
+        self._expected = tick + self.schedule.jitter_of(released, tick)
+        return self._expected - self._offset
+
+    def _doubt(self, pause: Micros) -> Micros:
+        """The token may hold a lease for a run that will not begin, so owe its tick back."""
+        self.absent = True
+        self._owe(self._token, 0, None)
+        return self._clock.steady() + pause
+
+    def _owe(self, token: str, ended: Micros, entry: Entry | None) -> None:
+        self._in_debt = True
+        self._keeper.debts.setdefault(self._key, {})[token] = (ended, entry)
 
     def _pay(self, record: Record, now: Micros) -> None:
-        if self._owed:
-            _rules.release(record, *self._owed)
+        for token, (ended, entry) in self._keeper.debts.get(self._key, {}).items():
+            _rules.release(record, token, ended, entry)
 
-    def _rest_after(self, released: Seen) -> Micros | None:
-        """Work out the next wait from the record just written, which saves reading it back."""
-        tick = self.schedule.next_tick(released.record) if released.record.anchor else None
-        if tick is None or tick <= released.now + self._clock.steady() - released.answered:
-            return None
-        return self._expect(tick + self.schedule.jitter_of(released.record, tick), released)
-
-    def _expect(self, instant: Micros, seen: Seen) -> Micros:
-        self._expected = instant
-        return seen.answered + instant - seen.now
+    def _clear_debts(self) -> None:
+        self._in_debt = False
+        self._keeper.debts.pop(self._key, None)
 
     def _renew(self) -> bool:
         if (claim := self._held) is None:

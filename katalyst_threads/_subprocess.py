@@ -52,13 +52,8 @@ class _InSubprocess:
         with tempfile.TemporaryDirectory(prefix="katalyst-") as folder:
             request, reply = Path(folder, "request"), Path(folder, "reply")
             request.write_bytes(pickle.dumps(_surroundings()) + pickle.dumps(self.fn))
-            command = [
-                multiprocessing.spawn.get_executable(),
-                "-P",
-                str(_CHILD),
-                str(request),
-                str(reply),
-            ]
+            python = multiprocessing.spawn.get_executable()
+            command = [python, "-P", str(_CHILD), str(request), str(reply), str(os.getpid())]
             # Its own session keeps Ctrl-C away, and lets its own children be ended with it.
             with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as child:
                 try:

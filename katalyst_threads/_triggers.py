@@ -103,15 +103,15 @@ class FixedRate(Trigger):
             through = self.latest(tick, freed - jitter - 1)
         elif now - start < self.period:
             return None
-        elif self.overrun != "catch_up" or (absent and self._nobody_ran(freed, now)):
+        elif self.overrun != "catch_up" or (absent and self._nobody_ran(record.ended, now)):
             through = self.latest(tick, now - jitter) - self.period
         else:
             return None
         return Skip(through, (through - tick) // self.period + 1)
 
-    def _nobody_ran(self, freed: Micros | None, now: Micros) -> bool:
+    def _nobody_ran(self, ended: Micros | None, now: Micros) -> bool:
         """Tell downtime from a backlog that another process is working through."""
-        return freed is None or now - freed > max(self.period, SECOND // 2)
+        return ended is None or now - ended > max(self.period, SECOND // 2)
 
 
 @attrs.frozen

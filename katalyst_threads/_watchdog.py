@@ -8,7 +8,7 @@ from ._errors import SchedulerStateError
 from ._log import Log, stacks_of
 from ._record import Outcome
 from ._run import Attempt
-from ._time import SECOND, Micros, roughly
+from ._time import NEVER, SECOND, Micros, roughly
 
 _STEP = SECOND // 10
 _MOMENT = SECOND // 2
@@ -38,8 +38,9 @@ class Watchdog:
         while needed():
             if abs((offset := self._read_offset()) - self._offset) > _STEP:
                 self._offset = offset
-                for bell in self.followers.copy():
-                    bell.ring()
+                if self._clock.step_poll != NEVER:  # A virtual clock wakes them itself, in order.
+                    for bell in self.followers.copy():
+                        bell.ring()
             self._report_stuck(self._clock.steady())
             self.bell.wait(self._clock.steady() + self._clock.step_poll)
 

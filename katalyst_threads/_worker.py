@@ -17,26 +17,13 @@ from ._time import NEVER, micros
 class Worker:
     """One registration of a job. The site's lock guards `thread`, `ended` and the callbacks."""
 
-    __slots__ = (
-        *(
-            "_callbacks",
-            "_manual",
-            "_spent",
-            "claim",
-            "dismissed",
-            "ended",
-            "ended_by",
-            "finished_runs",
-        ),
-        *("job", "ledger", "runner", "shared", "signal", "site", "thread"),
-    )
-
     def __init__(self, job: Job, site: Site, *, shared: bool, replaces: "Worker | None") -> None:
         self.job = job
         self.shared = shared
         self.ended = False
         self.dismissed = False
         """Whether its handle or a replacement cancelled it, as opposed to `stop()`."""
+        self.calling_back = False
         self._callbacks: list[Callable[[], object]] = []
         self._settle_in(site, replaces.ledger if replaces else None)
 
@@ -46,7 +33,7 @@ class Worker:
         self.ended = not self.active
         self._settle_in(site, None)
         self.signal.cancelled_at = cancelled_at
-        if isinstance(old, LocalLedger) and old.paused:
+        if _paused_in_memory(old):
             self.ledger.set_paused(True)
 
     def _settle_in(self, site: Site, replaces: Ledger | None) -> None:
@@ -57,7 +44,7 @@ class Worker:
         self.signal = Signal(self.name, settings.clock, settings.log, site.own)
         self.runner = Runner(self.job, site, self.signal)
         self.ledger: Ledger = (
-            SharedLedger(schedule, site.keeper, self.signal.wake)
+            SharedLedger(schedule, site.keeper, self.signal.wake, _paused_in_memory(replaces))
             if site.keeper and self.shared
             else LocalLedger(schedule, settings.clock, replaces)
         )
@@ -135,6 +122,7 @@ class Worker:
                 return False
             self.ended = True
             callbacks, self._callbacks = self._callbacks, []
+            self.calling_back = bool(callbacks)
         self.signal.wake_others()
         for callback in callbacks:
             self.runner.guard("A completion callback", callback)
@@ -206,3 +194,7 @@ class Worker:
             else:
                 log.emit("WARNING", 'Job "{job}" {}', note, job=name)
         notes.clear()
+
+
+def _paused_in_memory(ledger: Ledger | None) -> bool:
+    return isinstance(ledger, LocalLedger) and ledger.paused

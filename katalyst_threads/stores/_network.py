@@ -51,8 +51,7 @@ class NetworkStore(Store):
     def _bad_url(self, remedy: str) -> SchedulerConfigurationError:
         return SchedulerConfigurationError(f"The store URL {show(str(self))} is wrong. {remedy}.")
 
-    def _explain(self, error: Exception) -> str:
-        text = str(error)
+    def _redact(self, text: str) -> str:
         for secret in sorted(self._secrets, key=len, reverse=True):
             text = text.replace(secret, "***")
-        return super()._explain(Exception(text)).replace("Exception", type(error).__name__, 1)
+        return text

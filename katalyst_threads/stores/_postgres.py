@@ -1,6 +1,7 @@
 """PostgreSQL, through psycopg 3. Single statements on rows, so it works behind pgbouncer."""
 
 import selectors
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from .._clock import Deadline
@@ -98,4 +99,6 @@ class _PostgresConnection:
         with selectors.DefaultSelector() as selector:
             selector.register(self._owner.pgconn.socket, event)
             if not selector.select(deadline.left()):
+                with suppress(Exception):  # Or the server goes on waiting, connection and all.
+                    self._owner.cancel_safe(timeout=TIMEOUT / 4)
                 raise TimeoutError(f"no answer in {TIMEOUT} seconds")

@@ -3,7 +3,7 @@
 from typing import ClassVar, Protocol
 from urllib.parse import quote
 
-from .._errors import SchedulerConfigurationError, show, summarize
+from .._errors import SchedulerConfigurationError, show
 from .._time import SECOND, Duration, Micros, duration, micros
 
 TIMEOUT = 2
@@ -69,5 +69,6 @@ class Store:
     def _check(self) -> None:
         """Refuse a store that can never work, if that can be told without waiting."""
 
-    def _explain(self, error: Exception) -> str:
-        return summarize(error).rstrip(".") + "."
+    def _redact(self, text: str) -> str:
+        """Take the password out of a driver's message."""
+        return text

@@ -2,25 +2,30 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 
+from .._clock import REAL_CLOCK
 from .._errors import SchedulerConfigurationError, missing_extra, traceback_of
-from .._time import SECOND
+from .._time import SECOND, as_timedelta
 from ._virtual_clock import VirtualClock
 
 
 class TravellingClock(VirtualClock):
     """Takes the process's wall clock along, and keeps the failures that no `on_error` heard."""
 
-    def __init__(self) -> None:
+    def __init__(self, shift: Callable[[timedelta], object]) -> None:
         super().__init__()
         self.unheard: list[str] = []
-        self.move_to: Callable[[float], object] = bool
+        self._shift = shift
+        self._shifted_to = self.wall()
 
     def note_failure(self, job: str, error: BaseException) -> None:
         self.unheard.append(f'Job "{job}" failed, and has no on_error:\n{traceback_of(error)}')
 
     def _moved(self) -> None:
-        self.move_to(self.wall() / SECOND)
+        # A shift is exact, where a move to a float timestamp is not.
+        self._shift(as_timedelta(self.wall() - self._shifted_to))
+        self._shifted_to = self.wall()
 
 
 @contextmanager
@@ -30,7 +35,5 @@ def travelling_clock() -> Iterator[TravellingClock]:
         import time_machine
     except ImportError:
         raise SchedulerConfigurationError(missing_extra("virtual_clock", "testing")) from None
-    clock = TravellingClock()
-    with time_machine.travel(clock.wall() / SECOND, tick=False) as traveller:
-        clock.move_to = traveller.move_to
-        yield clock
+    with time_machine.travel(REAL_CLOCK.wall() // SECOND, tick=False) as traveller:
+        yield TravellingClock(traveller.shift)

@@ -65,6 +65,16 @@ class TestPause:
         clock.advance(8)
         assert (body.starts, outcomes(scheduler)) == ([0, 50], ["timeout", "success"])
 
+    def test_a_run_that_jitter_delays_past_the_pause_is_kept(self, start, clock):
+        body = Body(clock)
+        scheduler = start(cron("job", "0 0 * * * ?", body, jitter=1800))
+        clock.advance(0)
+        scheduler.handle("job").pause()
+        clock.advance(2 * 3600 + 0.001)
+        scheduler.handle("job").resume()
+        clock.advance(1800)
+        assert [wall.hour for wall in body.walls] == [2]
+
     def test_a_paused_job_can_be_cancelled(self, start):
         handle = start().jobs(fixed_rate("job", 10, nothing))
         handle.pause()
@@ -168,6 +178,14 @@ class TestReplace:
             (1, "cancelled"),
             (2, "success"),
         ]
+
+    def test_a_job_cannot_wait_for_its_successor(self, start, logs):
+        scheduler = start()
+        successor = one_time("job", nothing)
+        scheduler.jobs(
+            one_time("job", lambda: scheduler.jobs(successor, replace=True).join())
+        ).join()
+        assert "cannot wait for itself" in logs.at("WARNING")[0]
 
     def test_three_replacements_during_one_slow_run_never_overlap(self, start, gate):
         events = []

@@ -153,6 +153,12 @@ class TestClose:
         scheduler.close()
         assert [each.split('"')[1] for each in logs.at("WARNING")] == ["dropped"]
 
+    def test_it_forgets_no_job_however_many(self, start, logs):
+        scheduler = start(*(one_time(f"job-{n}", nothing, initial_delay=9) for n in range(1100)))
+        scheduler.stop()
+        scheduler.close(PATIENCE)
+        assert len(logs.at("WARNING")) == len(scheduler.copy().status()) == 1100
+
     def test_it_leaves_no_thread(self, start, clock):
         before = set(threading.enumerate())
         scheduler = start(fixed_rate("a", 1, lambda: sleep(50)), cron("b", "0 0 2 * * ?", nothing))

@@ -7,8 +7,17 @@ import attrs
 import pytest
 from loguru import logger
 
-from katalyst_threads import JobState, JobStatus, Outcome, RunRecord, cron, fixed_rate, one_time
-from support import START, Body, boom, nothing
+from katalyst_threads import (
+    JobState,
+    JobStatus,
+    Outcome,
+    RunRecord,
+    cron,
+    fixed_rate,
+    one_time,
+    sleep,
+)
+from support import START, Body, boom, eventually, nothing
 
 
 def seconds(count):
@@ -110,6 +119,21 @@ class TestHealth:
         scheduler.handle("job").pause()
         assert scheduler.health().ok
 
+    def test_a_stuck_callback_counts_against_the_time_limit(self, start, clock):
+        scheduler = start(
+            fixed_rate("job", 10, nothing, max_execution_time=5, on_success=lambda *_: sleep(99))
+        )
+        clock.advance(8)
+        assert scheduler.health().problems == (
+            'Job "job" is still running 3 s past its time limit.',
+        )
+
+    def test_a_replacement_does_not_hide_a_stuck_run(self, start, gate):
+        scheduler = start(one_time("job", gate, max_execution_time=0.001), clock=None)
+        gate.reached()
+        scheduler.jobs(one_time("job", nothing), replace=True)
+        assert "past its time limit" in eventually(lambda: scheduler.health().problems)[0]
+
     def test_ended_by_on_error(self, start, clock):
         scheduler = start(fixed_rate("job", 1, boom, on_error=lambda *_: False))
         clock.advance(0)
@@ -126,6 +150,13 @@ class TestLogging:
             "Scheduler stopped",
         ]
         assert all(set(record["extra"]) == {"job", "run", "duration", "error"} for record in logs)
+
+    def test_later_successes_are_there_for_a_sink_that_asks(self, start, clock):
+        runs = []
+        logger.add(lambda message: runs.append(message.record["extra"]["run"]), level="TRACE")
+        start(fixed_rate("job", 1, nothing))
+        clock.advance(2)
+        assert [run for run in runs if run] == [1, 2, 3]
 
     def test_a_traceback_is_text_without_locals(self, start, clock, logs):
         def body():

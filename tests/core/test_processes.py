@@ -149,6 +149,19 @@ class TestForks:
         parent, named_the_fork, child = notes()
         assert named_the_fork == "True" and parent != child
 
+    def test_an_old_handle_works_in_a_child(self, program, notes):
+        program("""
+        scheduler = Scheduler()
+        old = scheduler.jobs(one_time("job", stuck))
+        scheduler.jobs(one_time("job", stuck), replace=True)
+        if os.fork() == 0:
+            old.invoke_on_completion(lambda handle: note("called"))
+            note("went on")
+            sys.exit(0)
+        os.wait()
+        """).finish()
+        assert notes() == ["called", "went on"]
+
     def test_a_child_of_an_unstarted_scheduler_can_register(self, program, notes):
         program("""
         scheduler = Scheduler([one_time("early", lambda: note("early"))])

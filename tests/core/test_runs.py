@@ -4,11 +4,20 @@ import socket
 import threading
 import weakref
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from katalyst_threads import JobCancelled, JobTimeoutError, current_run, fixed_rate, one_time, sleep
+from katalyst_threads import (
+    JobCancelled,
+    JobTimeoutError,
+    Retry,
+    current_run,
+    fixed_rate,
+    one_time,
+    sleep,
+)
 from support import PATIENCE, START, Body, boom, eventually, nothing, outcomes
 
 
@@ -76,10 +85,30 @@ def test_an_error_in_a_callback_changes_nothing(start, clock, logs):
         assert any(each.startswith(role) for each in logs.at("ERROR"))
 
 
+def raise_again(name, error, count):
+    raise error
+
+
+@contextmanager
+def replacing_the_error():
+    try:
+        yield
+    except ValueError as error:
+        raise KeyError from error
+
+
+@pytest.mark.parametrize("around", [[], [replacing_the_error]])
 @pytest.mark.parametrize(
-    "options", [{}, {"on_error": lambda *_: boom()}, {"max_execution_time": 1}]
+    "options",
+    [
+        {},
+        {"on_error": lambda *_: boom()},
+        {"on_error": raise_again},
+        {"max_execution_time": 1},
+        {"retry": Retry(delay=0)},
+    ],
 )
-def test_no_exception_or_frame_is_kept(start, clock, options):
+def test_no_exception_or_frame_is_kept(start, clock, options, around):
     class Payload:
         pass
 
@@ -93,9 +122,9 @@ def test_no_exception_or_frame_is_kept(start, clock, options):
 
     gc.disable()
     try:
-        start(fixed_rate("job", 100, body, **options))
-        clock.advance(5)
-        assert [reference() for reference in references] == [None]
+        start(fixed_rate("job", 100, body, **options), around=around)
+        clock.advance(9)
+        assert {reference() for reference in references} == {None}
     finally:
         gc.enable()
 
@@ -283,6 +312,19 @@ class TestOnCancel:
         start(one_time("job", swallowing(late), max_execution_time=2))
         clock.advance(2)
         assert calls == [()]
+
+    def test_any_error_passes_through_the_block(self, start, clock):
+        @dataclass(frozen=True)
+        class Frozen(Exception):
+            pass
+
+        def body():
+            with current_run().on_cancel(nothing):
+                raise Frozen
+
+        scheduler = start(one_time("job", body))
+        clock.advance(0)
+        assert scheduler.status()[0].history[0].error == "Frozen"
 
     def test_a_slow_or_failing_callback_delays_no_other_job(self, start, gate, logs):
         def waiting_with(callback):

@@ -86,6 +86,25 @@ def test_no_process_outlives_its_parent(script, tmp_path, number):
     assert gone(pids)
 
 
+def test_nor_when_a_fork_of_the_parent_lives_on(script, tmp_path):
+    parent = script(f"""
+        import os, time
+        from functools import partial
+        from katalyst_threads import Scheduler, in_subprocess, one_time
+
+        Scheduler([one_time("job", in_subprocess(partial(exec, {DEAF.format(path="pids")!r})))]).start()
+        while not os.path.exists("pids"):
+            time.sleep(0.01)
+        if os.fork():
+            print("forked")
+        time.sleep(600)
+    """)
+    parent.expect("forked")
+    pids = parent.until(lambda: lines(tmp_path / "pids"))
+    os.kill(parent.pid, signal.SIGKILL)
+    assert gone(pids)
+
+
 def test_a_body_and_an_error_may_come_from_the_main_script(script):
     output = script("""
         from katalyst_threads import Scheduler, in_subprocess, one_time

@@ -6,6 +6,8 @@ import pytest
 from katalyst_threads import (
     SchedulerConfigurationError,
     SchedulerStateError,
+    cron,
+    current_run,
     fixed_rate,
     one_time,
     sleep,
@@ -38,6 +40,19 @@ def test_jobs_that_tie_wake_one_by_one_in_registration_order(start, clock):
     )
     clock.advance(12)
     assert "".join(order) == "cab" + "bcb" + "cab"
+
+
+def test_so_do_jobs_that_a_jump_makes_due(start, clock):
+    events = []
+
+    def body():
+        events.append(current_run().name)
+        time.sleep(0.005)  # Room for another to overtake it.
+        events.append(current_run().name)
+
+    start(*(cron(name, "0 0 2 * * ?", body) for name in "cab"))
+    clock.jump(7200)
+    assert "".join(events) == "ccaabb"
 
 
 def test_time_limits_come_before_jobs(start, clock):
@@ -88,6 +103,12 @@ def test_the_plugins_clock_moves_datetime_and_time(virtual_clock, virtual_schedu
     virtual_clock.advance(100)
     virtual_clock.jump(-10)
     assert (seen, time.time()) == ([began + timedelta(seconds=60)], began.timestamp() + 90)
+
+
+def test_they_agree_to_the_microsecond(virtual_clock):
+    for _ in range(100):
+        virtual_clock.advance(0.001)
+        assert datetime.now(UTC) == virtual_clock.now()
 
 
 def test_the_plugin_fails_a_test_whose_job_failed_unheard(pytester):

@@ -172,3 +172,14 @@ def test_a_wrong_password_is_reported_and_never_shown(start, server, logs):
     (message,) = eventually(lambda: logs.at("ERROR"))
     assert "password" in message.lower()
     assert "wrong-guess" not in str([each["message"] for each in logs]) + str(scheduler.health())
+
+
+@pytest.mark.parametrize("server", ["postgres"], indirect=True)
+def test_a_request_that_times_out_leaves_no_connection_waiting(server):
+    with closing(server.store()._connect()) as connection:
+        connection.read("key")
+        with server.hung():
+            with pytest.raises(TimeoutError):
+                connection.read("key")
+            connection.close()
+            assert eventually(lambda: server.connections() == 1)

@@ -1,5 +1,6 @@
 """The rules of sharing, exactly: several schedulers on one SQLite file and one virtual clock."""
 
+import itertools
 from datetime import timedelta
 
 import pytest
@@ -237,3 +238,102 @@ def test_interval_jobs_follow_the_stores_clock_and_start_afresh_after_a_long_ste
     clock.advance(10)
     assert body.starts == [0, 30, 35, 45]
     assert "starts afresh" in logs.at("WARNING")[0]
+
+
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_a_manual_run_does_not_hide_downtime(start, make, clock, elsewhere):
+    body = Body(clock, 0, 5)
+    job = fixed_rate("job", 60, body)
+    with start(job):
+        clock.advance(0)
+    clock.advance(HOUR + 10)
+    manual = make(job)
+    manual.handle("job").run_now()
+    manual.start()
+    clock.advance(1)
+    if elsewhere:
+        start(job)
+        clock.advance(1)
+        manual.stop()
+    clock.advance(20)
+    assert len(body.starts) == 3
+
+
+@pytest.mark.parametrize(
+    ("declare", "later"),
+    [
+        (lambda body: fixed_rate("job", 10, body), 12),
+        (lambda body: cron("job", "1 0 */9 * * ?", body), HOUR),
+    ],
+)
+def test_a_step_forward_during_a_run_is_downtime(start, clock, declare, later):
+    body = Body(clock, 15)
+    start(declare(body))
+    clock.advance(5)
+    clock.jump(8 * HOUR)
+    clock.advance(later)
+    assert len(body.starts) == 2
+
+
+def test_a_claim_whose_reply_was_lost_still_follows_max_lateness(start, clock, wire):
+    body = Body(clock)
+    start(cron("job", "0 0 * * * ?", body, max_lateness=60))
+    clock.advance(HOUR - 1)
+    wire.lose = [True]
+    clock.advance(1)
+    wire.down = True
+    clock.advance(120)
+    wire.down = False
+    clock.advance(HOUR)
+    assert body.starts == [2 * HOUR]
+
+
+def test_runs_that_drain_just_after_an_outage_are_recorded(start, clock, wire):
+    scheduler = start(*(fixed_rate(name, 100, Body(clock, 50)) for name in "abcde"))
+    clock.advance(1)
+    wire.down = True
+    assert not scheduler.health().ok
+    wire.down = False
+    scheduler.close()
+    clock.advance(1)
+    assert [job.runs for job in scheduler.status()] == [1] * 5
+
+
+def test_a_successor_records_the_run_that_ended_in_an_outage(start, clock, wire):
+    scheduler = start(fixed_rate("job", 10, Body(clock, 2)))
+    clock.advance(1)
+    wire.down = True
+    clock.advance(2)
+    scheduler.jobs(fixed_rate("job", 10, nothing), replace=True)
+    clock.advance(1)
+    wire.down = False
+    clock.advance(6)
+    assert outcomes(scheduler) == ["success", "success"]
+
+
+@pytest.mark.parametrize("per_process", [False, True])
+def test_a_pause_follows_a_job_into_and_out_of_the_store(start, clock, per_process):
+    body, scheduler = Body(clock), start()
+    scheduler.jobs(fixed_rate("job", 10, nothing, per_process=per_process)).pause()
+    clock.advance(0)
+    handle = scheduler.jobs(fixed_rate("job", 10, body, per_process=not per_process), replace=True)
+    clock.advance(15)
+    handle.resume()
+    clock.advance(5)
+    assert body.starts == [20]
+
+
+@pytest.mark.parametrize("stalled", [0, 1])
+def test_a_request_that_stalls_is_an_outage(start, clock, monkeypatch, stalled):
+    body, swap, swaps = Body(clock), _sqlite._SQLiteConnection.swap, itertools.count()
+    start(fixed_rate("job", 0.1, body))
+    clock.advance(0)
+
+    def slow_swap(*arguments):
+        if next(swaps) == stalled:
+            clock._steady += 1_750_000
+        return swap(*arguments)
+
+    monkeypatch.setattr(_sqlite._SQLiteConnection, "swap", slow_swap)
+    clock.advance(2)
+    assert body.starts == [0, *[0.1] * stalled, 1.85, 1.9, 2]

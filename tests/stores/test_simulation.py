@@ -57,6 +57,7 @@ class World:
             manual, absent = rng.random() < 0.03, rng.random() < 0.2
 
             def claim(record, now, token=token, manual=manual, absent=absent):
+                _rules.release(record, token, now, None)  # In case the last reply was lost.
                 _rules.meet_step_back(record, schedule, now, 0, LEASE, [])
                 return _rules.claim(record, schedule, now, token, LEASE, manual, absent, [])
 
