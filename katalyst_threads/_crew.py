@@ -3,6 +3,7 @@
 import atexit
 import os
 import threading
+import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -81,7 +82,7 @@ class Crew:
         with self._starting() as (site, spawn):
             if self.started:
                 return False
-            spawn(site.watchdog.bell, partial(site.watchdog.serve, lambda: not self.stopped))
+            spawn(site.watchdog.bell, partial(self._watch, site))
             if site.keeper:
                 # It outlasts stop(), so that a run which is draining or stuck keeps its lease.
                 needed = lambda: not self.stopped or bool(self.registry.live)  # noqa: E731
@@ -105,7 +106,7 @@ class Crew:
             return
         self.stopped = True
         for worker in self.registry.all_live():
-            worker.cancel()
+            worker.cancel(wake_if_idle=False)
         self._site.watchdog.bell.ring()
         self._ring_changed()
 
@@ -195,6 +196,16 @@ class Crew:
         for worker, thread in zip(workers, threads, strict=True):
             worker.thread = thread
             worker.ledger.begin()
+
+    def _watch(self, site: Site) -> None:
+        """Be the watchdog until `stop()`, then wake the idle jobs so that they can end."""
+        while not self.stopped:
+            site.watchdog.look_and_wait()
+        with site.lock:
+            workers = self.registry.all_live()
+        for worker in workers:
+            worker.cancel()
+            time.sleep(0)  # Thousands woken at once would spend seconds fighting for the GIL.
 
     def _serve(self, worker: Worker, predecessors: list[Worker]) -> None:
         try:

@@ -78,11 +78,10 @@ def settle(
     record: Record, schedule: Schedule, now: Micros, absent: bool, notes: Notes
 ) -> tuple[Micros, Micros] | None:
     """Pass over the late ticks that will not run. Give the next that will, and its start."""
-    while (tick := schedule.next_tick(record)) is not None:
+    trigger, earliest = schedule.trigger, (record.anchor or 0) + schedule.initial_delay
+    while (tick := trigger.next(record, earliest)) is not None:
         jitter = schedule.jitter and schedule.jitter_of(record, tick)
-        if now < tick + jitter or not (
-            skip := schedule.trigger.skip(record, tick, now, jitter, absent)
-        ):
+        if now < tick + jitter or not (skip := trigger.skip(record, tick, now, jitter, absent)):
             return tick, tick + jitter
         record.tick = skip.through
         record.tally.skipped += skip.ticks

@@ -106,10 +106,9 @@ class Signal:
         self.others: dict[Bell, None] = {}
 
     def cancel(self) -> None:
-        """Cancel the job, and with it the run in flight."""
+        """Cancel the job, and with it the run in flight. Those who wait see it once woken."""
         if self.cancelled_at == NEVER:
             self.cancelled_at = self.clock.steady()
-        self.wake()
 
     def wake(self) -> None:
         """Have everyone look again."""

@@ -1,6 +1,5 @@
 """The one thread that notices steps of the wall clock, and bodies that ignore their time limit."""
 
-from collections.abc import Callable
 from functools import partial
 
 from ._clock import Bell, Clock
@@ -33,16 +32,15 @@ class Watchdog:
             return min(until, self._clock.steady() + self._clock.step_poll)
         return until
 
-    def serve(self, needed: Callable[[], bool]) -> None:
-        """Watch for as long as it is `needed`."""
-        while needed():
-            if abs((offset := self._read_offset()) - self._offset) > _STEP:
-                self._offset = offset
-                if self._clock.step_poll != NEVER:  # A virtual clock wakes them itself, in order.
-                    for bell in self.followers.copy():
-                        bell.ring()
-            self._report_stuck(self._clock.steady())
-            self.bell.wait(self._clock.steady() + self._clock.step_poll)
+    def look_and_wait(self) -> None:
+        """Do one round of the watch."""
+        if abs((offset := self._read_offset()) - self._offset) > _STEP:
+            self._offset = offset
+            if self._clock.step_poll != NEVER:  # A virtual clock wakes them itself, in order.
+                for bell in self.followers.copy():
+                    bell.ring()
+        self._report_stuck(self._clock.steady())
+        self.bell.wait(self._clock.steady() + self._clock.step_poll)
 
     def _read_offset(self) -> Micros:
         return self._clock.wall() - self._clock.steady()

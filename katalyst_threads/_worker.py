@@ -76,10 +76,12 @@ class Worker:
             return False
         return self.ledger.view(refresh=False).record.tick is None
 
-    def cancel(self) -> None:
+    def cancel(self, *, wake_if_idle: bool = True) -> None:
         """Signal, without a lock."""
         if not self.ended:
             self.signal.cancel()
+            if wake_if_idle or self.claim:
+                self.signal.wake()
 
     def request_run(self) -> bool:
         """Ask for a manual run, and tell whether the job can still give one."""

@@ -20,7 +20,7 @@ Zone: TypeAlias = tzinfo | None
 
 DAY = 86_400
 EPOCH_ORDINAL = 719_163
-_STRETCH = 4 * DAY  # With its margins, shorter than the shortest summer time on record: a week.
+STRETCH = 4 * DAY  # With its margins, shorter than the shortest summer time on record: a week.
 
 
 def resolve_zone(value: object, what: str) -> Zone:
@@ -53,18 +53,13 @@ def offset_at(zone: Zone, instant: int) -> int:
     return offset.days * DAY + offset.seconds
 
 
-def settled_offset(zone: Zone, moment: int) -> int | None:
-    """Give the offset, if no change of the clocks is within a day of an instant or a reading."""
-    # The system's zone can be changed, and dateutil's cannot be hashed, so those are not cached.
-    if zone is None or type(zone).__hash__ is None:
-        return None
-    return _offset_through(zone, moment // _STRETCH)
-
-
 @functools.lru_cache(maxsize=512)
-def _offset_through(zone: tzinfo, stretch: int) -> int | None:
-    offset = offset_at(zone, stretch * _STRETCH - DAY)
-    return offset if offset == offset_at(zone, (stretch + 1) * _STRETCH + DAY) else None
+def settled_offset(zone: Zone, stretch: int) -> int | None:
+    """Give the offset in the nth `STRETCH` of time, unless the clocks change within a day of it."""
+    if zone is None:
+        return None  # The system's zone can be changed, so it is not cached.
+    offset = offset_at(zone, stretch * STRETCH - DAY)
+    return offset if offset == offset_at(zone, (stretch + 1) * STRETCH + DAY) else None
 
 
 def instants_at(zone: Zone, reading: int) -> list[int]:

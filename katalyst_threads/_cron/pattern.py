@@ -3,14 +3,24 @@
 from bisect import bisect_left
 from calendar import isleap
 from datetime import MAXYEAR, date
-from itertools import chain
 from typing import Protocol, TypeAlias
 
 import attrs
 
-from .._zones import DAY, EPOCH_ORDINAL, Zone, change_near, instants_at, offset_at, settled_offset
+from .._zones import (
+    DAY,
+    EPOCH_ORDINAL,
+    STRETCH,
+    Zone,
+    change_near,
+    instants_at,
+    offset_at,
+    settled_offset,
+)
 
 Values: TypeAlias = tuple[int, ...]
+_Month: TypeAlias = tuple[int, Values]
+"""The day before a month begins, counted from 1970, and the month's matching days."""
 
 SUNDAY, THURSDAY, SATURDAY = 0, 4, 6
 _LENGTHS = (0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
@@ -41,9 +51,11 @@ class Listed:
     either: bool
 
     def days(self, first: int, length: int) -> Values:
-        dates = set(self.dates[: bisect_left(self.dates, length + 1)])
-        others = chain.from_iterable(_every(each, first, length) for each in self.weekdays)
-        return tuple(sorted(dates.union(others) if self.either else dates.intersection(others)))
+        dates = self.dates[: bisect_left(self.dates, length + 1)]
+        if len(self.weekdays) == 7 and not self.either:
+            return dates
+        others = {day for weekday in self.weekdays for day in _every(weekday, first, length)}
+        return tuple(sorted(others.union(dates) if self.either else others.intersection(dates)))
 
 
 @attrs.frozen
@@ -87,6 +99,7 @@ class Pattern:
     months: Values
     years: Values | None = None
     follows_real_time: bool = False
+    _last_month: list[_Month] = attrs.field(factory=lambda: [(0, ())], init=False, eq=False)
     _days_by_shape: dict[tuple[int, int], Values] = attrs.field(factory=dict, init=False, eq=False)
 
     def ever_fires(self) -> bool:
@@ -107,10 +120,14 @@ class Pattern:
 
     def instant_after(self, instant: int, zone: Zone) -> int | None:
         """Give the first fire time that is later than `instant`."""
-        if (offset := settled_offset(zone, instant)) is not None:
+        try:
+            offset = settled_offset(zone, instant // STRETCH)
+        except TypeError:  # dateutil's zones cannot be hashed.
+            offset = None
+        if offset is not None:
             if (match := self.reading_after(instant + offset)) is None:
                 return None
-            if (offset := settled_offset(zone, match)) is not None:
+            if (offset := settled_offset(zone, match // STRETCH)) is not None:
                 return match - offset
         offset = offset_at(zone, instant)
         found = self._search(instant, instant + offset, zone)
@@ -133,6 +150,9 @@ class Pattern:
 
     def _day_from(self, day: int) -> int | None:
         """Give the first matching day from this one on, counted from 1970, month by month."""
+        eve, days = self._last_month[0]
+        if days and 0 < day - eve <= days[-1]:  # Successive searches mostly end in the same month.
+            return eve + days[bisect_left(days, day - eve)]
         start, years = date.fromordinal(day + EPOCH_ORDINAL), self.years
         year, month, earliest = start.year, start.month, start.day
         eve = day - earliest
@@ -140,9 +160,11 @@ class Pattern:
             length = 29 if month == 2 and isleap(year) else _LENGTHS[month]
             if month in self.months and (years is None or year in years):
                 shape = ((THURSDAY + eve + 1) % 7, length)  # 1970 began on a Thursday.
-                if (days := self._days_by_shape.get(shape)) is None:
-                    days = self._days_by_shape[shape] = self.day_rule.days(*shape)
+                if shape not in self._days_by_shape:
+                    self._days_by_shape[shape] = self.day_rule.days(*shape)
+                days = self._days_by_shape[shape]
                 if days and earliest <= days[-1]:
+                    self._last_month[0] = (eve, days)
                     return eve + days[bisect_left(days, earliest)]
             eve, earliest = eve + length, 1
             year, month = (year, month + 1) if month < 12 else (year + 1, 1)
