@@ -8,10 +8,9 @@ from zoneinfo import ZoneInfo
 
 import pytest
 import pytz
-from dateutil import tz
 
 from katalyst_threads import CronExpression
-from support import DATA
+from support import DATA, needs
 
 ZONE_KINDS = pytest.mark.parametrize(
     "zone_named", [pytz.timezone, ZoneInfo], ids=["pytz", "zoneinfo"]
@@ -39,7 +38,9 @@ def test_every_row(table, zone_named):
         ), row
 
 
-@pytest.mark.parametrize("zone_named", [pytz.timezone, ZoneInfo, tz.gettz])
+@pytest.mark.parametrize(
+    "zone_named", [pytz.timezone, ZoneInfo, lambda name: needs("dateutil.tz").gettz(name)]
+)
 @pytest.mark.parametrize(
     ("dialect", "text", "zone", "after", "expected"),
     [

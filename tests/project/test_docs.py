@@ -1,0 +1,72 @@
+"""The manual's examples run, its excerpts match the examples' files, and its links lead somewhere."""
+
+import re
+import shlex
+
+import pytest
+
+from katalyst_threads._cli import main
+from support import ROOT, needs
+from support.processes import write
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXCERPT = re.compile(r"# (docs/examples/\S+)\n(.*)", re.S)
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)
+
+
+def pages_with(test):
+    return pytest.mark.parametrize(
+        "page", [page for page in PAGES if test(page)], ids=lambda page: page.name
+    )
+
+
+def program(page):
+    return "\n\n".join(block for block in blocks(page, "python") if not EXCERPT.match(block))
+
+
+@pages_with(program)
+def test_a_pages_code_runs_from_top_to_bottom(page, spawn, tmp_path):
+    for module in {"flask", "prometheus_client", "psycopg", "svcs"} & set(
+        re.findall(r"\w+", program(page))
+    ):
+        needs(module)
+    write(tmp_path / "test_page.py", program(page) + "\n\ndef test_it_was_imported(): pass\n")
+    assert " passed" in spawn("-m", "pytest", "test_page.py").finish(timeout=90)
+
+
+@pages_with(lambda page: any(map(EXCERPT.match, blocks(page, "python"))))
+def test_excerpts_match_their_files(page):
+    for excerpt in filter(None, map(EXCERPT.match, blocks(page, "python"))):
+        source = {line.strip() for line in (ROOT / excerpt[1]).read_text().splitlines()}
+        assert {line.strip() for line in excerpt[2].splitlines()} - {"", "..."} <= source
+
+
+@pages_with(lambda page: blocks(page, "console"))
+def test_commands_print_what_is_shown(page, capsys):
+    for block in blocks(page, "console"):
+        command, output = block.split("\n", 1)
+        main(shlex.split(command.removeprefix("$ katalyst-threads")))
+        assert capsys.readouterr().out == output
+
+
+def test_the_readmes_example_runs_and_stops(spawn, tmp_path):
+    process = spawn(write(tmp_path / "jobs.py", blocks(ROOT / "README.md", "python")[0]))
+    process.expect("succeeded")
+    assert "Scheduler stopped" in process.terminate()
+
+
+@pages_with(bool)
+def test_links_lead_somewhere(page):
+    for path, _, anchor in (
+        link.partition("#") for link in re.findall(r"\]\((.*?)\)", page.read_text())
+    ):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings
+            ]
