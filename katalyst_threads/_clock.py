@@ -1,12 +1,17 @@
 """All reading of time and all waiting, so that a virtual clock can stand in for both."""
 
 import contextvars
+import sys
 import threading
 import time
 from collections.abc import Callable
 
 from ._errors import SchedulerStateError
-from ._time import NEVER, SECOND, Duration, Micros, duration, micros
+from ._time import HOUR, NEVER, SECOND, Duration, Micros, duration, micros
+
+# Linux lets a timer fire 50 microseconds late and mostly does, so ask for that much less.
+_SLACK = 50 if sys.platform == "linux" else 0
+_LONGEST = 24 * HOUR  # Far longer waits overflow.
 
 
 class Bell:
@@ -35,9 +40,11 @@ class Bell:
 
         Of waits that end together on a virtual clock, an urgent one ends first.
         """
-        seconds = (until - time.monotonic_ns() // 1000) / SECOND
-        if seconds > 0:
-            self._silent.acquire(True, seconds if seconds < 86_400 else 86_400)
+        span = until - time.monotonic_ns() // 1000
+        if span > _SLACK:
+            self._silent.acquire(True, (span - _SLACK if span < _LONGEST else _LONGEST) / SECOND)
+        elif span > 0:
+            self._silent.acquire(True, span / SECOND)
 
     def start(self, waiter: Callable[[], None]) -> threading.Thread:
         """Start the daemon thread that waits here, with empty context variables."""

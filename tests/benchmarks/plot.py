@@ -11,7 +11,8 @@ PANELS = [
 
 
 def plot(results, path):
-    figure = Figure(figsize=(9, 3.8), layout="constrained")
+    figure = Figure(figsize=(9, 4.2), layout="constrained")
+    figure.get_layout_engine().set(w_pad=0.15, h_pad=0.1)
     for axes, (measure, column, suffix, title) in zip(
         figure.subplots(2, 2).flat, PANELS, strict=True
     ):

@@ -141,6 +141,12 @@ def test_the_default_zone_is_the_systems_with_its_daylight_saving(make, monkeypa
     assert [wall.hour for wall in body.walls] == [11, 10]
 
 
+def test_on_the_real_clock_no_run_starts_early(make):
+    scheduler = make(fixed_rate("job", 0.002, nothing), clock=None, listeners=[(runs := []).append])
+    assert scheduler.start().handle("job").wait_for_runs(100, PATIENCE)
+    assert all(run.started_at >= run.scheduled_at for run in runs)
+
+
 class TestStepsOfTheWallClock:
     @pytest.mark.parametrize("step", [HOUR, -HOUR, -48 * HOUR])
     def test_interval_jobs_ignore_them(self, make, clock, step):
