@@ -54,7 +54,7 @@ def missing_extra(needed_by: str, extra: str) -> str:
     """Tell the user which extra to install."""
     return (
         f"{needed_by} needs the '{extra}' extra. Install katalyst-threads again with it, "
-        f"as in: pip install '.[{extra}]'"
+        f"as in: pip install 'path/to/katalyst-threads[{extra}]'"
     )
 
 

@@ -14,6 +14,7 @@ from ._scheduler import Scheduler, SchedulerOptions
 from ._site import Around
 
 LOGGER = logging.getLogger("katalyst_threads")
+SETTINGS = ("KATALYST_STORE", "KATALYST_ENABLED")
 
 _SWITCH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
     ("0", "false", "no", "off"), False
@@ -44,6 +45,7 @@ class HostedScheduler(Scheduler):
         options["around"] = (context, *as_tuple(options.get("around", ()), "around"))
         super().__init__(jobs, **options)
         self._enabled = _is_enabled(found.get("KATALYST_ENABLED", True))
+        self._settings, self._settings_read = settings, [settings.get(name) for name in SETTINGS]
         self._store_chosen = "store" in options
         self._is_testing = is_testing
         self._is_loading = is_loading
@@ -54,9 +56,7 @@ class HostedScheduler(Scheduler):
         handle = super().jobs(*jobs, replace=replace)
         if not (self._enabled or self.is_running or self._is_loading()):
             for job in jobs:
-                template = (
-                    'Job "{job}" will not run: KATALYST_ENABLED turns this process\'s scheduler off'
-                )
+                template = 'Job "{job}" will not run: KATALYST_ENABLED turns the scheduler off here'
                 self._log.emit("WARNING", template, job=job.name)
         return handle
 
@@ -66,13 +66,16 @@ class HostedScheduler(Scheduler):
         else:
             self.jobs(job)
 
+    def _is_wanted(self) -> bool:
+        """Tell whether it has jobs that should run where the app serves."""
+        return self._enabled and bool(self._crew.registry.live) and not self._is_testing()
+
     def _await_workers(self) -> bool:
         """Be ready for a server's hook. Tell whether one is sure to start the jobs."""
         _waiting.add(self)
         return _servers.when_uwsgi_serves(self._serve)
 
     def _serve(self) -> None:
-        """Hear that this process serves the app. Cheap enough for every request."""
         if self._served_in == os.getpid() or self._is_testing() or _servers.in_master():
             return
         try:
@@ -90,6 +93,9 @@ class HostedScheduler(Scheduler):
 
     def _log_start(self) -> None:
         super()._log_start()
+        for name, value in zip(SETTINGS, self._settings_read, strict=True):
+            if self._settings.get(name) != value:
+                self._log.emit("WARNING", "{} is ignored: set it before init_app(app).", name)
         if not self._store_chosen and (server := _servers.forking_server()):
             self._log.emit(
                 "WARNING",

@@ -1,5 +1,6 @@
 """Declaring jobs. These functions check their arguments and start nothing."""
 
+import difflib
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import TypeAlias, Unpack, get_args
@@ -135,6 +136,12 @@ def one_time(
 
 def configure(name: str | ScheduleConfig, options: JobOptions) -> ScheduleConfig:
     """Join a name or a config with the keyword options, which win."""
+    for option in options.keys() - JobOptions.__optional_keys__:
+        near = difflib.get_close_matches(option, JobOptions.__optional_keys__, 1, 0.8)
+        remedy = f"Did you mean {near[0]}?" if near else "For arguments use functools.partial."
+        raise TypeError(
+            f"Job {show(getattr(name, 'task_name', name))} has no option {option}. {remedy}"
+        )
     if isinstance(name, ScheduleConfig):
         return attrs.evolve(name, **options)
     return ScheduleConfig(name, **options)

@@ -201,6 +201,9 @@ class Scheduler(JobDecorators):
     def _log(self) -> Log:
         return self._crew.settings.log
 
+    def _serve(self) -> None:
+        """Hear that this process serves requests. A web app's scheduler starts then."""
+
     def _inspect(self) -> Report:
         return inspect(self._crew)
 

@@ -45,7 +45,7 @@ class FlaskScheduler(JobDecorators):
         options["listeners"] = as_tuple(options.get("listeners", ()), "listeners")
         Scheduler(**options)  # A bad option is refused here, where it is written.
         self._options = options
-        self._jobs: dict[str, Job] = {}
+        self._declared: dict[str, Job] = {}
         self._schedulers: weakref.WeakSet[HostedScheduler] = weakref.WeakSet()
         for job in as_jobs(as_tuple(jobs, "jobs")):
             self._register(job)
@@ -63,7 +63,7 @@ class FlaskScheduler(JobDecorators):
                 f"The app {app.name!r} has another FlaskScheduler. Use only one."
             )
         scheduler = HostedScheduler(
-            self._jobs.values(),
+            self._declared.values(),
             self._options,
             settings=app.config,
             context=app.app_context,
@@ -84,7 +84,7 @@ class FlaskScheduler(JobDecorators):
         return scheduler
 
     def _register(self, job: Job) -> None:
-        if job.name in self._jobs:
+        if job.name in self._declared:
             raise SchedulerConfigurationError(
                 f'Job "{job.name}" is already declared. Choose another name. Inside an app '
                 "factory, use the decorators of scheduler_for(app), which belong to that app alone."
@@ -92,7 +92,7 @@ class FlaskScheduler(JobDecorators):
         for scheduler in list(self._schedulers):
             if not scheduler._crew.stopped:
                 scheduler._register(job)
-        self._jobs[job.name] = job
+        self._declared[job.name] = job
 
 
 @request_started.connect

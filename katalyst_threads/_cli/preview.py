@@ -1,5 +1,6 @@
 """The `cron` command: an expression's next runs, and what changes of the clocks do to them."""
 
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import NamedTuple, cast
@@ -8,7 +9,7 @@ from .._cron.advice import weekday_warning
 from .._cron.dialects import Dialect
 from .._cron.expression import CronExpression
 from .._cron.pattern import Pattern
-from .._errors import SchedulerConfigurationError, show
+from .._errors import SchedulerConfigurationError, SchedulerValidationError, show
 from .._presentation import table
 from .._time import SECOND, micros, spell
 from .._zones import DAY, Zone, change_near, locate, offset_at, resolve_zone
@@ -32,7 +33,11 @@ class _Change(NamedTuple):
 
 def preview(text: str, dialect: str, zone_name: str | None, after: str | None, count: int) -> str:
     """Write the table of an expression's next runs."""
-    expression = CronExpression(text, dialect=cast(Dialect, dialect))
+    try:
+        expression = CronExpression(text, dialect=cast(Dialect, dialect))
+    except SchedulerValidationError as error:
+        as_flags = re.sub(r"dialect='(\w+)'", r"--dialect \1", str(error))
+        raise SchedulerConfigurationError(as_flags.replace("time_zone=", "--zone")) from None
     zone, pattern = resolve_zone(zone_name, "--zone"), expression._pattern
     if not 1 <= count <= MOST_RUNS:
         raise SchedulerConfigurationError(f"--count must be 1 to {MOST_RUNS:,}; got {count}.")
@@ -63,9 +68,7 @@ def preview(text: str, dialect: str, zone_name: str | None, after: str | None, c
         lines += [*(f"   -- {aside}" for aside in asides.get(number, ())), line]
     if len(rows) <= count:
         lines.append("There are no more runs.")
-    if expression.dialect == "quartz" and (
-        warning := weekday_warning(expression.text.upper().split())
-    ):
+    if warning := weekday_warning(expression.text.upper().split()):
         lines += ["", warning]
     return "\n".join(lines)
 

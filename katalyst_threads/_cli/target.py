@@ -32,6 +32,8 @@ def load(target: str) -> Scheduler | Application:
             if isinstance(found, Scheduler | Application):
                 return found
             problem = f"{target} is a {type(found).__name__}, not a Scheduler or an Application."
+            if type(found).__name__ in ("Flask", "FlaskScheduler"):
+                raise SchedulerConfigurationError(f"{problem} Use the `flask scheduler` commands.")
     elif len(candidates) == 1:
         return candidates.popitem()[1]
     else:

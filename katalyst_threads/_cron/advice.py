@@ -1,8 +1,9 @@
 """The way out of a refusal: how to spell the text here, and which dialect takes it as it is."""
 
+import re
 from contextlib import suppress
 
-from .dialects import KATALYST_FIELDS, READERS, Reader, expand_macro, lenient, quartz
+from .dialects import KATALYST_FIELDS, READERS, Reader, crontab, expand_macro, lenient, quartz
 from .fields import DAY_NAMES, Fault, Field, write
 from .pattern import Listed, OneWeekday, Pattern, Values
 
@@ -22,11 +23,21 @@ def advise(texts: list[str], dialect: str) -> list[str]:
             sentences.append(f"Write '{spelling}'.")
         sentences.append(f"dialect='{other}' takes the text as it is.")
         if spelling and pattern.follows_real_time:
-            sentences.append("Only there does it also run in the second pass of a repeated hour.")
+            sentences.append("There it also runs in the hour that repeats when clocks go back.")
         if "crontab" not in (other, dialect) and (warning := weekday_warning(texts)):
             sentences.append(warning)
             if spelling and meant:
                 sentences.append(f"For the days that Quartz means, write '{spelling}'.")
+    has_command = texts[5:] and not _try(lenient, ["0", "0", "0", "*", "*", texts[5]])
+    if (
+        has_command
+        and not sentences
+        and re.search(r"[A-Z]{2}", texts[5])
+        and _try(crontab, texts[:5])
+    ):
+        sentences.append(
+            "If this is a crontab line, leave out the command and use dialect='crontab'."
+        )
     return sentences
 
 

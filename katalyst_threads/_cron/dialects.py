@@ -118,7 +118,8 @@ def _count(texts: list[str], fields: Sequence[Field], *allowed: int) -> None:
     if len(texts) not in allowed:
         layout = " ".join(field.name for field in fields)
         wanted = " or ".join(map(str, allowed))
-        tip = " Leave out any command, and any space in a list." if len(texts) > len(fields) else ""
+        spaced = any(text.startswith(",") or text.endswith(",") for text in texts)
+        tip = " A list has no spaces." if spaced else ""
         raise Fault(f"expected {wanted} fields ({layout}), got {len(texts)}.{tip}")
 
 

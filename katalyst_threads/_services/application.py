@@ -14,6 +14,7 @@ from .._log import Log
 from .._scheduler import Scheduler
 from .discovery import DiscoveryReport, call_job_methods
 from .injection import Injector, Resolve, finish
+from .methods import looks_like_a_service
 from .service import BUILDER, Service, connect
 
 
@@ -119,6 +120,10 @@ class Application:
                     self._things[index] = self._connected(self._injector(thing).call(thing, thing))
         finally:
             BUILDER.reset(token)
+        for thing in self._things:
+            if not isinstance(thing, Service | Scheduler) and looks_like_a_service(thing):
+                template = "{} declares jobs that will never run: have it inherit from Service"
+                self._log.emit("WARNING", template, type(thing).__name__)
         self._report, error = call_job_methods(self._injector(), self._log)
         if error:
             raise error

@@ -75,6 +75,12 @@ def judge(service: Service) -> Iterator[tuple[Method, str | None]]:
             yield method, f"it does not reach .jobs(...) within {DEEPEST} calls, but after {depth}"
 
 
+def looks_like_a_service(thing: object) -> bool:
+    """Tell whether something has a method that would be a job method in a `Service`."""
+    methods = (each for owner in type(thing).__mro__ for each in _methods_of(owner))
+    return any("jobs" in each.words and each.annotated for each in methods)
+
+
 class _Graph:
     """Which of a service's methods may call which."""
 

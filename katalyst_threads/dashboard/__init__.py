@@ -26,6 +26,7 @@ def dashboard(
     check_callable(authorize, "dashboard: authorize", "environ")
 
     def application(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        scheduler._serve()  # Mounted beside a Flask app, these requests never reach it.
         status, headers, body = respond(scheduler, environ, lambda: authorize(environ))
         start_response(f"{status.value} {status.phrase}", list(headers.items()))
         return [] if environ["REQUEST_METHOD"] == "HEAD" else [body]

@@ -13,9 +13,9 @@ from django.core.signals import request_started
 from django.db import connections, reset_queries
 
 from .._errors import SchedulerConfigurationError, show
-from .._hosting import HostedScheduler
+from .._hosting import SETTINGS, HostedScheduler
 from .._scheduler import SchedulerOptions
-from .._servers import modules_on_stack
+from .._servers import keep_exit_hooks_under_uvicorn, modules_on_stack
 
 
 @functools.cache
@@ -32,11 +32,10 @@ def project_scheduler() -> HostedScheduler:
         "time_zone": ZoneInfo(settings.TIME_ZONE) if settings.TIME_ZONE else None
     }
     options.update(given)  # type: ignore[typeddict-item]
-    names = ("KATALYST_STORE", "KATALYST_ENABLED")
     return HostedScheduler(
         (),
         options,
-        settings={name: getattr(settings, name) for name in names if hasattr(settings, name)},
+        settings={name: getattr(settings, name) for name in SETTINGS if hasattr(settings, name)},
         context=_own_connections,
         is_testing=lambda: hasattr(mail, "outbox"),  # Django's test environment puts it there.
         is_loading=lambda: not apps.ready,
@@ -52,9 +51,26 @@ def start() -> None:
             'No jobs.py was imported. Add "katalyst_threads.django" to INSTALLED_APPS.'
         )
     scheduler = project_scheduler()
+    request_started.disconnect(miss_start)
     request_started.connect(_serve)
+    keep_exit_hooks_under_uvicorn()
     if not (scheduler._await_workers() or _in_other_command()):
         scheduler._serve()
+
+
+def miss_start(**_: object) -> None:
+    """Warn, at the first request, that `start()` was never called."""
+    scheduler = project_scheduler()
+    if (
+        request_started.disconnect(miss_start)
+        and scheduler._is_wanted()
+        and not scheduler.is_running
+    ):
+        scheduler._log.emit(
+            "WARNING",
+            "No job runs here: call katalyst_threads.django.start() in wsgi.py or asgi.py, or set "
+            "KATALYST_ENABLED=0 if the jobs have a process of their own.",
+        )
 
 
 def _serve(**_: object) -> None:

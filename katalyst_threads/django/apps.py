@@ -1,7 +1,10 @@
 """The app's configuration, which Django finds by itself."""
 
 from django.apps import AppConfig
+from django.core.signals import request_started
 from django.utils.module_loading import autodiscover_modules
+
+from ._project import miss_start
 
 
 class KatalystThreadsConfig(AppConfig):
@@ -13,3 +16,4 @@ class KatalystThreadsConfig(AppConfig):
     def ready(self) -> None:
         """Let the project's apps declare their jobs."""
         autodiscover_modules("jobs")
+        request_started.connect(miss_start)

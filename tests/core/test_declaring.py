@@ -132,6 +132,14 @@ def test_bad_bodies_are_refused(body, remedy):
         one_time("job", body)
 
 
+@pytest.mark.parametrize(
+    ("option", "remedy"), [("timezone", "Did you mean time_zone"), ("args", "functools.partial")]
+)
+def test_an_unknown_option_gets_a_hint(option, remedy):
+    with pytest.raises(TypeError, match=f"Job 'job' has no option {option}.*{remedy}"):
+        one_time("job", nothing, **{option: None})
+
+
 def test_a_decorator_may_supply_the_arguments():
     @functools.wraps(lambda session: None)
     def wrapper():

@@ -89,15 +89,16 @@ def raise_again(name, error, count):
     raise error
 
 
-@contextmanager
-def replacing_the_error():
-    try:
-        yield
-    except ValueError as error:
-        raise KeyError from error
+class ReplacingTheError:  # On some Pythons contextlib's own helper leaves a cycle in this case.
+    def __enter__(self):
+        pass
+
+    def __exit__(self, kind, error, traceback):
+        if kind is ValueError:
+            raise KeyError from error
 
 
-@pytest.mark.parametrize("around", [[], [replacing_the_error]])
+@pytest.mark.parametrize("around", [[], [ReplacingTheError]])
 @pytest.mark.parametrize(
     "options",
     [

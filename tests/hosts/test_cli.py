@@ -115,7 +115,7 @@ def test_trigger_fails_at_once_while_the_store_is_away(cli, notes, tmp_path):
         (["run", "my_jobs.py", "--for", "-1"], "zero or more"),
         (["trigger", "my_jobs.py", "nighly"], "Did you mean 'nightly'"),
         (["list", "unguarded.py"], "if __name__"),
-        (["cron", "0 2 * * *"], "0 0 2 * * ?"),
+        (["cron", "0 2 * * *"], "'0 0 2 * * ?'. --dialect crontab takes"),
         (["cron", "0", "0", "2"], "in quotes"),
         (["cron", "0 0 2 * * ?", "--zone", "Madrid"], "Europe/Madrid"),
         (["cron", "0 0 2 * * ?", "--after", "tomorrow"], "2027-03-26"),
@@ -138,6 +138,7 @@ def test_misuse_gets_one_line_and_exit_2(cli, tmp_path, arguments, remedy):
         ("0 */30 * * * ?", "katalyst", "2027-10-31 01:45", "back from 03:00 to 02:00; it rests through the repeat"),
         ("*/30 * * * *", "crontab", "2027-10-31T01:45+02:00", "it runs in both passes"),
         ("0 0 9 ? * 2 2027", "quartz", "2027-12-15", "no more runs"),
+        ("0 0 9 ? * 2", "katalyst", "2027-01-01", "other days there: MON"),
         ("0 0 9 ? * 2", "quartz", "2027-01-01", "other days there: MON"),
     ],
 )  # fmt: skip

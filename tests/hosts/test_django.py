@@ -77,3 +77,12 @@ def test_where_it_is_disabled_only_a_late_job_warns(site):
     late = "import wsgi, katalyst_threads.django as k; k.scheduler.one_time('late')(print); assert not k.scheduler.is_running"
     (warning,) = site.python("-c", late).finish().splitlines()
     assert '"late" will not run' in warning
+
+
+def test_a_forgotten_start_is_warned_of_once(site):
+    wsgi = site.folder / "wsgi.py"
+    wsgi.write_text(wsgi.read_text().replace("start()", ""))
+    server = site.command("runserver", "--noreload", site.address)
+    for _ in range(2):
+        site.get(server)
+    assert server.output.count("call katalyst_threads.django.start()") == 1

@@ -4,6 +4,7 @@ import threading
 import pytest
 
 from katalyst_threads import Retry, SchedulerConfigurationError, SchedulerStateError, one_time
+from katalyst_threads.dashboard import dashboard
 from support import PATIENCE, needs, nothing
 
 flask, flask_sqlalchemy = needs("flask"), needs("flask_sqlalchemy")
@@ -129,6 +130,19 @@ def test_a_scheduler_that_cannot_start_does_not_take_the_site_down(caplog, tmp_p
     app.test_client().get("/")
     with jobs.scheduler_for(app) as scheduler:
         assert scheduler.handle("job").wait_for_runs(1, PATIENCE)
+
+
+def test_a_setting_made_after_init_app_is_warned_of(caplog):
+    app = new_app(jobs := FlaskScheduler())
+    app.config["KATALYST_STORE"] = "sqlite:///jobs.db"
+    serve_one_request(jobs, app)
+    assert "KATALYST_STORE is ignored: set it before init_app(app)." in caplog.messages
+
+
+def test_a_request_for_the_status_page_starts_the_jobs_too():
+    app = new_app(jobs := FlaskScheduler())
+    app.wsgi_app = dashboard(jobs.scheduler_for(app), authorize=bool)
+    assert serve_one_request(jobs, app)
 
 
 def test_mistakes_are_named():

@@ -3,6 +3,7 @@ import pytest
 from katalyst_threads import (
     Application,
     JobHandle,
+    Scheduler,
     SchedulerConfigurationError,
     SchedulerInvocationError,
     SchedulerServiceNotAvailableError,
@@ -116,6 +117,18 @@ def test_a_constructor_that_cannot_be_supplied_is_named(app, journal, things, me
     with pytest.raises(SchedulerConfigurationError, match=message):
         app.start()
     assert journal == ["journal closed"]
+
+
+def test_a_class_that_forgot_to_be_a_service_is_warned_of(app, journal, logs):
+    class Forgetful:
+        def jobs(self, scheduler: Scheduler) -> JobHandle:
+            return scheduler.jobs()
+
+    app.register(journal, Database, Forgetful)
+    app.start()
+    assert logs.at("WARNING") == [
+        "Forgetful declares jobs that will never run: have it inherit from Service"
+    ]
 
 
 def test_what_resolve_gives_is_not_closed(make, journal):

@@ -3,6 +3,7 @@
     ADMIN_PASSWORD=choose-one flask run
 
 Then: curl -d text=hello -d seconds=5 localhost:5000/reminders, and log in at localhost:5000
+With several workers set SECRET_KEY too, or each makes its own and a login holds in only one.
 """
 
 import os
