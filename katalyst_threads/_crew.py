@@ -84,9 +84,7 @@ class Crew:
                 return False
             spawn(site.watchdog.bell, partial(self._watch, site))
             if site.keeper:
-                # It outlasts stop(), so that a run which is draining or stuck keeps its lease.
-                needed = lambda: not self.stopped or bool(self.registry.live)  # noqa: E731
-                spawn(site.keeper.bell, partial(site.keeper.serve, needed))
+                spawn(site.keeper.bell, partial(site.keeper.serve, self._needs_keeper))
             self._launch([each for each in self.registry.all_live() if each.active], spawn)
             self._started_in = site.pid
             _running[weakref.ref(self, lambda gone: _running.pop(gone, None))] = None
@@ -206,6 +204,10 @@ class Crew:
         for worker in workers:
             worker.cancel()
             time.sleep(0)  # Thousands woken at once would spend seconds fighting for the GIL.
+
+    def _needs_keeper(self) -> bool:
+        """It outlasts `stop()`, so that a run which is draining or stuck keeps its lease."""
+        return not self.stopped or bool(self.registry.live)
 
     def _serve(self, worker: Worker, predecessors: list[Worker]) -> None:
         try:

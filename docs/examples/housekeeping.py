@@ -13,7 +13,8 @@ from pathlib import Path
 
 from katalyst_threads import Scheduler, current_run
 
-inbox = Path(tempfile.mkdtemp(prefix="housekeeping-"))
+workspace = tempfile.TemporaryDirectory(prefix="housekeeping-")
+inbox = Path(workspace.name)
 scheduler = Scheduler()
 
 
