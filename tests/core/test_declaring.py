@@ -1,4 +1,5 @@
 import functools
+import inspect
 import pickle
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
@@ -25,6 +26,8 @@ from katalyst_threads import (
     fixed_rate,
     one_time,
 )
+from katalyst_threads.stores import PostgresStore, RedisStore, SQLiteStore
+from katalyst_threads.testing import VirtualClock
 from support import START, nothing
 
 
@@ -52,6 +55,37 @@ def test_a_job_is_an_immutable_value():
         with pytest.raises(attrs.exceptions.FrozenInstanceError):
             setattr(frozen, field, None)
     assert pickle.loads(pickle.dumps(job)) == job
+
+
+@pytest.mark.parametrize(
+    ("call", "positional"),
+    [
+        (cron, "name expression fn"),
+        (fixed_delay, "name delay fn"),
+        (fixed_rate, "name period fn"),
+        (one_time, "name fn"),
+        (ScheduleConfig, "task_name"),
+        (Retry, ""),
+        (CronExpression, "text"),
+        (Scheduler, "jobs"),
+        (VirtualClock, "start"),
+        (SQLiteStore, "path"),
+        (PostgresStore, "url"),
+        (RedisStore, "url"),
+    ],
+)
+def test_options_are_keyword_only(call, positional):
+    parameters = inspect.signature(call).parameters.values()
+    assert [each.name for each in parameters if each.kind < each.KEYWORD_ONLY] == positional.split()
+
+
+def test_the_defaults_of_a_retry():
+    assert Retry() == Retry(attempts=3, delay=1, factor=2, max_delay=60, on=Exception)
+
+
+def test_cron_takes_a_parsed_expression_with_its_dialect():
+    parsed = CronExpression("0 2 * * *", dialect="crontab")
+    assert cron("job", parsed, nothing) == cron("job", "0 2 * * *", nothing, dialect="crontab")
 
 
 def test_keyword_options_override_the_config():

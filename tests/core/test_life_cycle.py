@@ -140,6 +140,14 @@ class TestClose:
         gate.open()
         assert scheduler.close(None) == ()
 
+    def test_a_grace_of_none_outlasts_the_schedulers_own(self, start, gate):
+        scheduler = start(one_time("job", gate), clock=None, grace=0)
+        gate.reached()
+        opener = threading.Timer(0.1, gate.open)
+        opener.start()
+        assert scheduler.close(None) == ()
+        opener.join()
+
     def test_it_logs_a_one_time_job_that_never_ran(self, start, clock, logs):
         scheduler = start(
             *(
@@ -217,6 +225,13 @@ class TestCopy:
             clock.advance(timedelta(days=1))
         assert [(run.name, run.started_at.hour) for run in heard] == [("nightly", 17)]
         assert (original.is_running, list(tmp_path.iterdir())) == (False, [])
+
+    def test_it_has_the_store_that_it_is_given(self, make, clock, tmp_path):
+        body, store = Body(clock), f"sqlite:///{tmp_path}/jobs.db"
+        original = make(fixed_rate("job", 10, body))
+        with original.copy(store=store), original.copy(store=store):
+            clock.advance(10)
+        assert body.starts == [0, 10]
 
     def test_a_closed_scheduler_can_be_copied_without_what_was_cancelled(self, start):
         scheduler = start(fixed_rate("kept", 1, nothing), fixed_rate("cancelled", 1, nothing))

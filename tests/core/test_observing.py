@@ -151,6 +151,28 @@ class TestLogging:
         ]
         assert all(set(record["extra"]) == {"job", "run", "duration", "error"} for record in logs)
 
+    def test_start_stop_and_the_first_success_are_info(self, start, clock, logs):
+        with start(one_time("job", nothing)):
+            clock.advance(0)
+        assert [record["level"].name for record in logs] == ["INFO"] * 3
+
+    def test_a_given_loguru_logger_is_used(self, start, clock, logs):
+        start(one_time("job", boom), logger=logger.bind(app="shop"))
+        clock.advance(0)
+        assert [record["extra"].get("app") for record in logs] == ["shop"] * 2
+
+    def test_no_sink_is_added_or_removed(self, script):
+        output = script("""
+            from loguru import logger
+
+            sinks = repr(logger)
+            from katalyst_threads import Scheduler, one_time
+
+            Scheduler([one_time("job", lambda: 1 / 0)]).run()
+            assert repr(logger) == sinks and "stderr" in sinks
+        """).finish()
+        assert output.count('Job "job" failed') == 1
+
     def test_later_successes_are_there_for_a_sink_that_asks(self, start, clock):
         runs = []
         logger.add(lambda message: runs.append(message.record["extra"]["run"]), level="TRACE")

@@ -2,6 +2,7 @@ import contextvars
 import gc
 import socket
 import threading
+import time
 import weakref
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -151,6 +152,19 @@ def test_outside_a_job_the_run_is_inert():
     run.raise_if_cancelled()
     assert (run.cancelled, run.remaining) == (False, None)
     assert before <= run.scheduled_at <= datetime.now(UTC)
+
+
+def test_outside_a_job_sleep_is_a_plain_sleep():
+    began = time.monotonic()
+    sleep(timedelta(milliseconds=20))
+    assert time.monotonic() - began >= 0.02
+
+
+def test_without_a_limit_no_time_remains_to_count(start, clock):
+    seen = []
+    start(one_time("job", lambda: seen.append(current_run().remaining)))
+    clock.advance(0)
+    assert seen == [None]
 
 
 def swallowing(then):

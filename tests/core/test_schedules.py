@@ -7,8 +7,9 @@ import pytz
 import time_machine
 
 from katalyst_threads import cron, current_run, fixed_delay, fixed_rate, one_time
+from katalyst_threads._clock import Bell
 from katalyst_threads.testing import VirtualClock
-from support import PATIENCE, START, Body, nothing
+from support import PATIENCE, START, Body, eventually, nothing
 
 HOUR = 3600
 MADRID = ZoneInfo("Europe/Madrid")
@@ -214,6 +215,22 @@ class TestStepsOfTheWallClock:
         clock.advance(HOUR)
         assert [wall.hour for wall in body.walls] == [1, 2, 3, 4, 5, 2]
         assert ["starts afresh" in each for each in logs.at("WARNING")] == [True]
+
+    def test_idle_jobs_do_not_poll_for_them(self, make, monkeypatch):
+        resting, wait = set(), Bell.wait
+
+        def noting(bell, until):
+            if until / 1e6 - time.monotonic() > HOUR:
+                resting.add(bell.name)
+            wait(bell, until)
+
+        monkeypatch.setattr(Bell, "wait", noting)
+        make(
+            cron("cron", "0 0 2 * * ?", nothing, initial_delay=2 * HOUR),
+            one_time("at", nothing, at=datetime.now(UTC) + timedelta(hours=2)),
+            clock=None,
+        ).start()
+        assert eventually(lambda: resting >= {"cron", "at"})
 
     def test_the_real_clock_follows_time_machine(self, make):
         with time_machine.travel(START) as traveller:

@@ -124,6 +124,28 @@ def test_a_body_and_an_error_may_come_from_the_main_script(script):
     assert "caught True" in output
 
 
+def test_around_does_not_reach_into_the_child(script):
+    output = script("""
+        from contextlib import contextmanager
+        from katalyst_threads import Scheduler, in_subprocess, one_time
+
+        entered = []
+
+        @contextmanager
+        def around():
+            entered.append("around")
+            yield
+
+        def body():
+            print("child", entered, flush=True)
+
+        if __name__ == "__main__":
+            Scheduler([one_time("job", in_subprocess(body))], around=[around]).run()
+            print("parent", entered)
+    """).finish()
+    assert "child []" in output and "parent ['around']" in output
+
+
 def test_a_script_without_a_main_guard_is_told_so(script):
     output = script("""
         from katalyst_threads import Scheduler, in_subprocess, one_time

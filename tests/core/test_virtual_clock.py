@@ -129,6 +129,20 @@ def test_the_plugin_fails_a_test_whose_job_failed_unheard(pytester):
     result.stdout.fnmatch_lines(["*test_unheard*", "*lost in a thread*"])
 
 
+def test_the_plugins_scheduler_is_closed_after_its_test(pytester):
+    pytester.makepyfile("""
+        seen = []
+
+        def test_during(virtual_scheduler):
+            seen.append(virtual_scheduler)
+            assert virtual_scheduler.is_running
+
+        def test_afterwards():
+            assert not seen[0].is_running
+    """)
+    pytester.runpytest_subprocess().assert_outcomes(passed=2)
+
+
 def test_the_plugin_imports_nothing_for_an_unrelated_test(pytester):
     pytester.makepyfile("""
         import sys

@@ -89,6 +89,22 @@ def test_days(dialect, text, expected):
     ] == expected.split()
 
 
+@pytest.mark.parametrize(
+    ("macro", "first"),
+    [
+        ("@yearly", "2027-01-01T00"),
+        ("@annually", "2027-01-01T00"),
+        ("@monthly", "2026-02-01T00"),
+        ("@weekly", "2026-01-04T00"),
+        ("@daily", "2026-01-02T00"),
+        ("@midnight", "2026-01-02T00"),
+        ("@hourly", "2026-01-01T01"),
+    ],
+)
+def test_every_macro(macro, first):
+    assert fires(macro, datetime(2026, 1, 1), 1, "crontab") == [f"{first}:00:00"]
+
+
 def test_a_rare_expression():
     years = [each[:4] for each in fires("0 0 0 ? 2 2#5", datetime(2026, 1, 1), 3, "quartz")]
     assert years == ["2044", "2072", "2112"]

@@ -150,3 +150,9 @@ def test_the_preview_marks_what_the_clocks_do(capsys, expression, dialect, after
         == 0
     )
     assert capsys.readouterr().out.count(mark) == 1
+
+
+def test_the_preview_shows_as_many_runs_as_count_asks(capsys):
+    main(["cron", "0 0 2 * * ?", "--zone", "UTC", "--after", "2027-01-01", "--count", "3"])
+    rows = capsys.readouterr().out.splitlines()[3:]
+    assert [row.split()[2] for row in rows] == ["2027-01-01", "2027-01-02", "2027-01-03"]

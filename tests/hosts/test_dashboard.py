@@ -9,6 +9,7 @@ import pytest
 from katalyst_threads import SchedulerConfigurationError, fixed_rate
 from katalyst_threads.dashboard import dashboard
 from support import Body, boom, nothing
+from support.servers import PASSWORD
 
 MARKUP = """<img src=x onerror="alert(1)"> {0} '&amp;</script>"""
 
@@ -71,6 +72,15 @@ def test_users_text_stays_text(start, clock):
 @pytest.mark.parametrize("path", ["", "/", "/status.json", "/health", "/unknown"])
 def test_when_authorize_refuses_or_raises_no_route_reveals_anything(make, authorize, path):
     assert get(make(fixed_rate("job", 1, nothing)), path, authorize) == (403, "Forbidden")
+
+
+@pytest.mark.parametrize("server", ["postgres", "redis"], indirect=True)
+def test_no_route_shows_the_stores_password(start, server):
+    url = server.url.replace(PASSWORD, "wrong-guess")
+    scheduler = start(fixed_rate("job", 1, nothing), clock=None, store=url)
+    for path in ("/", "/status.json", "/health"):
+        text = get(scheduler, path)[1]
+        assert "is away" in text and "wrong-guess" not in text
 
 
 def test_authorize_is_required(make):

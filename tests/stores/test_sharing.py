@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from katalyst_threads import cron, fixed_delay, fixed_rate, one_time
+from katalyst_threads import SchedulerStateError, cron, fixed_delay, fixed_rate, one_time
 from katalyst_threads._link import Link
 from katalyst_threads.stores import SQLiteStore, _sqlite
 from support import START, Body, nothing, outcomes
@@ -137,6 +137,26 @@ def test_cancel_is_local(start, clock):
     first.handle("job").cancel()
     clock.advance(20)
     assert body.starts == [0, 10, 20]
+
+
+def test_wait_for_runs_is_local(start, clock):
+    job = fixed_rate("job", 10, nothing)
+    first = start(job)
+    clock.advance(15)
+    second = start(job)
+    clock.advance(0)
+    assert second.status()[0].runs == 2
+    assert [each.handle("job").wait_for_runs(2, 0) for each in (first, second)] == [True, False]
+
+
+def test_resume_raises_while_the_store_is_away(start, clock, wire):
+    handle = start(fixed_rate("job", 10, nothing)).handle("job")
+    clock.advance(0)
+    handle.pause()
+    clock.advance(0)
+    wire.down = True
+    with pytest.raises(SchedulerStateError, match="is away"):
+        handle.resume()
 
 
 def test_run_now_is_local_waits_for_the_lease_and_uses_up_no_tick(start, clock):
