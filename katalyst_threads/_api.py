@@ -1,8 +1,6 @@
 """Everything that `katalyst_threads` exports."""
 
-from ._config import Retry, ScheduleConfig
-from ._cron.expression import CronExpression, CronValidator
-from ._errors import (
+from ._base.errors import (
     JobCancelled,
     JobNotFoundError,
     JobTimeoutError,
@@ -14,16 +12,18 @@ from ._errors import (
     SchedulerStateError,
     SchedulerValidationError,
 )
-from ._handle import JobHandle
-from ._job import Job, cron, fixed_delay, fixed_rate, one_time
-from ._record import Outcome
-from ._reports import Health, JobState, JobStatus, RunRecord
-from ._run import Run, current_run, sleep
-from ._scheduler import Scheduler
+from ._cron.expression import CronExpression, CronValidator
+from ._execution.in_subprocess import in_subprocess
+from ._execution.run_context import Run, current_run, sleep
+from ._jobs.job import Job, cron, fixed_delay, fixed_rate, one_time
+from ._jobs.options import Retry, ScheduleConfig
+from ._jobs.reports import Health, JobState, JobStatus, RunRecord
+from ._schedule.record import Outcome
+from ._scheduler.handle import JobHandle
+from ._scheduler.scheduler import Scheduler
 from ._services.application import Application
 from ._services.discovery import discover
 from ._services.service import Service
-from ._subprocess import in_subprocess
 
 __all__ = [
     "Application",

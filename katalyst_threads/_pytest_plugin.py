@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from ._scheduler import Scheduler
+    from ._scheduler.scheduler import Scheduler
     from .testing import VirtualClock
     from .testing._fixtures import TravellingClock
 
@@ -30,7 +30,7 @@ def virtual_clock(request: pytest.FixtureRequest) -> Iterator["VirtualClock"]:
 @pytest.fixture
 def virtual_scheduler(virtual_clock: "VirtualClock") -> Iterator["Scheduler"]:
     """A scheduler that is started on `virtual_clock`, and closed after the test."""
-    from ._scheduler import Scheduler
+    from ._scheduler.scheduler import Scheduler
 
     with Scheduler(clock=virtual_clock) as scheduler:
         yield scheduler

@@ -5,19 +5,19 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Unpack
 
-from . import _commands
-from ._callables import as_tuple
-from ._decorators import JobDecorators
-from ._errors import (
+from ._base.errors import (
     SchedulerConfigurationError,
     SchedulerError,
     SchedulerStateError,
     missing_extra,
     show,
 )
-from ._hosting import HostedScheduler, show_log
-from ._job import Job, as_jobs
-from ._scheduler import Scheduler, SchedulerOptions
+from ._base.validation import as_tuple
+from ._hosting import commands
+from ._hosting.hosted_scheduler import HostedScheduler, show_log
+from ._jobs.decorators import JobDecorators
+from ._jobs.job import Job, as_jobs
+from ._scheduler.scheduler import Scheduler, SchedulerOptions
 
 try:
     import click
@@ -104,23 +104,23 @@ def _serve(app: Flask, **_: object) -> None:
 def _command_group(scheduler: Scheduler) -> click.Group:
     group = click.Group("scheduler", help="Run, list or trigger the app's jobs.")
 
-    @group.command("run", help=_commands.HELP["run"])
+    @group.command("run", help=commands.HELP["run"])
     @click.option("--for", "seconds", type=float, metavar="SECONDS", help="Stop after this long.")
     def run(seconds: float | None) -> None:
         show_log()
-        with _as_misuse(), _commands.elapsing(seconds) as until:
+        with _as_misuse(), commands.elapsing(seconds) as until:
             scheduler.run(until)
 
-    @group.command("list", help=_commands.HELP["list"])
+    @group.command("list", help=commands.HELP["list"])
     @click.option("--json", "json_wanted", is_flag=True, help="Print JSON.")
     def listing(json_wanted: bool) -> None:
-        click.echo(_commands.listing(scheduler, json_wanted=json_wanted))
+        click.echo(commands.listing(scheduler, json_wanted=json_wanted))
 
-    @group.command("trigger", help=_commands.HELP["trigger"])
+    @group.command("trigger", help=commands.HELP["trigger"])
     @click.argument("name")
     def trigger(name: str) -> None:
         with _as_misuse():
-            succeeded, text = _commands.trigger(scheduler, name)
+            succeeded, text = commands.trigger(scheduler, name)
         if not succeeded:
             raise click.ClickException(text)
         click.echo(text)

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator
 
-from ._errors import SchedulerConfigurationError, missing_extra, show
-from ._record import Outcome
-from ._reports import JobState, JobStatus
-from ._scheduler import Scheduler
+from ._base.errors import SchedulerConfigurationError, missing_extra, show
+from ._jobs.reports import JobState, JobStatus
+from ._schedule.record import Outcome
+from ._scheduler.scheduler import Scheduler
 
 try:
     from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import NoReturn
 
-from .. import _commands
-from .._errors import SchedulerError, SchedulerInvocationError
-from .._scheduler import Scheduler
+from .._base.errors import SchedulerError, SchedulerInvocationError
+from .._hosting import commands
+from .._scheduler.scheduler import Scheduler
 from .._services.application import Application
 from .preview import preview
 from .target import load
@@ -37,10 +37,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _parser() -> _Parser:
     parser = _Parser(prog="katalyst-threads", description="Run, inspect and preview schedules.")
-    commands = parser.add_subparsers(required=True, metavar="{run,list,trigger,cron}")
-    helps = _commands.HELP | {"cron": "Check a cron expression, and show its next runs."}
+    subparsers = parser.add_subparsers(required=True, metavar="{run,list,trigger,cron}")
+    helps = commands.HELP | {"cron": "Check a cron expression, and show its next runs."}
     run, listing, trigger, cron = (
-        commands.add_parser(name, help=text, description=text) for name, text in helps.items()
+        subparsers.add_parser(name, help=text, description=text) for name, text in helps.items()
     )
     for each, command in ((run, _run), (listing, _list), (trigger, _trigger)):
         each.set_defaults(command=command)
@@ -61,18 +61,18 @@ def _parser() -> _Parser:
 
 def _run(arguments: argparse.Namespace) -> None:
     target = load(arguments.target)
-    with _commands.elapsing(arguments.seconds) as until:
+    with commands.elapsing(arguments.seconds) as until:
         target.run(until)
 
 
 def _list(arguments: argparse.Namespace) -> None:
     with _scheduler_of(load(arguments.target)) as scheduler:
-        print(_commands.listing(scheduler, json_wanted=arguments.json))
+        print(commands.listing(scheduler, json_wanted=arguments.json))
 
 
 def _trigger(arguments: argparse.Namespace) -> int:
     with _scheduler_of(load(arguments.target)) as scheduler:
-        succeeded, text = _commands.trigger(scheduler, arguments.name)
+        succeeded, text = commands.trigger(scheduler, arguments.name)
     print(text, file=sys.stdout if succeeded else sys.stderr)
     return 0 if succeeded else 1
 

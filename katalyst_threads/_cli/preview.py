@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import NamedTuple, cast
 
+from .._base.errors import SchedulerConfigurationError, SchedulerValidationError, show
+from .._base.time import SECOND, micros, spell
+from .._base.zones import DAY, Zone, change_near, locate, offset_at, resolve_zone
 from .._cron.advice import weekday_warning
 from .._cron.dialects import Dialect
 from .._cron.expression import CronExpression
 from .._cron.pattern import Pattern
-from .._errors import SchedulerConfigurationError, SchedulerValidationError, show
-from .._presentation import table
-from .._time import SECOND, micros, spell
-from .._zones import DAY, Zone, change_near, locate, offset_at, resolve_zone
+from .._hosting.formatting import table
 
 MOST_RUNS = 10_000
 

@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
-from .._errors import SchedulerConfigurationError, show
-from .._scheduler import IMPORTING_TARGET, Scheduler
+from .._base.errors import SchedulerConfigurationError, show
+from .._scheduler.scheduler import IMPORTING_TARGET, Scheduler
 from .._services.application import Application
 
 

@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 
 import attrs
 
-from .._errors import show
+from .._base.errors import show
 from .fields import DATE, HOUR, MINUTE, MONTH, SECOND, WEEKDAY, YEAR, Fault, Field
 from .pattern import DayRule, Listed, OneDate, OneWeekday, Pattern, Values
 

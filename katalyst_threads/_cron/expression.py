@@ -6,8 +6,8 @@ from math import floor
 
 import attrs
 
-from .._errors import SchedulerValidationError, show
-from .._zones import Zone, reading_of
+from .._base.errors import SchedulerValidationError, show
+from .._base.zones import Zone, reading_of
 from .advice import advise
 from .dialects import READERS, Dialect
 from .fields import Fault

@@ -5,7 +5,7 @@ from itertools import groupby
 
 import attrs
 
-from .._errors import show
+from .._base.errors import show
 from .pattern import Values
 
 MONTH_NAMES = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")

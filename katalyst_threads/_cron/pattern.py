@@ -7,7 +7,7 @@ from typing import Protocol, TypeAlias
 
 import attrs
 
-from .._zones import (
+from .._base.zones import (
     DAY,
     EPOCH_ORDINAL,
     STRETCH,

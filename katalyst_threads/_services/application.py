@@ -3,15 +3,15 @@
 import threading
 from typing import Self
 
-from .._callables import check_callable
-from .._errors import (
+from .._base.errors import (
     SchedulerConfigurationError,
     SchedulerServiceNotAvailableError,
     SchedulerStateError,
     show,
 )
-from .._log import Log
-from .._scheduler import Scheduler
+from .._base.log import Log
+from .._base.validation import check_callable
+from .._scheduler.scheduler import Scheduler
 from .discovery import DiscoveryReport, call_job_methods
 from .injection import Injector, Resolve, finish
 from .methods import looks_like_a_service

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import attrs
 
-from .._callables import check_callable
-from .._errors import SchedulerDiscoveryError, SchedulerInvocationError, show, summarize
-from .._log import Log
-from .._scheduler import Scheduler
+from .._base.errors import SchedulerDiscoveryError, SchedulerInvocationError, show, summarize
+from .._base.log import Log
+from .._base.validation import check_callable
+from .._scheduler.scheduler import Scheduler
 from .injection import Injector, Resolve, finish
 from .methods import judge
 from .service import Service, connect

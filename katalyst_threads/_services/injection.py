@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from .._callables import signature
-from .._errors import SchedulerConfigurationError, show
+from .._base.errors import SchedulerConfigurationError, show
+from .._base.validation import signature
 
 Resolve: TypeAlias = Callable[[Any], object]
 

@@ -7,9 +7,9 @@ from types import CodeType, FunctionType, MethodType
 
 import attrs
 
-from .._callables import signature
-from .._handle import JobHandle
-from .._scheduler import Scheduler
+from .._base.validation import signature
+from .._scheduler.handle import JobHandle
+from .._scheduler.scheduler import Scheduler
 from .injection import evaluate
 from .service import Service
 

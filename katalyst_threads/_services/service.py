@@ -4,8 +4,8 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TypeAlias
 
-from .._errors import SchedulerServiceNotAvailableError
-from .._scheduler import Scheduler
+from .._base.errors import SchedulerServiceNotAvailableError
+from .._scheduler.scheduler import Scheduler
 
 Source: TypeAlias = Callable[[], Scheduler]
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from .._callables import check_callable
-from .._errors import SchedulerConfigurationError, show
-from .._scheduler import Scheduler
+from .._base.errors import SchedulerConfigurationError, show
+from .._base.validation import check_callable
+from .._scheduler.scheduler import Scheduler
 from ._routes import respond
 
 __all__ = ["dashboard"]

@@ -9,11 +9,11 @@ from datetime import UTC, datetime, timedelta
 from html import escape
 from importlib.resources import files
 
-from .._inspection import JobReport, Report
-from .._log import stacks_of
-from .._presentation import relative, span, stamp
-from .._record import HISTORY, Outcome
-from .._reports import JobState, JobStatus, RunRecord
+from .._base.log import stacks_of
+from .._hosting.formatting import relative, span, stamp
+from .._jobs.reports import JobState, JobStatus, RunRecord
+from .._schedule.record import HISTORY, Outcome
+from .._scheduler.status import JobReport, Report
 
 _STYLE, _SCRIPT = (
     files(__package__).joinpath(name).read_text("utf-8") for name in ("page.css", "page.js")

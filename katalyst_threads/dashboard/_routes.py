@@ -8,8 +8,8 @@ from typing import TypeAlias
 from urllib.parse import parse_qs, quote
 from wsgiref.types import WSGIEnvironment
 
-from .._presentation import as_json
-from .._scheduler import Scheduler
+from .._hosting.formatting import as_json
+from .._scheduler.scheduler import Scheduler
 from ._page import POLICY, page
 
 Response: TypeAlias = tuple[HTTPStatus, dict[str, str], bytes]

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from .._errors import missing_extra
-from .._scheduler import Scheduler
+from .._base.errors import missing_extra
+from .._scheduler.scheduler import Scheduler
 
 try:
     import django  # noqa: F401

@@ -12,10 +12,10 @@ from django.core import mail
 from django.core.signals import request_started
 from django.db import connections, reset_queries
 
-from .._errors import SchedulerConfigurationError, show
-from .._hosting import SETTINGS, HostedScheduler
-from .._scheduler import SchedulerOptions
-from .._servers import keep_exit_hooks_under_uvicorn, modules_on_stack
+from .._base.errors import SchedulerConfigurationError, show
+from .._hosting.hosted_scheduler import SETTINGS, HostedScheduler
+from .._hosting.servers import keep_exit_hooks_under_uvicorn, modules_on_stack
+from .._scheduler.scheduler import SchedulerOptions
 
 
 @functools.cache

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern, path
 
-from .._callables import check_callable
+from .._base.validation import check_callable
 from ..dashboard._routes import ROUTES, respond
 from ._project import project_scheduler
 

@@ -4,8 +4,8 @@ import re
 from typing import ClassVar
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from .._errors import SchedulerConfigurationError, show
-from .._time import Duration
+from .._base.errors import SchedulerConfigurationError, show
+from .._base.time import Duration
 from ._store import Store
 
 

@@ -4,9 +4,9 @@ import selectors
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from .._clock import Deadline
-from .._errors import SchedulerConfigurationError, missing_extra
-from .._time import Duration, Micros
+from .._base.clock import Deadline
+from .._base.errors import SchedulerConfigurationError, missing_extra
+from .._base.time import Duration, Micros
 from ._network import NetworkStore
 from ._store import CREATE, SWAP, TIMEOUT, Connection
 

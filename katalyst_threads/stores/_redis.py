@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from .._errors import SchedulerConfigurationError, missing_extra
-from .._time import SECOND, Duration, Micros
+from .._base.errors import SchedulerConfigurationError, missing_extra
+from .._base.time import SECOND, Duration, Micros
 from ._network import NetworkStore
 from ._store import TIMEOUT, Connection
 

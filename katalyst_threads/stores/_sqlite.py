@@ -7,9 +7,9 @@ import time
 import weakref
 from contextlib import ExitStack, closing
 
-from .._clock import Deadline
-from .._errors import SchedulerConfigurationError, show
-from .._time import Duration
+from .._base.clock import Deadline
+from .._base.errors import SchedulerConfigurationError, show
+from .._base.time import Duration
 from ._store import CREATE, SWAP, TIMEOUT, Connection, Store
 
 _READ = "SELECT version, record FROM katalyst_jobs WHERE key = $1"

@@ -3,8 +3,8 @@
 from typing import ClassVar, Protocol
 from urllib.parse import quote
 
-from .._errors import SchedulerConfigurationError, show
-from .._time import SECOND, Duration, Micros, duration, micros
+from .._base.errors import SchedulerConfigurationError, show
+from .._base.time import SECOND, Duration, Micros, duration, micros
 
 TIMEOUT = 2
 """Seconds that any one request may take."""

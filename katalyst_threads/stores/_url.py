@@ -1,6 +1,6 @@
 """From what `store=` was given to a store."""
 
-from .._errors import SchedulerConfigurationError, show
+from .._base.errors import SchedulerConfigurationError, show
 from ._network import masked
 from ._postgres import PostgresStore
 from ._redis import RedisStore

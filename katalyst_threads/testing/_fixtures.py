@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
-from .._clock import REAL_CLOCK
-from .._errors import SchedulerConfigurationError, missing_extra, traceback_of
-from .._time import SECOND, as_timedelta
+from .._base.clock import REAL_CLOCK
+from .._base.errors import SchedulerConfigurationError, missing_extra, traceback_of
+from .._base.time import SECOND, as_timedelta
 from ._virtual_clock import VirtualClock
 
 

@@ -6,11 +6,11 @@ from bisect import bisect_left, insort
 from collections.abc import Callable
 from datetime import datetime, timedelta
 
-from .._clock import REAL_CLOCK, Bell, Clock
-from .._errors import SchedulerConfigurationError, SchedulerStateError, show
-from .._log import stacks_of
-from .._time import NEVER, SECOND, Duration, Micros, as_datetime, micros
-from .._time import duration as checked_duration
+from .._base.clock import REAL_CLOCK, Bell, Clock
+from .._base.errors import SchedulerConfigurationError, SchedulerStateError, show
+from .._base.log import stacks_of
+from .._base.time import NEVER, SECOND, Duration, Micros, as_datetime, micros
+from .._base.time import duration as checked_duration
 
 _Alarm = tuple[Micros, bool, int, "_VirtualBell"]
 

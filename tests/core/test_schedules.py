@@ -7,7 +7,7 @@ import pytz
 import time_machine
 
 from katalyst_threads import cron, current_run, fixed_delay, fixed_rate, one_time
-from katalyst_threads._clock import Bell
+from katalyst_threads._base.clock import Bell
 from katalyst_threads.testing import VirtualClock
 from support import PATIENCE, START, Body, eventually, nothing
 

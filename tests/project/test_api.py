@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from katalyst_threads._clock import Clock
+from katalyst_threads._base.clock import Clock
 from support import ROOT, needs
 
 MODULES = ["", ".testing", ".stores", ".dashboard", ".prometheus", ".flask", ".django", ".gunicorn"]

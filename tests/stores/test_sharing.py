@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from katalyst_threads import SchedulerStateError, cron, fixed_delay, fixed_rate, one_time
-from katalyst_threads._link import Link
+from katalyst_threads._state.store_client import Link
 from katalyst_threads.stores import SQLiteStore, _sqlite
 from support import START, Body, nothing, outcomes
 

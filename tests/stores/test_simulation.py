@@ -6,10 +6,11 @@ import random
 from collections import Counter
 from datetime import UTC
 
-from katalyst_threads import CronExpression, _rules
-from katalyst_threads._record import Entry, Holder, Outcome, decode, encode
-from katalyst_threads._time import MINUTE, SECOND
-from katalyst_threads._triggers import Cron, FixedDelay, FixedRate
+from katalyst_threads import CronExpression
+from katalyst_threads._base.time import MINUTE, SECOND
+from katalyst_threads._schedule import rules
+from katalyst_threads._schedule.record import Entry, Holder, Outcome, decode, encode
+from katalyst_threads._schedule.triggers import Cron, FixedDelay, FixedRate
 from support import DATA
 
 LEASE = 3 * SECOND
@@ -57,9 +58,9 @@ class World:
             manual, absent = rng.random() < 0.03, rng.random() < 0.2
 
             def claim(record, now, token=token, manual=manual, absent=absent):
-                _rules.release(record, token, now, None)  # In case the last reply was lost.
-                _rules.meet_step_back(record, schedule, now, 0, LEASE, [])
-                return _rules.claim(record, schedule, now, token, LEASE, manual, absent, [])
+                rules.release(record, token, now, None)  # In case the last reply was lost.
+                rules.meet_step_back(record, schedule, now, 0, LEASE, [])
+                return rules.claim(record, schedule, now, token, LEASE, manual, absent, [])
 
             holder = yield from self.change(claim)
             if isinstance(holder, Holder):
@@ -68,7 +69,7 @@ class World:
             elif rng.random() < 0.03:
                 paused = rng.random() < 0.2
                 yield from self.change(
-                    lambda record, now, paused=paused: _rules.set_paused(
+                    lambda record, now, paused=paused: rules.set_paused(
                         record, schedule, now, paused
                     )
                 )
@@ -81,12 +82,12 @@ class World:
             entry = Entry(0, 0, 0, 0, Outcome.SUCCESS, None)
             while self.rng.random() < 0.4:
                 yield from self.change(
-                    lambda record, now: _rules.renew(record, holder.token, now + LEASE)
+                    lambda record, now: rules.renew(record, holder.token, now + LEASE)
                 )
 
         def release(record, now):
             before = record.copy()
-            _rules.release(record, holder.token, now, entry)
+            rules.release(record, holder.token, now, entry)
             if not (before.holder and before.holder.token == holder.token):
                 assert record == before, "a former holder wrote"
                 self.seen["late releases"] += 1
@@ -96,7 +97,7 @@ class World:
     def play(self):
         rng = self.rng
         schedules = [
-            _rules.Schedule("job", each, jitter=rng.choice([0, 300_000]))
+            rules.Schedule("job", each, jitter=rng.choice([0, 300_000]))
             for each in rng.sample(TRIGGERS, 2)
         ]
         processes = [self.process(rng.choice(schedules)) for _ in range(4)]

@@ -4,9 +4,9 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
-from .... import _commands
-from ...._errors import SchedulerError
-from ...._hosting import show_log
+from ...._base.errors import SchedulerError
+from ...._hosting import commands
+from ...._hosting.hosted_scheduler import show_log
 from ..._project import project_scheduler
 
 
@@ -19,7 +19,7 @@ class Command(BaseCommand):
         """Declare the three actions."""
         actions = parser.add_subparsers(dest="action", required=True)
         run, listing, trigger = (
-            actions.add_parser(name, help=text) for name, text in _commands.HELP.items()
+            actions.add_parser(name, help=text) for name, text in commands.HELP.items()
         )
         run.add_argument("--for", dest="seconds", type=float, help="stop after this long")
         listing.add_argument("--json", action="store_true", help="print JSON")
@@ -30,14 +30,14 @@ class Command(BaseCommand):
         scheduler = project_scheduler()
         try:
             if options["action"] == "list":
-                return _commands.listing(scheduler, json_wanted=options["json"])
+                return commands.listing(scheduler, json_wanted=options["json"])
             if options["action"] == "trigger":
-                succeeded, text = _commands.trigger(scheduler, options["name"])
+                succeeded, text = commands.trigger(scheduler, options["name"])
                 if not succeeded:
                     raise CommandError(text)
                 return text
             show_log()
-            with _commands.elapsing(options["seconds"]) as until:
+            with commands.elapsing(options["seconds"]) as until:
                 scheduler.run(until)
         except SchedulerError as error:
             raise CommandError(error, returncode=2) from None

@@ -1,0 +1,61 @@
+"""Checking users' functions where they are declared, not at two in the morning."""
+
+import inspect
+import sys
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from .errors import SchedulerConfigurationError, show
+
+T = TypeVar("T")
+
+_NOT_PLAIN = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
+
+
+def signature(fn: Callable[..., object], *, follow_wrapped: bool = True) -> inspect.Signature:
+    """Read a signature, even if its annotations name what is not imported at run time."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(
+            fn, follow_wrapped=follow_wrapped, annotation_format=Format.FORWARDREF
+        )
+    return inspect.signature(fn, follow_wrapped=follow_wrapped)
+
+
+def check_callable(fn: object, what: str, *arguments: str, makes_context: bool = False) -> None:
+    """Refuse `fn` unless calling it with these arguments does its work."""
+    if not callable(fn):
+        raise SchedulerConfigurationError(
+            f"{what} must be callable; got {show(fn)}. Pass the function itself: fn, not fn()."
+        )
+    if any(test(each) for test in _NOT_PLAIN for each in (fn, type(fn).__call__)):
+        remedy = (
+            "Decorate a generator with contextlib.contextmanager."
+            if makes_context
+            else "Wrap it in a plain function, as in lambda: asyncio.run(fn())."
+        )
+        raise SchedulerConfigurationError(
+            f"{what} {show(fn)} is a coroutine or generator function, so a call would not run "
+            f"it. {remedy}"
+        )
+    try:
+        # A decorator may supply arguments, so the wrapper's own signature is the one that counts.
+        parameters = signature(fn, follow_wrapped=False)
+    except (TypeError, ValueError):
+        return  # Some built-ins have no signature.
+    try:
+        parameters.bind(*arguments)
+    except TypeError as error:
+        takes = f"({', '.join(arguments)})" if arguments else "no arguments"
+        raise SchedulerConfigurationError(
+            f"{what} {show(fn)} is called with {takes}, which it cannot take: {error}. "
+            "Change its parameters, or bind the others with functools.partial."
+        ) from None
+
+
+def as_tuple(values: Iterable[T], what: str) -> tuple[T, ...]:
+    """Take a user's list, and refuse a lone item given in its place."""
+    if not isinstance(values, Iterable):
+        raise SchedulerConfigurationError(f"{what} must be a list; write [{show(values)}].")
+    return tuple(values)

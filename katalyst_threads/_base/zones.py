@@ -1,0 +1,91 @@
+"""Time zones, and the passage from a clock's reading to an instant.
+
+An *instant* here is in seconds since 1970, and a *reading* is what a local clock shows, counted the
+same way. Only conversion from UTC is used, the one operation that every kind of `tzinfo` gets
+right. A zone of `None` is the system's.
+"""
+
+import difflib
+import functools
+import time
+from datetime import datetime, timedelta, tzinfo
+from typing import TypeAlias
+
+import pytz
+
+from .errors import SchedulerConfigurationError, show
+from .time import SECOND, Micros
+
+Zone: TypeAlias = tzinfo | None
+
+DAY = 86_400
+EPOCH_ORDINAL = 719_163
+STRETCH = 4 * DAY  # With its margins, shorter than the shortest summer time on record: a week.
+
+
+def resolve_zone(value: object, what: str) -> Zone:
+    """Check a user's zone. `what` names it in the error."""
+    if value is None or isinstance(value, tzinfo):
+        return value
+    remedy = "Use a name such as 'Europe/Madrid' or 'UTC', or a tzinfo."
+    if isinstance(value, str):
+        name = "_".join(value.split())
+        try:
+            return pytz.timezone(name)
+        except pytz.UnknownTimeZoneError:
+            cities = [zone for zone in pytz.all_timezones if zone.endswith(f"/{name.title()}")]
+            if near := cities or difflib.get_close_matches(name, pytz.all_timezones, 1, 0.8):
+                remedy = f"Did you mean {near[0]!r}?"
+    raise SchedulerConfigurationError(f"{what} {show(value)} is not a known time zone. {remedy}")
+
+
+def reading_of(moment: datetime) -> int:
+    """Give what the clock shows, whatever its zone."""
+    day = moment.toordinal() - EPOCH_ORDINAL
+    return day * DAY + moment.hour * 3600 + moment.minute * 60 + moment.second
+
+
+def offset_at(zone: Zone, instant: int) -> int:
+    """Give how many seconds the zone is ahead of UTC."""
+    if zone is None:
+        return time.localtime(instant).tm_gmtoff
+    offset = datetime.fromtimestamp(instant, zone).utcoffset() or timedelta()
+    return offset.days * DAY + offset.seconds
+
+
+@functools.lru_cache(maxsize=512)
+def settled_offset(zone: Zone, stretch: int) -> int | None:
+    """Give the offset in the nth `STRETCH` of time, unless the clocks change within a day of it."""
+    if zone is None:
+        return None  # The system's zone can be changed, so it is not cached.
+    offset = offset_at(zone, stretch * STRETCH - DAY)
+    return offset if offset == offset_at(zone, (stretch + 1) * STRETCH + DAY) else None
+
+
+def instants_at(zone: Zone, reading: int) -> list[int]:
+    """List when the clock shows `reading`: never in a gap, twice in a repeated span."""
+    before, after = offset_at(zone, reading - DAY), offset_at(zone, reading + DAY)
+    if before == after:
+        return [reading - before]
+    return [reading - each for each in (before, after) if offset_at(zone, reading - each) == each]
+
+
+def change_near(zone: Zone, reading: int) -> int:
+    """Give the instant of the change of the clocks that skips or repeats `reading`."""
+    low, high = reading - DAY, reading + DAY
+    old = offset_at(zone, low)
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if offset_at(zone, middle) == old else (low, middle)
+    return high
+
+
+def first_instant_at(zone: Zone, reading: int) -> int:
+    """Give when the clock first reaches `reading`, or jumps over it."""
+    instants = instants_at(zone, reading)
+    return instants[0] if instants else change_near(zone, reading)
+
+
+def locate(naive: datetime, zone: Zone) -> Micros:
+    """Place a naive datetime in a zone, by the daylight-saving rules of cron."""
+    return first_instant_at(zone, reading_of(naive)) * SECOND + naive.microsecond

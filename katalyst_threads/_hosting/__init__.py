@@ -1,0 +1,1 @@
+"""What Flask, Django and the command line share: settings, servers, commands and formatting."""

@@ -1,0 +1,46 @@
+"""Status as people and programs read it: what the page, the JSON and the commands share."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+import attrs
+
+from .._base.time import micros, roughly
+from .._base.zones import Zone
+from .._jobs.reports import JobStatus
+
+
+def as_json(status: JobStatus) -> dict[str, object]:
+    """Give a status with its instants in ISO 8601 and its durations in seconds."""
+
+    def plain(owner: object, field: object, value: object) -> object:
+        if isinstance(value, datetime):
+            return value.isoformat()
+        if isinstance(value, timedelta):
+            return value.total_seconds()
+        return sorted(value) if isinstance(value, frozenset) else value
+
+    return attrs.asdict(status, value_serializer=plain)
+
+
+def stamp(moment: datetime, zone: Zone) -> str:
+    """Write an instant as the zone's clock shows it."""
+    return moment.astimezone(zone).strftime("%a %Y-%m-%d %H:%M:%S %Z")
+
+
+def span(duration: timedelta) -> str:
+    """Write a measured duration."""
+    return roughly(micros(duration))
+
+
+def relative(moment: datetime, now: datetime) -> str:
+    """Write how far off an instant is, to the second at most."""
+    seconds = round((moment - now).total_seconds())
+    text = span(timedelta(seconds=abs(seconds)))
+    return f"in {text}" if seconds > 0 else f"{text} ago" if seconds else "now"
+
+
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Align rows of cells in columns."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

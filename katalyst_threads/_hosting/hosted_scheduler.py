@@ -1,0 +1,129 @@
+"""The scheduler of a web app: where its settings come from, and when it starts."""
+
+import logging
+import os
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+
+from .._base.errors import SchedulerConfigurationError, SchedulerError, show
+from .._base.validation import as_tuple
+from .._execution.process_state import Around
+from .._jobs.job import Job
+from .._scheduler.handle import JobHandle
+from .._scheduler.scheduler import Scheduler, SchedulerOptions
+from . import servers
+
+LOGGER = logging.getLogger("katalyst_threads")
+SETTINGS = ("KATALYST_STORE", "KATALYST_ENABLED")
+
+_SWITCH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
+    ("0", "false", "no", "off"), False
+)
+
+_waiting: "weakref.WeakSet[HostedScheduler]" = weakref.WeakSet()
+
+
+class HostedScheduler(Scheduler):
+    """A scheduler that starts where its app serves, and nowhere else."""
+
+    def __init__(
+        self,
+        jobs: Iterable[Job],
+        options: SchedulerOptions,
+        *,
+        settings: Mapping[str, object],
+        context: Around,
+        is_testing: Callable[[], bool],
+        is_loading: Callable[[], bool] = lambda: False,
+    ) -> None:
+        options = options.copy()
+        found = {**settings, **{name: text for name, text in os.environ.items() if text.strip()}}
+        if "store" not in options and "KATALYST_STORE" in found:
+            store = found["KATALYST_STORE"]
+            options["store"] = None if str(store).strip().lower() in ("none", "") else store  # type: ignore[typeddict-item]
+        options["logger"] = options.get("logger") or LOGGER
+        options["around"] = (context, *as_tuple(options.get("around", ()), "around"))
+        super().__init__(jobs, **options)
+        self._enabled = _is_enabled(found.get("KATALYST_ENABLED", True))
+        self._settings, self._settings_read = settings, [settings.get(name) for name in SETTINGS]
+        self._store_chosen = "store" in options
+        self._is_testing = is_testing
+        self._is_loading = is_loading
+        self._served_in: int | None = None
+        self._failed = False
+
+    def jobs(self, *jobs: Job, replace: bool = False) -> JobHandle:
+        handle = super().jobs(*jobs, replace=replace)
+        if not (self._enabled or self.is_running or self._is_loading()):
+            for job in jobs:
+                template = 'Job "{job}" will not run: KATALYST_ENABLED turns the scheduler off here'
+                self._log.emit("WARNING", template, job=job.name)
+        return handle
+
+    def _register(self, job: Job) -> None:
+        if self._served_in is None:  # A declaration, which the scheduler's own process makes too.
+            super().jobs(job)
+        else:
+            self.jobs(job)
+
+    def _is_wanted(self) -> bool:
+        """Tell whether it has jobs that should run where the app serves."""
+        return self._enabled and bool(self._crew.registry.live) and not self._is_testing()
+
+    def _await_workers(self) -> bool:
+        """Be ready for a server's hook. Tell whether one is sure to start the jobs."""
+        _waiting.add(self)
+        return servers.when_uwsgi_serves(self._serve)
+
+    def _serve(self) -> None:
+        if self._served_in == os.getpid() or self._is_testing() or servers.in_master():
+            return
+        try:
+            if not self._enabled:
+                self._log.emit("INFO", "Scheduler not started: KATALYST_ENABLED turns it off here")
+            elif not self._crew.stopped:
+                self.start()
+        except SchedulerError as error:
+            # The site is worth more than its jobs, so it goes on, and the next request tries again.
+            if not self._failed:
+                self._log.failure("The scheduler could not start", error)
+            self._failed = True
+        else:
+            self._served_in = os.getpid()
+
+    def _log_start(self) -> None:
+        super()._log_start()
+        for name, value in zip(SETTINGS, self._settings_read, strict=True):
+            if self._settings.get(name) != value:
+                self._log.emit("WARNING", "{} is ignored: set it before init_app(app).", name)
+        if not self._store_chosen and (server := servers.forking_server()):
+            self._log.emit(
+                "WARNING",
+                "Under {} with no store, each worker runs every job. To run each tick once, set "
+                "KATALYST_STORE=sqlite:///jobs.db (or set it to None, if this is what you want).",
+                server,
+            )
+
+
+def serve_all() -> None:
+    """Start the scheduler of every app that this worker has loaded."""
+    for scheduler in list(_waiting):
+        scheduler._serve()
+
+
+def show_log() -> None:
+    """Give a command's process the INFO lines too, unless the project has set logging up."""
+    if not LOGGER.hasHandlers():
+        handler = logging.StreamHandler()
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        LOGGER.addHandler(handler)
+        LOGGER.setLevel(LOGGER.level or logging.INFO)
+
+
+def _is_enabled(value: object) -> bool:
+    enabled = _SWITCH.get(str(value).strip().lower())
+    if enabled is None:
+        raise SchedulerConfigurationError(
+            f"KATALYST_ENABLED must be one of {', '.join(_SWITCH)}; got {show(value)}."
+        )
+    return enabled

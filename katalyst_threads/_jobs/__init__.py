@@ -1,0 +1,1 @@
+"""What users declare and read back: jobs, their options and the report types."""

@@ -1,0 +1,160 @@
+"""Declaring jobs. These functions check their arguments and start nothing."""
+
+import difflib
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from typing import TypeAlias, Unpack, get_args
+
+import attrs
+import pytz
+
+from .._base.errors import SchedulerConfigurationError, SchedulerValidationError, show
+from .._base.time import NEVER, Duration, as_datetime, duration, micros
+from .._base.validation import check_callable
+from .._base.zones import locate
+from .._cron.dialects import Dialect
+from .._cron.expression import CronExpression
+from .._schedule.triggers import Cron, FixedDelay, FixedRate, Once, OnceAt, Overrun, Trigger
+from .options import JobOptions, ScheduleConfig
+
+Body: TypeAlias = Callable[[], object]
+
+MAX_LATENESS = timedelta(minutes=5)
+
+
+@attrs.frozen
+class Job:
+    """A scheduled function. `cron`, `fixed_rate`, `fixed_delay` and `one_time` make one."""
+
+    config: ScheduleConfig
+    fn: Body
+    _trigger: Trigger
+
+    def __attrs_post_init__(self) -> None:
+        check_callable(self.fn, f'Job "{self.name}": the body')
+
+    @property
+    def name(self) -> str:
+        """The job's name, which is unique in its scheduler."""
+        return self.config.task_name
+
+
+def cron(
+    name: str | ScheduleConfig,
+    expression: str | CronExpression,
+    fn: Body,
+    *,
+    dialect: Dialect | None = None,
+    max_lateness: Duration | None = MAX_LATENESS,
+    **options: Unpack[JobOptions],
+) -> Job:
+    """Run `fn` at each match of a cron expression.
+
+    Of the matches missed in a suspend or a step of the clock, the latest runs if it is no older
+    than `max_lateness` (`None`: any age).
+    """
+    config = configure(name, options)
+    job = f'Job "{config.task_name}":'
+    if not isinstance(expression, CronExpression):
+        try:
+            expression = CronExpression(expression, dialect=dialect or "katalyst")
+        except SchedulerValidationError as error:
+            raise SchedulerValidationError(f"{job} {error}", error.errors) from None
+    elif dialect and str(dialect).strip().lower() != expression.dialect:
+        raise SchedulerConfigurationError(
+            f"{job} dialect={show(dialect)} contradicts {show(expression)}. Drop dialect=."
+        )
+    limit = NEVER if max_lateness is None else micros(duration(max_lateness, f"{job} max_lateness"))
+    return Job(config, fn, Cron(expression, limit))
+
+
+def fixed_delay(
+    name: str | ScheduleConfig, delay: Duration, fn: Body, **options: Unpack[JobOptions]
+) -> Job:
+    """Run `fn` after the initial delay, and then `delay` after each run ends."""
+    config = configure(name, options)
+    delay = duration(delay, f'Job "{config.task_name}": delay', positive=True)
+    return Job(config, fn, FixedDelay(micros(delay)))
+
+
+def fixed_rate(
+    name: str | ScheduleConfig,
+    period: Duration,
+    fn: Body,
+    *,
+    overrun: Overrun = "catch_up",
+    **options: Unpack[JobOptions],
+) -> Job:
+    """Run `fn` after the initial delay, and then every `period`, on a grid that never drifts.
+
+    The ticks that a slow run covered all run (`"catch_up"`), become one run (`"coalesce"`), or
+    do not run (`"skip"`).
+    """
+    config = configure(name, options)
+    job = f'Job "{config.task_name}":'
+    period = duration(period, f"{job} period", positive=True)
+    policies = {policy: policy for policy in get_args(Overrun)}
+    if not (policy := policies.get(str(overrun).strip().lower())):
+        raise SchedulerConfigurationError(
+            f"{job} overrun must be one of {', '.join(map(repr, policies))}; got {show(overrun)}."
+        )
+    if config.jitter >= period:
+        raise SchedulerConfigurationError(
+            f"{job} jitter must be shorter than the period of {period}; got {config.jitter}."
+        )
+    return Job(config, fn, FixedRate(micros(period), policy))
+
+
+def one_time(
+    name: str | ScheduleConfig,
+    fn: Body,
+    *,
+    at: datetime | None = None,
+    **options: Unpack[JobOptions],
+) -> Job:
+    """Run `fn` once: after the initial delay, or `at` a datetime (naive: in the job's zone)."""
+    config = configure(name, options)
+    job = f'Job "{config.task_name}":'
+    if at is None:
+        return Job(config, fn, Once())
+    if not isinstance(at, datetime) or not 1 < at.year < 9999:
+        raise SchedulerConfigurationError(
+            f"{job} at must be a datetime in the years 2 to 9998; got {show(at)}. "
+            "For a duration use initial_delay."
+        )
+    if config.initial_delay:
+        raise SchedulerConfigurationError(
+            f"{job} it has both at={at} and initial_delay={config.initial_delay}. Keep one."
+        )
+    zone = at.tzinfo
+    if isinstance(zone, pytz.BaseTzInfo) and zone.zone and zone is pytz.timezone(zone.zone):
+        # datetime(..., tzinfo=pytz_zone) carries an offset from the 19th century. The clock
+        # reading is what its writer meant.
+        at = as_datetime(locate(at, zone)).astimezone(zone)
+    return Job(config, fn, OnceAt(at))
+
+
+def configure(name: str | ScheduleConfig, options: JobOptions) -> ScheduleConfig:
+    """Join a name or a config with the keyword options, which win."""
+    for option in options.keys() - JobOptions.__optional_keys__:
+        near = difflib.get_close_matches(option, JobOptions.__optional_keys__, 1, 0.8)
+        remedy = f"Did you mean {near[0]}?" if near else "For arguments use functools.partial."
+        raise TypeError(
+            f"Job {show(getattr(name, 'task_name', name))} has no option {option}. {remedy}"
+        )
+    if isinstance(name, ScheduleConfig):
+        return attrs.evolve(name, **options)
+    return ScheduleConfig(name, **options)
+
+
+def as_jobs(values: tuple[Job, ...]) -> tuple[Job, ...]:
+    """Refuse what is not a job."""
+    for value in values:
+        if not isinstance(value, Job):
+            remedy = (
+                "Unpack the list: jobs(*my_jobs)."
+                if isinstance(value, list | tuple)
+                else "Make one with cron, fixed_rate, fixed_delay or one_time."
+            )
+            raise SchedulerConfigurationError(f"{show(value)} is not a Job. {remedy}")
+    return values

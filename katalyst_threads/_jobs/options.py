@@ -1,0 +1,139 @@
+"""The options of a job, checked where they are written."""
+
+import math
+import unicodedata
+from collections.abc import Callable, Iterable
+from datetime import timedelta, tzinfo
+from typing import TypeAlias, TypedDict
+
+import attrs
+
+from .._base.errors import SchedulerConfigurationError, show
+from .._base.time import Duration, duration
+from .._base.validation import check_callable
+from .._base.zones import resolve_zone
+
+OnSuccess: TypeAlias = Callable[[str, timedelta], object]
+OnError: TypeAlias = Callable[[str, BaseException, int], bool | None]
+ErrorTypes: TypeAlias = type[BaseException] | tuple[type[BaseException], ...]
+
+MAX_NAME = 200
+
+
+@attrs.frozen(init=False)
+class Retry:
+    """Tries a failed run again: `attempts` in all, after waits that grow by `factor`."""
+
+    attempts: int
+    delay: timedelta
+    factor: float
+    max_delay: timedelta
+    on: ErrorTypes
+
+    def __init__(
+        self,
+        *,
+        attempts: int = 3,
+        delay: Duration = 1,
+        factor: float = 2,
+        max_delay: Duration = 60,
+        on: ErrorTypes = Exception,
+    ) -> None:
+        if type(attempts) is not int or attempts < 1:
+            raise _refuse("Retry: attempts", "a whole number, 1 or more", attempts)
+        if type(factor) not in (int, float) or not 1 <= factor < math.inf:
+            raise _refuse("Retry: factor", "a number, 1 or more", factor)
+        types = on if isinstance(on, tuple) else (on,)
+        if not (types and all(isinstance(t, type) and issubclass(t, BaseException) for t in types)):
+            raise _refuse("Retry: on", "an exception class or a tuple of them", on)
+        first, longest = duration(delay, "Retry: delay"), duration(max_delay, "Retry: max_delay")
+        self.__attrs_init__(attempts, first, factor, longest, on)
+
+
+class JobOptions(TypedDict, total=False):
+    """The fields of `ScheduleConfig` as keyword options."""
+
+    tags: str | Iterable[str]
+    initial_delay: Duration
+    time_zone: str | tzinfo | None
+    max_execution_time: Duration | None
+    on_success: OnSuccess | None
+    on_error: OnError | None
+    retry: Retry | None
+    jitter: Duration
+    per_process: bool
+
+
+@attrs.frozen(init=False)
+class ScheduleConfig:
+    """A job's name and options. Durations are held as `timedelta`s, and the zone as a `tzinfo`."""
+
+    task_name: str
+    tags: frozenset[str]
+    initial_delay: timedelta
+    time_zone: tzinfo | None
+    max_execution_time: timedelta | None
+    on_success: OnSuccess | None
+    on_error: OnError | None
+    retry: Retry | None
+    jitter: timedelta
+    per_process: bool
+
+    def __init__(
+        self,
+        task_name: str,
+        *,
+        tags: str | Iterable[str] = (),
+        initial_delay: Duration = 0,
+        time_zone: str | tzinfo | None = None,
+        max_execution_time: Duration | None = None,
+        on_success: OnSuccess | None = None,
+        on_error: OnError | None = None,
+        retry: Retry | None = None,
+        jitter: Duration = 0,
+        per_process: bool = False,
+    ) -> None:
+        name = _label(task_name, "A job's name")
+        job = f'Job "{name}":'
+        if isinstance(tags, str | bytes) or not isinstance(tags, Iterable):
+            tags = [tags]
+        if max_execution_time is not None:
+            what = f"{job} max_execution_time"
+            max_execution_time = duration(max_execution_time, what, positive=True)
+        if on_success is not None:
+            check_callable(on_success, f"{job} on_success", "task_name", "execution_time")
+        if on_error is not None:
+            check_callable(on_error, f"{job} on_error", "task_name", "exception", "execution_count")
+        if not isinstance(retry, Retry | None):
+            raise _refuse(f"{job} retry", "a Retry, such as Retry(attempts=3)", retry)
+        if not isinstance(per_process, bool):
+            raise _refuse(f"{job} per_process", "True or False", per_process)
+        self.__attrs_init__(
+            name,
+            frozenset([_label(tag, f"{job} a tag") for tag in tags]) or _NO_TAGS,
+            duration(initial_delay, f"{job} initial_delay"),
+            resolve_zone(time_zone, f"{job} time_zone"),
+            max_execution_time,
+            on_success,
+            on_error,
+            retry,
+            duration(jitter, f"{job} jitter"),
+            per_process,
+        )
+
+
+_NO_TAGS: frozenset[str] = frozenset()
+
+
+def _label(text: object, what: str) -> str:
+    if not isinstance(text, str) or not text.strip():
+        raise _refuse(what, "a string that is not blank, such as 'nightly'", text)
+    if len(text) > MAX_NAME:
+        raise _refuse(what, f"at most {MAX_NAME} characters, not {len(text)}", text)
+    if any(unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp") for character in text):
+        raise _refuse(what, "one line, without control characters", text)
+    return text.strip()
+
+
+def _refuse(what: str, wanted: str, value: object) -> SchedulerConfigurationError:
+    return SchedulerConfigurationError(f"{what} must be {wanted}; got {show(value)}.")

@@ -1,0 +1,202 @@
+"""The kinds of schedule. Each is a pure function from a job's record to its next tick."""
+
+from datetime import datetime
+from typing import ClassVar, Literal, NamedTuple, TypeAlias
+
+import attrs
+
+from .._base.time import NEVER, SECOND, Micros, as_datetime, micros, spell
+from .._base.zones import Zone, locate
+from .._cron.expression import CronExpression
+from .record import Record
+
+Overrun: TypeAlias = Literal["catch_up", "coalesce", "skip"]
+
+_MOST_COUNTED = 1000
+
+
+class Skip(NamedTuple):
+    """Ticks that will not run: all of them up to `through`."""
+
+    through: Micros
+    ticks: int
+    missed: bool = False
+    """Whether they passed unseen, which earns a warning, or under a slow run."""
+
+
+class Trigger:
+    """Says when a job's ticks fall, and which late ones are passed over."""
+
+    __slots__ = ()
+
+    follows_wall_clock: ClassVar[bool] = False
+    repeats: ClassVar[bool] = True
+
+    def bind(self, zone: Zone) -> "Trigger":
+        """Give this trigger as it works in the job's zone."""
+        return self
+
+    def next(self, record: Record, earliest: Micros) -> Micros | None:
+        """Give the first tick that is not spent. The initial delay ends at `earliest`."""
+        raise NotImplementedError
+
+    def latest(self, tick: Micros, now: Micros) -> Micros:
+        """Give the latest tick from `tick` up to `now`."""
+        raise NotImplementedError
+
+    def skip(
+        self, record: Record, tick: Micros, now: Micros, jitter: Micros, absent: bool
+    ) -> Skip | None:
+        """Judge a tick that is due. `absent` says that this process was not there to see it."""
+        return None
+
+    def identity(self) -> str:
+        """Give what, besides its name, identifies the job in a store."""
+        return ""
+
+
+@attrs.frozen
+class FixedDelay(Trigger):
+    """A rest between the end of one run and the start of the next."""
+
+    delay: Micros
+
+    def __str__(self) -> str:
+        return f"{spell(self.delay)} after each run"
+
+    def next(self, record: Record, earliest: Micros) -> Micros:
+        if record.tick is None:
+            return earliest
+        return max(record.tick, record.ended or record.tick) + self.delay
+
+    def latest(self, tick: Micros, now: Micros) -> Micros:
+        return now - (now - tick) % self.delay
+
+
+@attrs.frozen
+class FixedRate(Trigger):
+    """A grid of ticks, one period apart."""
+
+    period: Micros
+    overrun: Overrun
+
+    def __str__(self) -> str:
+        policy = "" if self.overrun == "catch_up" else f" (overrun: {self.overrun})"
+        return f"every {spell(self.period)}{policy}"
+
+    def next(self, record: Record, earliest: Micros) -> Micros:
+        return earliest if record.tick is None else record.tick + self.period
+
+    def latest(self, tick: Micros, now: Micros) -> Micros:
+        return now - (now - tick) % self.period
+
+    def skip(
+        self, record: Record, tick: Micros, now: Micros, jitter: Micros, absent: bool
+    ) -> Skip | None:
+        start, freed = tick + jitter, record.freed
+        if (
+            self.overrun == "skip"
+            and freed is not None
+            and start < freed
+            and record.tick is not None
+        ):
+            through = self.latest(tick, freed - jitter - 1)
+        elif now - start < self.period:
+            return None
+        elif self.overrun != "catch_up" or (absent and self._nobody_ran(record.ended, now)):
+            through = self.latest(tick, now - jitter) - self.period
+        else:
+            return None
+        return Skip(through, (through - tick) // self.period + 1)
+
+    def _nobody_ran(self, ended: Micros | None, now: Micros) -> bool:
+        """Tell downtime from a backlog that another process is working through."""
+        return ended is None or now - ended > max(self.period, SECOND // 2)
+
+
+@attrs.frozen
+class Cron(Trigger):
+    """The matches of an expression in a zone."""
+
+    expression: CronExpression
+    max_lateness: Micros
+    zone: Zone = None
+
+    follows_wall_clock = True
+
+    def __str__(self) -> str:
+        notes = [self.expression.dialect] if self.expression.dialect != "katalyst" else []
+        return f"cron {self.expression} ({', '.join([*notes, str(self.zone or 'system time')])})"
+
+    def bind(self, zone: Zone) -> "Cron":
+        return attrs.evolve(self, zone=zone)
+
+    def next(self, record: Record, earliest: Micros) -> Micros | None:
+        match = self._after(earliest if record.tick is None else record.tick)
+        return None if match == NEVER else match
+
+    def latest(self, tick: Micros, now: Micros) -> Micros:
+        # Bisection, because a year asleep can hold thirty million matches.
+        while now - tick >= SECOND:
+            middle = (tick + now) // 2
+            match = self._after(middle)
+            tick, now = (match, now) if match <= now else (tick, middle)
+        return tick
+
+    def skip(
+        self, record: Record, tick: Micros, now: Micros, jitter: Micros, absent: bool
+    ) -> Skip | None:
+        if record.ended is not None and tick + jitter <= record.ended:
+            return self._through(tick, self.latest(tick, record.ended - jitter), missed=False)
+        latest = self.latest(tick, now - jitter)
+        # No thread wakes exactly on time, so under a second is never late.
+        if now - jitter - latest > max(self.max_lateness, SECOND):
+            return self._through(tick, latest, missed=True)
+        return self._through(tick, latest - 1, missed=True) if latest > tick else None
+
+    def _after(self, instant: Micros) -> Micros:
+        match = self.expression._instant_after(instant // SECOND, self.zone)
+        return NEVER if match is None else match * SECOND
+
+    def _through(self, tick: Micros, through: Micros, *, missed: bool) -> Skip:
+        count = 1
+        while count < _MOST_COUNTED and (tick := self._after(tick)) <= through:
+            count += 1
+        return Skip(through, count, missed)
+
+
+@attrs.frozen
+class Once(Trigger):
+    """One tick, when the initial delay ends."""
+
+    repeats = False
+
+    def __str__(self) -> str:
+        return "once"
+
+    def next(self, record: Record, earliest: Micros) -> Micros | None:
+        return earliest if record.tick is None else None
+
+
+@attrs.frozen
+class OnceAt(Trigger):
+    """One tick, at a datetime, which is aware once the trigger is bound."""
+
+    at: datetime
+
+    follows_wall_clock = True
+    repeats = False
+
+    def __str__(self) -> str:
+        return f"once at {self.at.isoformat(' ')}"
+
+    def bind(self, zone: Zone) -> "OnceAt":
+        if self.at.tzinfo is not None:
+            return self
+        return OnceAt(as_datetime(locate(self.at, zone)).astimezone(zone))
+
+    def next(self, record: Record, earliest: Micros) -> Micros | None:
+        return micros(self.at) if record.tick is None else None
+
+    def identity(self) -> str:
+        return f"\t{as_datetime(micros(self.at)).isoformat()}"  # No name holds a tab.
