@@ -1,4 +1,4 @@
-"""Remake the picture of the status page: PYTHONPATH=tests python tests/hosts/screenshot.py"""
+"""Remake the picture of the status page: PYTHONPATH=tests python tests/dashboard/screenshot.py"""
 
 import random
 from datetime import UTC, datetime, timedelta
