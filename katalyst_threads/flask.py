@@ -90,7 +90,7 @@ class FlaskScheduler(JobDecorators):
                 "factory, use the decorators of scheduler_for(app), which belong to that app alone."
             )
         for scheduler in list(self._schedulers):
-            if not scheduler._crew.stopped:
+            if not scheduler._supervisor.stopped:
                 scheduler._register(job)
         self._declared[job.name] = job
 

@@ -14,7 +14,7 @@ _SLACK = 50 if sys.platform == "linux" else 0
 _LONGEST = 24 * HOUR  # Far longer waits overflow.
 
 
-class Bell:
+class Waiter:
     """Where one thread waits, for a time or until anyone rings.
 
     A ring is kept for the next wait, and a wait may end early, so a waiter checks its condition
@@ -28,7 +28,7 @@ class Bell:
         self._silent = threading.Lock()
         self._silent.acquire()
 
-    def ring(self) -> None:
+    def wake(self) -> None:
         """Wake the waiter."""
         try:  # noqa: SIM105
             self._silent.release()
@@ -46,10 +46,10 @@ class Bell:
         elif span > 0:
             self._silent.acquire(True, span / SECOND)
 
-    def start(self, waiter: Callable[[], None]) -> threading.Thread:
+    def start(self, target: Callable[[], None]) -> threading.Thread:
         """Start the daemon thread that waits here, with empty context variables."""
         thread = threading.Thread(
-            target=contextvars.Context().run, args=(waiter,), name=self.name, daemon=True
+            target=contextvars.Context().run, args=(target,), name=self.name, daemon=True
         )
         try:
             thread.start()
@@ -70,17 +70,17 @@ class Clock:
     step_poll: Micros = SECOND // 2
     """How often to look for a step of the wall clock."""
 
-    def wall(self) -> Micros:
+    def wall_us(self) -> Micros:
         """Read the wall clock."""
         return time.time_ns() // 1000
 
-    def steady(self) -> Micros:
+    def monotonic_us(self) -> Micros:
         """Read the monotonic clock."""
         return time.monotonic_ns() // 1000
 
-    def bell(self, name: str) -> Bell:
-        """Make a bell on this clock."""
-        return Bell(name)
+    def waiter(self, name: str) -> Waiter:
+        """Make a waiter on this clock."""
+        return Waiter(name)
 
     def note_failure(self, job: str, error: BaseException) -> None:
         """Hear of a failure that no `on_error` hears of. The pytest fixture's clock listens."""
@@ -94,12 +94,14 @@ class Deadline:
 
     def __init__(self, timeout: Duration | None, what: str = "timeout") -> None:
         self.at = (
-            NEVER if timeout is None else REAL_CLOCK.steady() + micros(duration(timeout, what))
+            NEVER
+            if timeout is None
+            else REAL_CLOCK.monotonic_us() + micros(duration(timeout, what))
         )
 
     def left(self) -> float | None:
         """Give the seconds that remain, or `None` for no limit."""
-        return None if self.at == NEVER else max(0, self.at - REAL_CLOCK.steady()) / SECOND
+        return None if self.at == NEVER else max(0, self.at - REAL_CLOCK.monotonic_us()) / SECOND
 
     def join(self, thread: threading.Thread) -> bool:
         """Wait for a thread to end, and tell whether it did."""

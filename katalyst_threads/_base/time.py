@@ -51,7 +51,7 @@ def as_timedelta(span: Micros) -> timedelta:
     return span * _MICROSECOND
 
 
-def spell(span: Micros) -> str:
+def format_duration(span: Micros) -> str:
     """Write a duration exactly, for people: `1 h 30 min`, `2.5 s`, `100 ms`."""
     if 0 < span < SECOND:
         return f"{span / 1000:g} ms"
@@ -65,8 +65,8 @@ def spell(span: Micros) -> str:
     return " ".join(parts)
 
 
-def roughly(span: Micros) -> str:
+def format_approximate(span: Micros) -> str:
     """Write a measured duration to a precision that suits its size."""
     steps = ((24 * HOUR, HOUR), (HOUR, MINUTE), (10 * SECOND, SECOND), (SECOND, SECOND // 10))
     step = next((step for size, step in steps if span >= size), 1000 if span >= 10_000 else 10)
-    return spell(round(span / step) * step)
+    return format_duration(round(span / step) * step)

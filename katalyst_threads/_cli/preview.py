@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple, cast
 
 from .._base.errors import SchedulerConfigurationError, SchedulerValidationError, show
-from .._base.time import SECOND, micros, spell
+from .._base.time import SECOND, format_duration, micros
 from .._base.zones import DAY, Zone, change_near, locate, offset_at, resolve_zone
 from .._cron.advice import weekday_warning
 from .._cron.dialects import Dialect
@@ -50,7 +50,7 @@ def preview(text: str, dialect: str, zone_name: str | None, after: str | None, c
             aside, note = _explain(change, pattern)
             asides.setdefault(len(rows), []).append(aside)
         local = datetime.fromtimestamp(instant, UTC).astimezone(zone)
-        since = spell((instant - last) * SECOND) if len(rows) > 1 else ""
+        since = format_duration((instant - last) * SECOND) if len(rows) > 1 else ""
         utc = f"{local.astimezone(UTC):%Y-%m-%d %H:%M:%S}"
         rows.append(
             [

@@ -13,8 +13,8 @@ from .._base.clock import Clock
 from .._base.log import Log
 from .._base.zones import Zone
 from .._jobs.reports import RunRecord
-from .._state.lease_renewer import Keeper
-from .._state.store_client import Link
+from .._state.lease_renewer import LeaseRenewer
+from .._state.store_client import StoreClient
 from ..stores._store import Store
 from .watchdog import Watchdog
 
@@ -35,8 +35,8 @@ class Settings:
     store: Store | None
 
 
-class Site:
-    """All that must not cross a fork: a child gets a new site."""
+class ProcessState:
+    """All that must not cross a fork: a child gets a new process."""
 
     def __init__(self, settings: Settings) -> None:
         clock, log, store = settings.clock, settings.log, settings.store
@@ -46,8 +46,8 @@ class Site:
         """Guards the registry, and every change in a worker's life cycle."""
         self.own = threading.local()
         self.watchdog = Watchdog(clock, log)
-        self.keeper = Keeper(Link(store, clock, log)) if store else None
+        self.renewer = LeaseRenewer(StoreClient(store, clock, log)) if store else None
 
-    def own_signal(self) -> object:
-        """Give the signal of the job that this thread belongs to, if it belongs to one."""
-        return getattr(self.own, "signal", None)
+    def own_cancellation(self) -> object:
+        """Give the cancellation of the job that this thread belongs to, if it belongs to one."""
+        return getattr(self.own, "cancellation", None)

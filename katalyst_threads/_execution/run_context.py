@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
 from datetime import UTC, datetime, timedelta
 
-from .._base.clock import Bell, Clock
+from .._base.clock import Clock, Waiter
 from .._base.errors import JobCancelled
 from .._base.log import Log
 from .._base.time import NEVER, SECOND, Duration, Micros, as_datetime, as_timedelta, micros
@@ -76,7 +76,7 @@ class Run:
 def current_run() -> Run:
     """Give the run that this code is part of. Outside a job it is inert and never cancelled."""
     attempt = CURRENT.get()
-    return attempt if attempt and attempt.signal.pid == os.getpid() else Run()
+    return attempt if attempt and attempt.cancellation.pid == os.getpid() else Run()
 
 
 def sleep(duration: Duration) -> None:
@@ -87,13 +87,13 @@ def sleep(duration: Duration) -> None:
     current_run()._sleep(micros(checked_duration(duration, "sleep: the duration")))
 
 
-class Signal:
-    """A job's cancellation, and the bells of all who wait on the job.
+class Cancellation:
+    """A job's cancellation, and the waiters of all who wait on the job.
 
     It takes no lock, so a signal handler may use it.
     """
 
-    __slots__ = ("bell", "cancelled_at", "clock", "log", "name", "others", "own", "pid")
+    __slots__ = ("cancelled_at", "clock", "log", "name", "others", "own", "pid", "waiter")
 
     def __init__(self, name: str, clock: Clock, log: Log, own: threading.local) -> None:
         self.name = name
@@ -102,36 +102,36 @@ class Signal:
         self.own = own
         self.pid = os.getpid()
         self.cancelled_at = NEVER
-        self.bell = clock.bell(name)
-        self.others: dict[Bell, None] = {}
+        self.waiter = clock.waiter(name)
+        self.others: dict[Waiter, None] = {}
 
     def cancel(self) -> None:
         """Cancel the job, and with it the run in flight. Those who wait see it once woken."""
         if self.cancelled_at == NEVER:
-            self.cancelled_at = self.clock.steady()
+            self.cancelled_at = self.clock.monotonic_us()
 
     def wake(self) -> None:
         """Have everyone look again."""
-        self.bell.ring()
+        self.waiter.wake()
         self.wake_others()
 
     def wake_others(self) -> None:
         """Have everyone but the job's own thread look again."""
-        for bell in self.others.copy():
-            bell.ring()
+        for waiter in self.others.copy():
+            waiter.wake()
 
     @contextmanager
-    def ringing(self, bell: Bell) -> Iterator[Bell]:
-        """Ring `bell` too, while the block lasts."""
-        self.others[bell] = None
+    def ringing(self, waiter: Waiter) -> Iterator[Waiter]:
+        """Ring `waiter` too, while the block lasts."""
+        self.others[waiter] = None
         try:
-            yield bell
+            yield waiter
         finally:
-            del self.others[bell]
+            del self.others[waiter]
 
     def adopt_thread(self) -> None:
         """Mark this thread as the job's, so that it never waits for the job to end."""
-        self.own.signal = self
+        self.own.cancellation = self
 
 
 class Attempt(Run):
@@ -140,10 +140,10 @@ class Attempt(Run):
     Nobody has to cancel it: it compares the clock with the three instants at which it must end.
     """
 
-    __slots__ = ("_cause", "claim", "limit", "signal", "thread")
+    __slots__ = ("_cause", "cancellation", "claim", "limit", "thread")
 
-    def __init__(self, signal: Signal, claim: Claim, limit: Micros = NEVER) -> None:
-        self.signal = signal
+    def __init__(self, cancellation: Cancellation, claim: Claim, limit: Micros = NEVER) -> None:
+        self.cancellation = cancellation
         self.claim = claim
         self.limit = limit
         self.thread = threading.get_ident()
@@ -151,7 +151,7 @@ class Attempt(Run):
 
     @property
     def name(self) -> str:
-        return self.signal.name
+        return self.cancellation.name
 
     @property
     def count(self) -> int:
@@ -163,17 +163,17 @@ class Attempt(Run):
 
     @property
     def cancelled(self) -> bool:
-        return self.cause(self.signal.clock.steady()) is not None
+        return self.cause(self.cancellation.clock.monotonic_us()) is not None
 
     @property
     def remaining(self) -> timedelta | None:
         if self.limit == NEVER:
             return None
-        return as_timedelta(max(0, self.limit - self.signal.clock.steady()))
+        return as_timedelta(max(0, self.limit - self.cancellation.clock.monotonic_us()))
 
     def cause(self, now: Micros) -> Outcome | None:
         """Give the first cause of cancellation, if one has come by `now`."""
-        limit, cancelled, lost = self.limit, self.signal.cancelled_at, self.claim.expires
+        limit, cancelled, lost = self.limit, self.cancellation.cancelled_at, self.claim.expires
         if self._cause is None and (limit <= now or cancelled <= now or lost <= now):
             # Of equal instants the last entry wins, so a time limit beats the others.
             causes = {lost: Outcome.LOST, cancelled: Outcome.CANCELLED, limit: Outcome.TIMEOUT}
@@ -181,25 +181,25 @@ class Attempt(Run):
         return self._cause
 
     def wait(
-        self, bell: Bell, until: Micros, done: Callable[[], bool] = lambda: False
+        self, waiter: Waiter, until: Micros, done: Callable[[], bool] = lambda: False
     ) -> Outcome | None:
         """Wait for `until` or `done`. Give the cause if cancellation comes first."""
-        while not (cause := self.cause(now := self.signal.clock.steady())):
+        while not (cause := self.cause(now := self.cancellation.clock.monotonic_us())):
             if now >= until or done():
                 break
             deadline = min(self.limit, self.claim.expires)
-            bell.wait(min(until, deadline), urgent=deadline <= until)
+            waiter.wait(min(until, deadline), urgent=deadline <= until)
         return cause
 
     def _sleep(self, span: Micros) -> None:
-        signal = self.signal
-        until = signal.clock.steady() + span
+        cancellation = self.cancellation
+        until = cancellation.clock.monotonic_us() + span
         if threading.get_ident() == self.thread:
-            cause = self.wait(signal.bell, until)
+            cause = self.wait(cancellation.waiter, until)
         else:  # The body has handed its context to another thread.
-            with signal.ringing(signal.clock.bell(self.name)) as bell:
-                cause = self.wait(bell, until)
-                bell.leave()
+            with cancellation.ringing(cancellation.clock.waiter(self.name)) as waiter:
+                cause = self.wait(waiter, until)
+                waiter.leave()
         if cause:
             raise JobCancelled(self.name)
 
@@ -216,25 +216,25 @@ class _Watch:
         self._context = copy_context()
 
     def __enter__(self) -> None:
-        signal = self._attempt.signal
+        cancellation = self._attempt.cancellation
         self._inside = self._wanted = True
-        self._bell = signal.clock.bell(f"{signal.name} (on_cancel)")
-        self._thread = self._bell.start(self._serve)
+        self._waiter = cancellation.clock.waiter(f"{cancellation.name} (on_cancel)")
+        self._thread = self._waiter.start(self._serve)
 
     def __exit__(self, *exc_info: object) -> None:
         self._wanted = self._attempt.cancelled  # Inside the block, though the body has left it.
         self._inside = False
-        self._bell.ring()
+        self._waiter.wake()
         self._thread.join()
 
     def _serve(self) -> None:
-        attempt, signal = self._attempt, self._attempt.signal
-        signal.adopt_thread()
-        with signal.ringing(self._bell) as bell:
-            cause = attempt.wait(bell, NEVER, lambda: not self._inside)
+        attempt, cancellation = self._attempt, self._attempt.cancellation
+        cancellation.adopt_thread()
+        with cancellation.ringing(self._waiter) as waiter:
+            cause = attempt.wait(waiter, NEVER, lambda: not self._inside)
         try:
             if cause and self._wanted:
                 self._context.run(self._callback)
         except BaseException as error:
-            what = f'The on_cancel callback of job "{signal.name}" failed'
-            signal.log.failure(what, error, job=signal.name, run=attempt.count)
+            what = f'The on_cancel callback of job "{cancellation.name}" failed'
+            cancellation.log.failure(what, error, job=cancellation.name, run=attempt.count)

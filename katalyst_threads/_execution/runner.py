@@ -14,13 +14,13 @@ from typing import NamedTuple
 
 from .._base.errors import JobCancelled, JobTimeoutError, summarize, traceback_of
 from .._base.log import fingerprint
-from .._base.time import NEVER, SECOND, Micros, as_timedelta, micros, spell
+from .._base.time import NEVER, SECOND, Micros, as_timedelta, format_duration, micros
 from .._jobs.job import Job
 from .._jobs.reports import run_record
-from .._schedule.record import SUCCESS, Entry, Outcome
+from .._schedule.record import SUCCESS, FinishedRun, Outcome
 from .._state.ledger import Claim
-from .process_state import Around, Site
-from .run_context import CURRENT, Attempt, Signal
+from .process_state import Around, ProcessState
+from .run_context import CURRENT, Attempt, Cancellation
 
 _LEASE_LOST = "The lease could not be renewed in time, so the run was cancelled."
 
@@ -40,36 +40,36 @@ class _Setback(NamedTuple):
 class Runner:
     """Runs one job's code, on that job's thread."""
 
-    def __init__(self, job: Job, site: Site, signal: Signal) -> None:
+    def __init__(self, job: Job, process: ProcessState, cancellation: Cancellation) -> None:
         limit = job.config.max_execution_time
         self.attempt: Attempt | None = None
         self.gave_up = False
         """Whether `on_error` has ended the job."""
         self._config = job.config
-        self._site = site
-        self._log = site.settings.log
-        self._signal = signal
+        self._process = process
+        self._log = process.settings.log
+        self._cancellation = cancellation
         self._limit = micros(limit) if limit else None
         self._body = self._surrounded(job.fn)
         self._succeeded = False
         self._streaks: dict[str, str] = {}
 
-    def run(self, claim: Claim) -> Entry:
+    def run(self, claim: Claim) -> FinishedRun:
         """Carry out a run, callbacks included."""
         setback = self._attempts(claim) if self._config.retry else self._attempt(claim)
-        span = self._signal.clock.steady() - claim.began
+        span = self._cancellation.clock.monotonic_us() - claim.began
         if setback is None:
             outcome, text = SUCCESS, None
             self._succeed(claim, span)
         else:
             outcome, text = setback.outcome, self._fall_short(setback, claim, span)
             del setback
-        return Entry(claim.number, claim.scheduled, claim.started, span, outcome, text)
+        return FinishedRun(claim.number, claim.scheduled, claim.started, span, outcome, text)
 
-    def announce(self, entry: Entry) -> None:
+    def announce(self, entry: FinishedRun) -> None:
         """Tell the listeners of a finished run."""
-        for index, listener in enumerate(self._site.settings.listeners):
-            call = partial(listener, run_record(self._signal.name, entry))
+        for index, listener in enumerate(self._process.settings.listeners):
+            call = partial(listener, run_record(self._cancellation.name, entry))
             self.guard(f"Listener {index + 1}", call, entry.number)
 
     def guard(
@@ -85,7 +85,7 @@ class Runner:
         except JobCancelled:
             return None
         except BaseException as error:
-            name, repeat = self._signal.name, self._repeats(role, error)
+            name, repeat = self._cancellation.name, self._repeats(role, error)
             self._log.failure(
                 f'{role} of job "{name}" failed', error, repeat=repeat, job=name, run=number
             )
@@ -95,7 +95,7 @@ class Runner:
         return result
 
     def _attempts(self, claim: Claim) -> _Setback | None:
-        retry, signal = self._config.retry, self._signal
+        retry, cancellation = self._config.retry, self._cancellation
         assert retry is not None
         delay = float(micros(retry.delay))
         try:
@@ -103,19 +103,19 @@ class Runner:
                 setback = self._attempt(claim)
                 if not (setback and setback.failed and setback.raised):
                     return setback
-                if not isinstance(setback.error, retry.on) or signal.cancelled_at != NEVER:
+                if not isinstance(setback.error, retry.on) or cancellation.cancelled_at != NEVER:
                     return setback
                 delay = min(delay, micros(retry.max_delay))
                 self._log.emit(
                     "WARNING",
                     'Job "{job}" failed attempt {} of {}, and tries again in {}: {error}',
-                    *(number, retry.attempts, spell(round(delay))),
-                    job=signal.name,
+                    *(number, retry.attempts, format_duration(round(delay))),
+                    job=cancellation.name,
                     run=claim.number,
                     error=summarize(setback.error),
                 )
-                until = signal.clock.steady() + round(delay)
-                if cause := Attempt(signal, claim).wait(signal.bell, until):
+                until = cancellation.clock.monotonic_us() + round(delay)
+                if cause := Attempt(cancellation, claim).wait(cancellation.waiter, until):
                     return _Setback(cause, JobCancelled())
                 delay *= retry.factor
             return self._attempt(claim)
@@ -123,23 +123,25 @@ class Runner:
             setback = None
 
     def _attempt(self, claim: Claim) -> _Setback | None:
-        signal, limit = self._signal, self._limit
+        cancellation, limit = self._cancellation, self._limit
         attempt = self.attempt = Attempt(
-            signal, claim, signal.clock.steady() + limit if limit else NEVER
+            cancellation, claim, cancellation.clock.monotonic_us() + limit if limit else NEVER
         )
         if limit:
-            self._site.watchdog.timed[attempt] = None
+            self._process.watchdog.timed[attempt] = None
         try:
             self._invoke(self._body, attempt)
         except BaseException as error:
-            cause = attempt.cause(signal.clock.steady()) or Outcome.FAILURE
+            cause = attempt.cause(cancellation.clock.monotonic_us()) or Outcome.FAILURE
             return _Setback(cause, self._timeout(error) if cause is Outcome.TIMEOUT else error)
         finally:
             self.attempt = None
             if limit:
-                self._site.watchdog.timed.pop(attempt, None)
+                self._process.watchdog.timed.pop(attempt, None)
         # A body that returns has succeeded, unless it outlasted its limit or its lease.
-        late = (limit or claim.expires != NEVER) and attempt.cause(signal.clock.steady())
+        late = (limit or claim.expires != NEVER) and attempt.cause(
+            cancellation.clock.monotonic_us()
+        )
         if not late or late is Outcome.CANCELLED:
             return None
         return _Setback(
@@ -147,15 +149,15 @@ class Runner:
         )
 
     def _timeout(self, cause: BaseException | None) -> JobTimeoutError:
-        limit = spell(self._limit or 0)
+        limit = format_duration(self._limit or 0)
         error = JobTimeoutError(
-            f'Job "{self._signal.name}" outlasted its max_execution_time of {limit}.'
+            f'Job "{self._cancellation.name}" outlasted its max_execution_time of {limit}.'
         )
         error.__cause__ = cause
         return error
 
     def _succeed(self, claim: Claim, span: Micros) -> None:
-        name = self._signal.name
+        name = self._cancellation.name
         if self._log.traces() or not self._succeeded:
             level, self._succeeded = "TRACE" if self._succeeded else "INFO", True
             template = 'Job "{job}" succeeded in {duration:.3f} s'
@@ -167,7 +169,12 @@ class Runner:
 
     def _fall_short(self, setback: _Setback, claim: Claim, span: Micros) -> str | None:
         """Log how the run ended, tell `on_error` of a failure, and give the error's text."""
-        name, error, number, seconds = self._signal.name, setback.error, claim.number, span / SECOND
+        name, error, number, seconds = (
+            self._cancellation.name,
+            setback.error,
+            claim.number,
+            span / SECOND,
+        )
         text: str | None = summarize(error)
         if setback.failed:
             what, repeat = f'Job "{name}" failed', self._repeats("body", error)
@@ -176,7 +183,7 @@ class Runner:
                 answer = self._call_back("on_error", partial(on_error, name, error, number), claim)
                 self.gave_up = answer is False
             else:
-                self._signal.clock.note_failure(name, error)
+                self._cancellation.clock.note_failure(name, error)
             return text
         if setback.outcome is Outcome.LOST:
             level, template, text = "ERROR", 'Job "{job}" lost its run: {error}', _LEASE_LOST
@@ -188,11 +195,11 @@ class Runner:
         return text
 
     def _call_back(self, role: str, call: Callable[[], object], claim: Claim) -> object:
-        attempt = Attempt(self._signal, claim)
+        attempt = Attempt(self._cancellation, claim)
         return self.guard(f"The {role} callback", self._surrounded(call), claim.number, attempt)
 
     def _surrounded(self, call: Callable[[], object]) -> Callable[[], object]:
-        around = self._site.settings.around
+        around = self._process.settings.around
         return partial(self._within, around, call) if around else call
 
     def _within(self, around: tuple[Around, ...], call: Callable[[], object]) -> object:
@@ -204,7 +211,7 @@ class Runner:
 
     def _invoke(self, call: Callable[[], object], attempt: Attempt | None) -> object:
         """Call a user's code, as part of an attempt or of none."""
-        token, pid = CURRENT.set(attempt), self._signal.pid if attempt else os.getpid()
+        token, pid = CURRENT.set(attempt), self._cancellation.pid if attempt else os.getpid()
         try:
             result = call()
         except BaseException as error:

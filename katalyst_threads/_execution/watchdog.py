@@ -2,10 +2,10 @@
 
 from functools import partial
 
-from .._base.clock import Bell, Clock
+from .._base.clock import Clock, Waiter
 from .._base.errors import SchedulerStateError
 from .._base.log import Log, stacks_of
-from .._base.time import NEVER, SECOND, Micros, roughly
+from .._base.time import NEVER, SECOND, Micros, format_approximate
 from .._schedule.record import Outcome
 from .run_context import Attempt
 
@@ -17,9 +17,9 @@ class Watchdog:
     """Looks twice a second, so that idle jobs need not, and a timed run costs no wake-up."""
 
     def __init__(self, clock: Clock, log: Log) -> None:
-        self.bell = clock.bell("katalyst-watchdog")
-        self.followers: dict[Bell, None] = {}
-        """The bells of the jobs that follow the wall clock."""
+        self.waiter = clock.waiter("katalyst-watchdog")
+        self.followers: dict[Waiter, None] = {}
+        """The waiters of the jobs that follow the wall clock."""
         self.timed: dict[Attempt, None] = {}
         """The attempts in flight that have a time limit."""
         self._clock = clock
@@ -29,7 +29,7 @@ class Watchdog:
     def trust(self, until: Micros) -> Micros:
         """Shorten a wait that was worked out during a step, which may be undone unnoticed."""
         if abs(self._read_offset() - self._offset) > _STEP:
-            return min(until, self._clock.steady() + self._clock.step_poll)
+            return min(until, self._clock.monotonic_us() + self._clock.step_poll)
         return until
 
     def look_and_wait(self) -> None:
@@ -37,13 +37,13 @@ class Watchdog:
         if abs((offset := self._read_offset()) - self._offset) > _STEP:
             self._offset = offset
             if self._clock.step_poll != NEVER:  # A virtual clock wakes them itself, in order.
-                for bell in self.followers.copy():
-                    bell.ring()
-        self._report_stuck(self._clock.steady())
-        self.bell.wait(self._clock.steady() + self._clock.step_poll)
+                for waiter in self.followers.copy():
+                    waiter.wake()
+        self._report_stuck(self._clock.monotonic_us())
+        self.waiter.wait(self._clock.monotonic_us() + self._clock.step_poll)
 
     def _read_offset(self) -> Micros:
-        return self._clock.wall() - self._clock.steady()
+        return self._clock.wall_us() - self._clock.monotonic_us()
 
     def _report_stuck(self, now: Micros) -> None:
         stuck = [each for each in self.timed.copy() if each.limit + _MOMENT <= now]
@@ -52,7 +52,7 @@ class Watchdog:
         if stuck := [each for each in stuck if each.cause(now) is Outcome.TIMEOUT]:
             report = partial(self._log_stacks, stuck, stacks_of(each.thread for each in stuck), now)
             try:
-                Bell("katalyst-report").start(report)  # A slow sink must not hold up the watch.
+                Waiter("katalyst-report").start(report)  # A slow sink must not hold up the watch.
             except SchedulerStateError:
                 report()
 
@@ -62,7 +62,7 @@ class Watchdog:
                 "ERROR",
                 'Job "{job}" is still running {} past its max_execution_time, and a thread cannot '
                 "be killed. Break the call with on_cancel, or use in_subprocess. It is at:\n{}",
-                roughly(now - attempt.limit),
+                format_approximate(now - attempt.limit),
                 stack,
                 job=attempt.name,
                 run=attempt.count,

@@ -5,19 +5,21 @@ from collections.abc import Callable, Sequence
 
 from .._base.time import NEVER, micros
 from .._jobs.job import Job
-from .._schedule.record import Entry
+from .._schedule.record import FinishedRun
 from .._schedule.rules import Notes, Schedule
 from .._state.ledger import Claim, Ledger, LocalLedger
 from .._state.shared_ledger import SharedLedger
-from .process_state import Site
-from .run_context import Signal
+from .process_state import ProcessState
+from .run_context import Cancellation
 from .runner import Runner
 
 
 class Worker:
-    """One registration of a job. The site's lock guards `thread`, `ended` and the callbacks."""
+    """One registration of a job. The process's lock guards `thread`, `ended` and the callbacks."""
 
-    def __init__(self, job: Job, site: Site, *, shared: bool, replaces: "Worker | None") -> None:
+    def __init__(
+        self, job: Job, process: ProcessState, *, shared: bool, replaces: "Worker | None"
+    ) -> None:
         self.job = job
         self.shared = shared
         self.ended = False
@@ -25,27 +27,29 @@ class Worker:
         """Whether its handle or a replacement cancelled it, as opposed to `stop()`."""
         self.calling_back = False
         self._callbacks: list[Callable[[], object]] = []
-        self._settle_in(site, replaces.ledger if replaces else None)
+        self._settle_in(process, replaces.ledger if replaces else None)
 
-    def follow_fork(self, site: Site) -> None:
+    def follow_fork(self, process: ProcessState) -> None:
         """Begin afresh in a forked child. Only a pause or an end carries over."""
-        old, cancelled_at = self.ledger, self.signal.cancelled_at
+        old, cancelled_at = self.ledger, self.cancellation.cancelled_at
         self.ended = not self.active
-        self._settle_in(site, None)
-        self.signal.cancelled_at = cancelled_at
+        self._settle_in(process, None)
+        self.cancellation.cancelled_at = cancelled_at
         if _paused_in_memory(old):
             self.ledger.set_paused(True)
 
-    def _settle_in(self, site: Site, replaces: Ledger | None) -> None:
-        config, settings = self.job.config, site.settings
+    def _settle_in(self, process: ProcessState, replaces: Ledger | None) -> None:
+        config, settings = self.job.config, process.settings
         trigger = self.job._trigger.bind(config.time_zone or settings.zone)
         schedule = Schedule(self.name, trigger, micros(config.initial_delay), micros(config.jitter))
-        self.site = site
-        self.signal = Signal(self.name, settings.clock, settings.log, site.own)
-        self.runner = Runner(self.job, site, self.signal)
+        self.process = process
+        self.cancellation = Cancellation(self.name, settings.clock, settings.log, process.own)
+        self.runner = Runner(self.job, process, self.cancellation)
         self.ledger: Ledger = (
-            SharedLedger(schedule, site.keeper, self.signal.wake, _paused_in_memory(replaces))
-            if site.keeper and self.shared
+            SharedLedger(
+                schedule, process.renewer, self.cancellation.wake, _paused_in_memory(replaces)
+            )
+            if process.renewer and self.shared
             else LocalLedger(schedule, settings.clock, replaces)
         )
         self.thread: threading.Thread | None = None
@@ -62,7 +66,7 @@ class Worker:
     @property
     def cancelled(self) -> bool:
         """Whether it was cancelled before it ended."""
-        return self.signal.cancelled_at != NEVER
+        return self.cancellation.cancelled_at != NEVER
 
     @property
     def active(self) -> bool:
@@ -79,22 +83,22 @@ class Worker:
     def cancel(self, *, wake_if_idle: bool = True) -> None:
         """Signal, without a lock."""
         if not self.ended:
-            self.signal.cancel()
+            self.cancellation.cancel()
             if wake_if_idle or self.claim:
-                self.signal.wake()
+                self.cancellation.wake()
 
     def request_run(self) -> bool:
         """Ask for a manual run, and tell whether the job can still give one."""
-        with self.site.lock:
+        with self.process.lock:
             if self._spent or not self.active:
                 return False
             self._manual = True
-        self.signal.bell.ring()
+        self.cancellation.waiter.wake()
         return True
 
     def when_ended(self, callback: Callable[[], object]) -> None:
         """Call back once, at the end, or now if that is past."""
-        with self.site.lock:
+        with self.process.lock:
             if not self.ended:
                 self._callbacks.append(callback)
                 return
@@ -102,61 +106,61 @@ class Worker:
 
     def serve(self, predecessors: Sequence["Worker"]) -> None:
         """Run the job until it is cancelled or has no run left."""
-        signal, followers = self.signal, self.site.watchdog.followers
-        signal.adopt_thread()
+        cancellation, followers = self.cancellation, self.process.watchdog.followers
+        cancellation.adopt_thread()
         if self.ledger.follows_wall_clock:
-            followers[signal.bell] = None
+            followers[cancellation.waiter] = None
         try:
             for predecessor in predecessors:
                 self._wait_for(predecessor)
             self._loop()
         except Exception as error:
-            signal.log.failure(f'Job "{self.name}" ended on a fault', error, job=self.name)
+            cancellation.log.failure(f'Job "{self.name}" ended on a fault', error, job=self.name)
             self.ended_by = "a fault in the scheduler"
         finally:
-            followers.pop(signal.bell, None)
+            followers.pop(cancellation.waiter, None)
             self.ledger.end()
 
     def end(self) -> bool:
         """Mark the end and call back. Tell whether this call was the one that did so."""
-        with self.site.lock:
+        with self.process.lock:
             if self.ended:
                 return False
             self.ended = True
             callbacks, self._callbacks = self._callbacks, []
             self.calling_back = bool(callbacks)
-        self.signal.wake_others()
+        self.cancellation.wake_others()
         for callback in callbacks:
             self.runner.guard("A completion callback", callback)
         return True
 
     def _wait_for(self, predecessor: "Worker") -> None:
-        with predecessor.signal.ringing(self.signal.bell) as bell:
+        with predecessor.cancellation.ringing(self.cancellation.waiter) as waiter:
             while not (predecessor.ended or self.cancelled):
-                self.ledger.absent = True
-                bell.wait()
+                self.ledger.may_have_missed_ticks = True
+                waiter.wait()
 
     def _loop(self) -> None:
-        signal, ledger, runner = self.signal, self.ledger, self.runner
+        cancellation, ledger, runner = self.cancellation, self.ledger, self.runner
         notes: Notes = []
-        while signal.cancelled_at == NEVER and not runner.gave_up:
+        while cancellation.cancelled_at == NEVER and not runner.gave_up:
             step = ledger.claim(self._manual, notes)
             if notes:
                 self._report(notes)
             if isinstance(step, Claim):
                 self._run(step)
             elif step is not None:
-                signal.bell.wait(
-                    self.site.watchdog.trust(step) if ledger.follows_wall_clock else step
+                cancellation.waiter.wait(
+                    self.process.watchdog.trust(step) if ledger.follows_wall_clock else step
                 )
             else:
-                with self.site.lock:
+                with self.process.lock:
                     self._spent = not self._manual
                 if self._spent:
                     return
         if runner.gave_up:
             self.ended_by = "on_error"
-            signal.log.emit(
+            cancellation.log.emit(
                 "WARNING", 'Job "{job}" ends, as on_error returned False', job=self.name
             )
 
@@ -165,26 +169,26 @@ class Worker:
         if claim.holder.tick is None:
             self._manual = False
         # Checked after the claim, which may have been slow, and after `claim` is set for close().
-        signal = self.signal
-        admitted = signal.cancelled_at == NEVER and (
-            claim.expires == NEVER or signal.clock.steady() < claim.expires
+        cancellation = self.cancellation
+        admitted = cancellation.cancelled_at == NEVER and (
+            claim.expires == NEVER or cancellation.clock.monotonic_us() < claim.expires
         )
         entry = self.runner.run(claim) if admitted else None
         self.ledger.release(claim, entry)
         if entry is not None:
-            if self.site.settings.listeners:
+            if self.process.settings.listeners:
                 self.runner.announce(entry)
             self.finished_runs += 1
         elif claim.holder.tick is None:
             self._manual = True
         self.claim = None
-        if signal.others:
-            signal.wake_others()
+        if cancellation.others:
+            cancellation.wake_others()
 
     def _report(self, notes: Notes) -> None:
-        log, name = self.signal.log, self.name
+        log, name = self.cancellation.log, self.name
         for note in notes:
-            if isinstance(note, Entry):
+            if isinstance(note, FinishedRun):
                 log.emit(
                     "ERROR",
                     'Job "{job}" lost a run: {error}',

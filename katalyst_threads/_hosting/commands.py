@@ -50,7 +50,7 @@ def listing(scheduler: Scheduler, *, json_wanted: bool) -> str:
 
 def trigger(scheduler: Scheduler, name: str) -> tuple[bool, str]:
     """Run one job once, as `run_now` does. Tell whether it succeeded, and what happened."""
-    settings = scheduler._crew.settings
+    settings = scheduler._supervisor.settings
     began = threading.Event()
     runs: list[RunRecord] = []
 

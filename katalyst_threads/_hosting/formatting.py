@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 import attrs
 
-from .._base.time import micros, roughly
+from .._base.time import format_approximate, micros
 from .._base.zones import Zone
 from .._jobs.reports import JobStatus
 
@@ -30,7 +30,7 @@ def stamp(moment: datetime, zone: Zone) -> str:
 
 def span(duration: timedelta) -> str:
     """Write a measured duration."""
-    return roughly(micros(duration))
+    return format_approximate(micros(duration))
 
 
 def relative(moment: datetime, now: datetime) -> str:

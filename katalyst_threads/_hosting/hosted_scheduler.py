@@ -68,7 +68,7 @@ class HostedScheduler(Scheduler):
 
     def _is_wanted(self) -> bool:
         """Tell whether it has jobs that should run where the app serves."""
-        return self._enabled and bool(self._crew.registry.live) and not self._is_testing()
+        return self._enabled and bool(self._supervisor.registry.live) and not self._is_testing()
 
     def _await_workers(self) -> bool:
         """Be ready for a server's hook. Tell whether one is sure to start the jobs."""
@@ -81,7 +81,7 @@ class HostedScheduler(Scheduler):
         try:
             if not self._enabled:
                 self._log.emit("INFO", "Scheduler not started: KATALYST_ENABLED turns it off here")
-            elif not self._crew.stopped:
+            elif not self._supervisor.stopped:
                 self.start()
         except SchedulerError as error:
             # The site is worth more than its jobs, so it goes on, and the next request tries again.

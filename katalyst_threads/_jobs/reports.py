@@ -6,7 +6,7 @@ from enum import StrEnum
 import attrs
 
 from .._base.time import as_datetime, as_timedelta
-from .._schedule.record import Entry, Outcome
+from .._schedule.record import FinishedRun, Outcome
 
 
 class JobState(StrEnum):
@@ -64,7 +64,7 @@ class Health:
         return not self.problems
 
 
-def run_record(name: str, entry: Entry) -> RunRecord:
+def run_record(name: str, entry: FinishedRun) -> RunRecord:
     """Put an entry of a job's record into public types."""
     scheduled, started = as_datetime(entry.scheduled), as_datetime(entry.started)
     span = as_timedelta(entry.duration)

@@ -26,7 +26,7 @@ class Outcome(StrEnum):
 SUCCESS = Outcome.SUCCESS  # Looking a member up is slow enough to show in the cost of a run.
 
 
-class Entry(NamedTuple):
+class FinishedRun(NamedTuple):
     """One finished run, with its instants on the wall clock."""
 
     number: int
@@ -48,9 +48,9 @@ class Tally:
     timeouts: int = 0
     skipped: int = 0
     consecutive_failures: int = 0
-    history: list[Entry] = attrs.Factory(list)
+    history: list[FinishedRun] = attrs.Factory(list)
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: FinishedRun) -> None:
         """Count a finished run."""
         self.runs += 1
         self.history.append(entry)
@@ -67,7 +67,7 @@ class Tally:
 
 
 @attrs.define
-class Holder:
+class Lease:
     """Who has the lease, and for which run."""
 
     token: str
@@ -91,7 +91,7 @@ class Record:
     """When the last scheduled run ended."""
     freed: Micros | None = None
     """When the last run of any kind ended."""
-    holder: Holder | None = None
+    holder: Lease | None = None
     tally: Tally = attrs.Factory(Tally)
 
     def copy(self) -> "Record":
@@ -120,10 +120,10 @@ def decode(text: str | None) -> Record:
         if (version := fields.pop("format")) == FORMAT:
             holder, tally = fields.pop("holder"), Tally(**fields.pop("tally"))
             tally.history = [
-                Entry(number, scheduled, started, duration, Outcome(outcome), error)
+                FinishedRun(number, scheduled, started, duration, Outcome(outcome), error)
                 for number, scheduled, started, duration, outcome, error in tally.history
             ]
-            return _checked(Record(**fields, holder=holder and Holder(**holder), tally=tally))
+            return _checked(Record(**fields, holder=holder and Lease(**holder), tally=tally))
     except (ValueError, TypeError, KeyError, AttributeError):
         raise SchedulerConfigurationError(
             f"its record in the store is damaged, and was left untouched: {show(text)}. "

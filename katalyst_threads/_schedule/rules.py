@@ -8,11 +8,11 @@ from typing import TypeAlias
 
 import attrs
 
-from .._base.time import HOUR, SECOND, Micros, as_datetime, roughly
-from .record import Entry, Holder, Outcome, Record
+from .._base.time import HOUR, SECOND, Micros, as_datetime, format_approximate
+from .record import FinishedRun, Lease, Outcome, Record
 from .triggers import Trigger
 
-Notes: TypeAlias = list[str | Entry]
+Notes: TypeAlias = list[str | FinishedRun]
 """What a decision found, for the caller to report: warnings, and runs that were lost."""
 
 LONGEST_STEP_BACK = 3 * HOUR
@@ -46,9 +46,9 @@ def claim(
     token: str,
     lease: Micros,
     manual: bool,
-    absent: bool,
+    may_have_missed_ticks: bool,
     notes: Notes,
-) -> Holder | Micros | None:
+) -> Lease | Micros | None:
     """Take the lease for a run that is due, or say when to look again; `None` if none is left."""
     if holder := record.holder:
         if now < holder.until:
@@ -56,38 +56,40 @@ def claim(
             soon = min(max(now - holder.started, SECOND // 50), SECOND // 2)
             return min(now + soon, holder.until)
         notes.append(_lose(record, holder))
-        absent = True
+        may_have_missed_ticks = True
     tick = None
     if not manual:
         if record.anchor is None:
             record.anchor = now
         if record.tally.paused:
             return _wait_in_pause(record, schedule, now)
-        if (upcoming := settle(record, schedule, now, absent, notes)) is None:
+        if (upcoming := settle(record, schedule, now, may_have_missed_ticks, notes)) is None:
             return None
         tick, start = upcoming
         if now < start:
             return start
-    holder = record.holder = Holder(token, now + lease, now, tick, record.tick)
+    holder = record.holder = Lease(token, now + lease, now, tick, record.tick)
     if tick is not None:
         record.tick = tick
     return holder
 
 
 def settle(
-    record: Record, schedule: Schedule, now: Micros, absent: bool, notes: Notes
+    record: Record, schedule: Schedule, now: Micros, may_have_missed_ticks: bool, notes: Notes
 ) -> tuple[Micros, Micros] | None:
     """Pass over the late ticks that will not run. Give the next that will, and its start."""
     trigger, earliest = schedule.trigger, (record.anchor or 0) + schedule.initial_delay
     while (tick := trigger.next(record, earliest)) is not None:
         jitter = schedule.jitter and schedule.jitter_of(record, tick)
-        if now < tick + jitter or not (skip := trigger.skip(record, tick, now, jitter, absent)):
+        if now < tick + jitter or not (
+            skip := trigger.skip(record, tick, now, jitter, may_have_missed_ticks)
+        ):
             return tick, tick + jitter
         record.tick = skip.through
         record.tally.skipped += skip.ticks
         if skip.missed:
             notes.append(
-                f"skipped {skip.ticks} missed run(s), the first due {roughly(now - tick)} ago, at "
+                f"skipped {skip.ticks} missed run(s), the first due {format_approximate(now - tick)} ago, at "
                 f"{as_datetime(tick)}. Only the latest is made up, and only within max_lateness."
             )
     return None
@@ -101,7 +103,7 @@ def renew(record: Record, token: str, until: Micros) -> bool:
     return True
 
 
-def release(record: Record, token: str, ended: Micros, entry: Entry | None) -> None:
+def release(record: Record, token: str, ended: Micros, entry: FinishedRun | None) -> None:
     """Let go of the lease, if `token` holds it. Without an entry the tick is given back."""
     holder = record.holder
     if holder is None or holder.token != token:
@@ -135,16 +137,18 @@ def meet_step_back(
     if ahead > 0 and holder and holder.started > now:
         holder.started, holder.until = now, min(holder.until, now + lease)
     if schedule.trigger.repeats:
-        notes.append(f"starts afresh: the clock stepped back by {roughly(max(step, ahead))}.")
+        notes.append(
+            f"starts afresh: the clock stepped back by {format_approximate(max(step, ahead))}."
+        )
         if ahead > 0:  # Otherwise nothing is in the future, or another process has seen to it.
             record.anchor, record.tick, record.ended, record.freed = now, None, None, None
 
 
-def _lose(record: Record, holder: Holder) -> Entry:
+def _lose(record: Record, holder: Lease) -> FinishedRun:
     scheduled = holder.started if holder.tick is None else holder.tick
     error = "The process that held this run died, froze or lost the store, and its lease ran out."
     span = holder.until - holder.started
-    entry = Entry(record.tally.runs + 1, scheduled, holder.started, span, Outcome.LOST, error)
+    entry = FinishedRun(record.tally.runs + 1, scheduled, holder.started, span, Outcome.LOST, error)
     record.tally.add(entry)
     record.holder = None
     return entry

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
 import attrs
 
-from .._base.time import NEVER, SECOND, Micros, as_datetime, micros, spell
+from .._base.time import NEVER, SECOND, Micros, as_datetime, format_duration, micros
 from .._base.zones import Zone, locate
 from .._cron.expression import CronExpression
 from .record import Record
@@ -45,9 +45,9 @@ class Trigger:
         raise NotImplementedError
 
     def skip(
-        self, record: Record, tick: Micros, now: Micros, jitter: Micros, absent: bool
+        self, record: Record, tick: Micros, now: Micros, jitter: Micros, may_have_missed_ticks: bool
     ) -> Skip | None:
-        """Judge a tick that is due. `absent` says that this process was not there to see it."""
+        """Judge a tick that is due. `may_have_missed_ticks` says that this process was not there to see it."""
         return None
 
     def identity(self) -> str:
@@ -62,7 +62,7 @@ class FixedDelay(Trigger):
     delay: Micros
 
     def __str__(self) -> str:
-        return f"{spell(self.delay)} after each run"
+        return f"{format_duration(self.delay)} after each run"
 
     def next(self, record: Record, earliest: Micros) -> Micros:
         if record.tick is None:
@@ -82,7 +82,7 @@ class FixedRate(Trigger):
 
     def __str__(self) -> str:
         policy = "" if self.overrun == "catch_up" else f" (overrun: {self.overrun})"
-        return f"every {spell(self.period)}{policy}"
+        return f"every {format_duration(self.period)}{policy}"
 
     def next(self, record: Record, earliest: Micros) -> Micros:
         return earliest if record.tick is None else record.tick + self.period
@@ -91,7 +91,7 @@ class FixedRate(Trigger):
         return now - (now - tick) % self.period
 
     def skip(
-        self, record: Record, tick: Micros, now: Micros, jitter: Micros, absent: bool
+        self, record: Record, tick: Micros, now: Micros, jitter: Micros, may_have_missed_ticks: bool
     ) -> Skip | None:
         start, freed = tick + jitter, record.freed
         if (
@@ -103,7 +103,9 @@ class FixedRate(Trigger):
             through = self.latest(tick, freed - jitter - 1)
         elif now - start < self.period:
             return None
-        elif self.overrun != "catch_up" or (absent and self._nobody_ran(record.ended, now)):
+        elif self.overrun != "catch_up" or (
+            may_have_missed_ticks and self._nobody_ran(record.ended, now)
+        ):
             through = self.latest(tick, now - jitter) - self.period
         else:
             return None
@@ -144,7 +146,7 @@ class Cron(Trigger):
         return tick
 
     def skip(
-        self, record: Record, tick: Micros, now: Micros, jitter: Micros, absent: bool
+        self, record: Record, tick: Micros, now: Micros, jitter: Micros, may_have_missed_ticks: bool
     ) -> Skip | None:
         if record.ended is not None and tick + jitter <= record.ended:
             return self._through(tick, self.latest(tick, record.ended - jitter), missed=False)

@@ -4,19 +4,19 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
-from .._base.clock import Bell, Deadline
+from .._base.clock import Deadline, Waiter
 from .._base.errors import SchedulerConfigurationError, SchedulerStateError, show
 from .._base.time import Duration
 from .._base.validation import check_callable
 from .._execution.worker import Worker
-from .supervisor import Crew
+from .supervisor import Supervisor
 
 
 class JobHandle:
     """One job or a group, as `Scheduler.jobs` and `Scheduler.handle` give it."""
 
-    def __init__(self, crew: Crew, workers: Sequence[Worker]) -> None:
-        self._crew = crew
+    def __init__(self, supervisor: Supervisor, workers: Sequence[Worker]) -> None:
+        self._supervisor = supervisor
         self._workers = tuple(workers)
 
     def __repr__(self) -> str:
@@ -36,7 +36,7 @@ class JobHandle:
     @property
     def children(self) -> tuple["JobHandle", ...]:
         """A handle for each job."""
-        return tuple(JobHandle(self._crew, [worker]) for worker in self._workers)
+        return tuple(JobHandle(self._supervisor, [worker]) for worker in self._workers)
 
     @property
     def is_active(self) -> bool:
@@ -55,15 +55,15 @@ class JobHandle:
 
     def cancel(self) -> None:
         """Signal and return. No further run begins, and one in flight sees `cancelled`."""
-        self._crew.cancel(self._workers)
+        self._supervisor.cancel(self._workers)
 
     def join(self, timeout: Duration | None = None) -> bool:
         """Wait, in real time, until every job has ended. Tell whether they have."""
         deadline = Deadline(timeout)
-        site = self._crew.prepare_wait(self._workers, "join()")
+        process = self._supervisor.prepare_wait(self._workers, "join()")
         if not all(_wait_for_end(worker, deadline) for worker in self._workers):
             return False
-        if site.own_signal():
+        if process.own_cancellation():
             return True  # Completion callbacks that waited for each other would deadlock.
         return all(deadline.join(worker.thread) for worker in self._workers if worker.thread)
 
@@ -82,29 +82,29 @@ class JobHandle:
             raise SchedulerConfigurationError(
                 f"wait_for_runs: count must be a whole number, 0 or more; got {show(count)}."
             )
-        deadline, bell = Deadline(timeout), Bell()
+        deadline, waiter = Deadline(timeout), Waiter()
         short = [worker for worker in self._workers if worker.finished_runs < count]
-        self._crew.prepare_wait(short, "wait_for_runs()")
+        self._supervisor.prepare_wait(short, "wait_for_runs()")
         with ExitStack() as stack:
             for worker in short:
-                stack.enter_context(worker.signal.ringing(bell))
+                stack.enter_context(worker.cancellation.ringing(waiter))
             while True:
                 # The end is read first: once it is seen, the count is final.
                 hopeless = any(each.ended and each.finished_runs < count for each in short)
                 short = [worker for worker in short if worker.finished_runs < count]
                 if hopeless or not short or deadline.left() == 0:
                     return not short
-                bell.wait(deadline.at)
+                waiter.wait(deadline.at)
 
     def invoke_on_completion(self, callback: Callable[["JobHandle"], object]) -> None:
         """Call `callback(handle)` once, when every job has ended, or now if that is past."""
         check_callable(callback, "invoke_on_completion: the callback", "handle")
-        self._crew.site()
+        self._supervisor.process()
         if not self._workers:
             try:
                 callback(self)
             except Exception as error:
-                self._crew.settings.log.failure("A completion callback failed", error)
+                self._supervisor.settings.log.failure("A completion callback failed", error)
         left, lock = len(self._workers), threading.Lock()
 
         def one_ended() -> None:
@@ -119,7 +119,7 @@ class JobHandle:
             worker.when_ended(one_ended)
 
     def pause(self) -> None:
-        """Drop ticks until `resume()`. A run in flight goes on. Raises while the store is away."""
+        """Drop ticks until `resume()`. A run in flight goes on. Raises while the store is unavailable."""
         self._set_paused(True)
 
     def resume(self) -> None:
@@ -128,7 +128,7 @@ class JobHandle:
 
     def run_now(self) -> None:
         """Ask for one extra run, after the run in flight, paused or not. Pending calls merge."""
-        self._crew.site()
+        self._supervisor.process()
         accepted = [worker.request_run() for worker in self._workers]
         if accepted and not any(accepted):
             raise SchedulerStateError(
@@ -137,15 +137,15 @@ class JobHandle:
             )
 
     def _set_paused(self, paused: bool) -> None:
-        self._crew.site()
+        self._supervisor.process()
         for worker in self._workers:
             if worker.active:
                 worker.ledger.set_paused(paused)
-                worker.signal.bell.ring()
+                worker.cancellation.waiter.wake()
 
 
 def _wait_for_end(worker: Worker, deadline: Deadline) -> bool:
-    with worker.signal.ringing(Bell()) as bell:
+    with worker.cancellation.ringing(Waiter()) as waiter:
         while not worker.ended and deadline.left() != 0:
-            bell.wait(deadline.at)
+            waiter.wait(deadline.at)
     return worker.ended

@@ -1,4 +1,4 @@
-"""Which jobs a scheduler knows. The site's lock guards all of it."""
+"""Which jobs a scheduler knows. The process's lock guards all of it."""
 
 import difflib
 from collections import OrderedDict

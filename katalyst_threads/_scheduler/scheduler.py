@@ -24,7 +24,7 @@ from ..stores._store import Store
 from ..stores._url import open_store
 from .handle import JobHandle
 from .status import Report, inspect
-from .supervisor import Crew
+from .supervisor import Supervisor
 
 IMPORTING_TARGET = ContextVar("katalyst_importing_target", default=False)
 """Set while the command line imports its target, whose own `start()` must then start nothing."""
@@ -84,8 +84,8 @@ class Scheduler(JobDecorators):
                 f"The store {settings.store} has a clock of its own, so it cannot follow a "
                 "VirtualClock. Test with no store, or with SQLite."
             )
-        self._crew = Crew(settings)
-        self._crew.add(as_jobs(as_tuple(jobs, "jobs")), replace=False)
+        self._supervisor = Supervisor(settings)
+        self._supervisor.add(as_jobs(as_tuple(jobs, "jobs")), replace=False)
 
     def __enter__(self) -> Self:
         return self.start()
@@ -96,7 +96,7 @@ class Scheduler(JobDecorators):
     @property
     def is_running(self) -> bool:
         """Whether it was started in this process, and has not stopped."""
-        return self._crew.started and not self._crew.stopped
+        return self._supervisor.started and not self._supervisor.stopped
 
     def jobs(self, *jobs: Job, replace: bool = False) -> JobHandle:
         """Register all of the jobs or none. They begin at `start()`, or now if that is past.
@@ -104,7 +104,7 @@ class Scheduler(JobDecorators):
         With `replace`, each takes over from the active job of its name, after that one's run in
         flight, and inherits its pause and history.
         """
-        return JobHandle(self._crew, self._crew.add(as_jobs(jobs), replace))
+        return JobHandle(self._supervisor, self._supervisor.add(as_jobs(jobs), replace))
 
     def start(self) -> Self:
         """Start the jobs' threads, unless that is done. No signal handler is installed."""
@@ -113,7 +113,7 @@ class Scheduler(JobDecorators):
                 "A spawned process is importing the main script, and would start its scheduler "
                 f"again. Put start() or run() {_MAIN_GUARD}"
             )
-        if not IMPORTING_TARGET.get() and self._crew.start():
+        if not IMPORTING_TARGET.get() and self._supervisor.start():
             self._log_start()
         return self
 
@@ -124,8 +124,8 @@ class Scheduler(JobDecorators):
                 f"until must be a threading.Event; got {show(until)}. To run for a time, use "
                 "`with scheduler:` around a sleep."
             )
-        crew = self._crew
-        if crew.site().own_signal():
+        supervisor = self._supervisor
+        if supervisor.process().own_cancellation():
             raise SchedulerStateError("run() would wait for ever: a job cannot wait for itself.")
         if IMPORTING_TARGET.get():
             raise SchedulerStateError(
@@ -134,34 +134,36 @@ class Scheduler(JobDecorators):
         with self._stopping_on_signals():
             self.start()
             try:
-                if not crew.registry.latest:
+                if not supervisor.registry.latest:
                     self._log.emit("WARNING", "Nothing to run: no jobs registered")
-                while crew.registry.live and not (crew.stopped or (until and until.is_set())):
+                while supervisor.registry.live and not (
+                    supervisor.stopped or (until and until.is_set())
+                ):
                     # Polled: nobody rings for `until`, or for a signal that another thread got.
-                    crew.changed.wait(Deadline(0.1).at)
+                    supervisor.changed.wait(Deadline(0.1).at)
             finally:
                 self.close()
 
     def stop(self) -> None:
         """Cancel every job and return at once. This one call is safe in a signal handler."""
-        self._crew.stop()
+        self._supervisor.stop()
 
     def close(self, grace: Duration | EllipsisType | None = ...) -> tuple[str, ...]:
         """Stop, wait at most `grace` in all (`None`: no limit), and name the jobs still running.
 
         On the scheduler's own threads it only signals.
         """
-        limit = self._crew.settings.grace if isinstance(grace, EllipsisType) else grace
-        return self._crew.close(Deadline(limit, "grace"))
+        limit = self._supervisor.settings.grace if isinstance(grace, EllipsisType) else grace
+        return self._supervisor.close(Deadline(limit, "grace"))
 
     def handle(self, name: str | None = None, *, tag: str | None = None) -> JobHandle:
         """Look up one job by name, or a group by tag. Raises `JobNotFoundError` for none."""
-        crew = self._crew
-        with crew.site().lock:
+        supervisor = self._supervisor
+        with supervisor.process().lock:
             if name is not None and tag is None:
-                return JobHandle(crew, [crew.registry.named(name)])
+                return JobHandle(supervisor, [supervisor.registry.named(name)])
             if tag is not None and name is None:
-                return JobHandle(crew, crew.registry.tagged(tag))
+                return JobHandle(supervisor, supervisor.registry.tagged(tag))
         raise SchedulerConfigurationError("handle() takes either a name or tag=.")
 
     def copy(
@@ -171,14 +173,14 @@ class Scheduler(JobDecorators):
 
         It has no store unless given one.
         """
-        crew, settings = self._crew, self._crew.settings
+        supervisor, settings = self._supervisor, self._supervisor.settings
         names = (
             None if only is None else [only] if isinstance(only, str) else as_tuple(only, "only")
         )
-        with crew.site().lock:
-            workers = [each for each in crew.registry.latest.values() if not each.dismissed]
+        with supervisor.process().lock:
+            workers = [each for each in supervisor.registry.latest.values() if not each.dismissed]
             if names is not None:
-                workers = list(dict.fromkeys(crew.registry.named(name) for name in names))
+                workers = list(dict.fromkeys(supervisor.registry.named(name) for name in names))
         options: SchedulerOptions = {
             "time_zone": settings.zone,
             "grace": settings.grace,
@@ -199,25 +201,25 @@ class Scheduler(JobDecorators):
 
     @property
     def _log(self) -> Log:
-        return self._crew.settings.log
+        return self._supervisor.settings.log
 
     def _serve(self) -> None:
         """Hear that this process serves requests. A web app's scheduler starts then."""
 
     def _inspect(self) -> Report:
-        return inspect(self._crew)
+        return inspect(self._supervisor)
 
     def _can_drain(self) -> bool:
         """Tell whether `close()` on this thread waits for the jobs."""
-        return not (self._crew.inherited or self._crew.site().own_signal())
+        return not (self._supervisor.inherited or self._supervisor.process().own_cancellation())
 
     def _register(self, job: Job) -> None:
         self.jobs(job)
 
     def _log_start(self) -> None:
-        store = self._crew.settings.store
+        store = self._supervisor.settings.store
         mode = f"shared through {store}" if store else "no store, so this process runs them all"
-        count = len(self._crew.registry.latest)
+        count = len(self._supervisor.registry.latest)
         self._log.emit("INFO", "Scheduler started with {} job(s): {}", count, mode)
 
     @contextmanager

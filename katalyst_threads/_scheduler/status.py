@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from .._base.clock import Deadline
-from .._base.time import MINUTE, Micros, as_datetime, as_timedelta, micros, roughly
+from .._base.time import MINUTE, Micros, as_datetime, as_timedelta, format_approximate, micros
 from .._base.zones import Zone
 from .._execution.worker import Worker
 from .._jobs.reports import Health, JobState, JobStatus, run_record
@@ -14,7 +14,7 @@ from .._schedule import rules
 from .._schedule.record import Outcome
 from .._state.ledger import View
 from .._state.shared_ledger import SharedLedger
-from .supervisor import Crew
+from .supervisor import Supervisor
 
 _REFRESH_SECONDS = 2
 _FAILURES_IN_A_ROW = 3
@@ -45,20 +45,20 @@ class Report(NamedTuple):
         return Health((*self.own_problems, *(each for job in self.jobs for each in job.problems)))
 
 
-def inspect(crew: Crew) -> Report:
-    """Report on every job that the crew knows."""
-    site = crew.site()
-    with site.lock:
-        workers, live = list(crew.registry.latest.values()), crew.registry.live.copy()
+def inspect(supervisor: Supervisor) -> Report:
+    """Report on every job that the supervisor knows."""
+    process = supervisor.process()
+    with process.lock:
+        workers, live = list(supervisor.registry.latest.values()), supervisor.registry.live.copy()
     views = _views(workers)
     problems = []
-    if crew.stopped or not crew.started:
-        reason = "it has stopped" if crew.stopped else "it was not started in this process"
+    if supervisor.stopped or not supervisor.started:
+        reason = "it has stopped" if supervisor.stopped else "it was not started in this process"
         problems.append(f"The scheduler is not running: {reason}.")
-    if site.keeper and (away := site.keeper.link.problem):
+    if process.renewer and (away := process.renewer.client.problem):
         problems.append(away)
     jobs = tuple(_report(worker, views[worker], live.get(worker.name, [])) for worker in workers)
-    return Report(as_datetime(crew.settings.clock.wall()), tuple(problems), jobs)
+    return Report(as_datetime(supervisor.settings.clock.wall_us()), tuple(problems), jobs)
 
 
 def _views(workers: Sequence[Worker]) -> dict[Worker, View]:
@@ -101,14 +101,14 @@ def _report(worker: Worker, view: View, namesakes: list[Worker]) -> JobReport:
     if worker.active and worker.ledger.problem:
         problems.append(worker.ledger.problem)
     thread = busy.claim and busy.thread
-    keeper = worker.site.keeper
+    renewer = worker.process.renewer
     return JobReport(
         status,
         tuple(problems),
-        zone=worker.job.config.time_zone or worker.site.settings.zone,
+        zone=worker.job.config.time_zone or worker.process.settings.zone,
         thread_id=thread.ident if thread else None,
         obstacle=worker.ledger.problem
-        or (keeper.link.problem if keeper and worker.shared else None),
+        or (renewer.client.problem if renewer and worker.shared else None),
     )
 
 
@@ -117,7 +117,7 @@ def _running_for(worker: Worker, view: View) -> Micros | None:
     if holder is None or worker.ended:
         return None
     if claim := worker.claim:
-        return worker.signal.clock.steady() - claim.began
+        return worker.cancellation.clock.monotonic_us() - claim.began
     return max(0, view.now - holder.started) if view.now < holder.until else None
 
 
@@ -141,7 +141,9 @@ def _next_run(worker: Worker, view: View) -> datetime | None:
     if record.holder:
         record.freed = view.now
         record.ended = record.ended if record.holder.tick is None else view.now
-    upcoming = rules.settle(record, worker.ledger.schedule, view.now, worker.ledger.absent, [])
+    upcoming = rules.settle(
+        record, worker.ledger.schedule, view.now, worker.ledger.may_have_missed_ticks, []
+    )
     with suppress(OverflowError):
         return as_datetime(upcoming[1] + view.to_wall) if upcoming else None
     return None
@@ -154,7 +156,7 @@ def _problems(
     if worker.ended_by:
         yield f"was ended by {worker.ended_by}"
     if spare is not None and spare < 0:
-        yield f"is still running {roughly(-spare)} past its time limit"
+        yield f"is still running {format_approximate(-spare)} past its time limit"
     if worker.cancelled:
         return
     if tally.consecutive_failures >= _FAILURES_IN_A_ROW:
@@ -164,15 +166,15 @@ def _problems(
     # A time limit says how long a run may take, so only a run without one makes its job overdue.
     expected = worker.thread and worker.active and not tally.paused and spare is None
     if expected and (late := _lateness(worker, view)) >= MINUTE:
-        held = "" if running_for is None else f", behind a run of {roughly(running_for)}"
-        yield f"is {roughly(late)} overdue{held}"
+        held = "" if running_for is None else f", behind a run of {format_approximate(running_for)}"
+        yield f"is {format_approximate(late)} overdue{held}"
 
 
 def _time_to_spare(worker: Worker, running_for: Micros | None) -> Micros | None:
     """Give how long the run in flight may still take, if there is one and it has a limit."""
     limit, retry = worker.job.config.max_execution_time, worker.job.config.retry
     if limit and (attempt := worker.runner.attempt):
-        return attempt.limit - worker.signal.clock.steady()
+        return attempt.limit - worker.cancellation.clock.monotonic_us()
     if limit is None or running_for is None:
         return None
     # It is between attempts, in a callback or in another process, so allow for every attempt.

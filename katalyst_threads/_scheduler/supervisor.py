@@ -9,26 +9,26 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
-from .._base.clock import Bell, Deadline
+from .._base.clock import Deadline, Waiter
 from .._base.errors import SchedulerConfigurationError, SchedulerStateError
 from .._base.log import stacks_of
-from .._execution.process_state import Settings, Site
+from .._execution.process_state import ProcessState, Settings
 from .._execution.worker import Worker
 from .._jobs.job import Job
 from .registry import Registry
 
 
-class Crew:
-    """Owns the workers. A new thread first queues for the site's lock, so all start or none."""
+class Supervisor:
+    """Owns the workers. A new thread first queues for the process's lock, so all start or none."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.registry = Registry()
         self.stopped = False
-        self.changed = Bell()
-        """Rings when the crew stops, or its last job retires."""
-        self._site = Site(settings)
-        self._sites = {self._site.pid: self._site}
+        self.changed = Waiter()
+        """Rings when the supervisor stops, or its last job retires."""
+        self._process = ProcessState(settings)
+        self._processes = {self._process.pid: self._process}
         self._started_in: int | None = None
         self._closed = False
         self._threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
@@ -43,18 +43,18 @@ class Crew:
         """Whether this is a forked child, and only the parent has started it."""
         return self._started_in not in (None, os.getpid())
 
-    def site(self) -> Site:
-        """Give this process's site. In a forked child, the first call moves the jobs there."""
-        if self._site.pid != (pid := os.getpid()):
-            site = self._sites.setdefault(pid, Site(self.settings))
-            with site.lock:
-                if self._site is not site:
-                    self._move_to(site)
-        return self._site
+    def process(self) -> ProcessState:
+        """Give this process's process. In a forked child, the first call moves the jobs there."""
+        if self._process.pid != (pid := os.getpid()):
+            process = self._processes.setdefault(pid, ProcessState(self.settings))
+            with process.lock:
+                if self._process is not process:
+                    self._move_to(process)
+        return self._process
 
     def add(self, jobs: Sequence[Job], replace: bool) -> list[Worker]:
-        """Register all of the jobs or none, and start them if the crew has started."""
-        with self._starting() as (site, spawn):
+        """Register all of the jobs or none, and start them if the supervisor has started."""
+        with self._starting() as (process, spawn):
             if self.inherited:
                 raise SchedulerStateError(
                     "This process is a fork of the one that started the scheduler, and has none "
@@ -62,7 +62,7 @@ class Crew:
                 )
             replaced = self._check_names(jobs, replace)
             workers = [
-                Worker(job, site, shared=self._is_shared(job), replaces=replaced.get(job.name))
+                Worker(job, process, shared=self._is_shared(job), replaces=replaced.get(job.name))
                 for job in jobs
             ]
             if self.started:
@@ -79,20 +79,20 @@ class Crew:
         """Start every job's thread or none. Tell whether this call did so."""
         if self.settings.store and not (self.started or self.stopped):
             self.settings.store._check()
-        with self._starting() as (site, spawn):
+        with self._starting() as (process, spawn):
             if self.started:
                 return False
-            spawn(site.watchdog.bell, partial(self._watch, site))
-            if site.keeper:
-                spawn(site.keeper.bell, partial(site.keeper.serve, self._needs_keeper))
+            spawn(process.watchdog.waiter, partial(self._watch, process))
+            if process.renewer:
+                spawn(process.renewer.waiter, partial(process.renewer.serve, self._needs_renewer))
             self._launch([each for each in self.registry.all_live() if each.active], spawn)
-            self._started_in = site.pid
+            self._started_in = process.pid
             _running[weakref.ref(self, lambda gone: _running.pop(gone, None))] = None
         return True
 
     def cancel(self, workers: Sequence[Worker]) -> None:
         """Cancel some jobs for good."""
-        with self.site().lock:
+        with self.process().lock:
             for worker in workers:
                 worker.dismissed |= not worker.ended
                 worker.cancel()
@@ -105,7 +105,7 @@ class Crew:
         self.stopped = True
         for worker in self.registry.all_live():
             worker.cancel(wake_if_idle=False)
-        self._site.watchdog.bell.ring()
+        self._process.watchdog.waiter.wake()
         self._ring_changed()
 
     def close(self, deadline: Deadline) -> tuple[str, ...]:
@@ -113,10 +113,10 @@ class Crew:
         if self.inherited:
             return ()
         self.stop()
-        site = self.site()
-        if site.own_signal():
+        process = self.process()
+        if process.own_cancellation():
             return ()
-        with site.lock:
+        with process.lock:
             threads, first, self._closed = list(self._threads), not self._closed, True
             known = list(self.registry.latest.values())
         self.stop()  # Again, for what was being registered a moment ago.
@@ -131,9 +131,9 @@ class Crew:
         self._log_close(stuck, known if first else None)
         return tuple(dict.fromkeys(worker.name for worker in stuck))
 
-    def prepare_wait(self, workers: Sequence[Worker], call: str) -> Site:
+    def prepare_wait(self, workers: Sequence[Worker], call: str) -> ProcessState:
         """Refuse a wait for jobs that could never end."""
-        site = self.site()
+        process = self.process()
         self._end_threadless(workers)
         for worker in workers:
             if not (worker.ended or self.started or worker.cancelled):
@@ -144,37 +144,40 @@ class Crew:
                 )
             # A job that is not cancelled waits in its turn for the earlier jobs of its name.
             awaited = [worker] if worker.cancelled else self.registry.live.get(worker.name, [])
-            own = any(not each.ended and each.signal is site.own_signal() for each in awaited)
+            own = any(
+                not each.ended and each.cancellation is process.own_cancellation()
+                for each in awaited
+            )
             if own and not worker.ended:
                 raise SchedulerStateError(
                     f'{call} would wait for ever: job "{worker.name}" cannot wait for itself. '
                     "To end it from inside, call cancel() and return."
                 )
-        return site
+        return process
 
     @contextmanager
-    def _starting(self) -> Iterator[tuple[Site, "_Spawn"]]:
+    def _starting(self) -> Iterator[tuple[ProcessState, "_Spawn"]]:
         """Hold the lock, with a way to start threads that only go on if the block succeeds."""
-        site, threads, committed = self.site(), [], False
+        process, threads, committed = self.process(), [], False
 
-        def spawn(bell: Bell, serve: Callable[[], None]) -> threading.Thread:
+        def spawn(waiter: Waiter, serve: Callable[[], None]) -> threading.Thread:
             def pass_gate() -> None:
-                with site.lock:
+                with process.lock:
                     pass
                 if committed:
                     serve()
 
-            threads.append(thread := bell.start(pass_gate))
+            threads.append(thread := waiter.start(pass_gate))
             self._threads.add(thread)
             return thread
 
         try:
-            with site.lock:
+            with process.lock:
                 if self.stopped:
                     raise SchedulerStateError(
                         "The scheduler has stopped, for good. Make a new one, or use copy()."
                     )
-                yield site, spawn
+                yield process, spawn
                 committed = True
         finally:
             while threads:
@@ -190,22 +193,22 @@ class Crew:
             earlier = [
                 each for each in self.registry.live.get(worker.name, ()) if each is not worker
             ]
-            threads.append(spawn(worker.signal.bell, partial(self._serve, worker, earlier)))
+            threads.append(spawn(worker.cancellation.waiter, partial(self._serve, worker, earlier)))
         for worker, thread in zip(workers, threads, strict=True):
             worker.thread = thread
             worker.ledger.begin()
 
-    def _watch(self, site: Site) -> None:
+    def _watch(self, process: ProcessState) -> None:
         """Be the watchdog until `stop()`, then wake the idle jobs so that they can end."""
         while not self.stopped:
-            site.watchdog.look_and_wait()
-        with site.lock:
+            process.watchdog.look_and_wait()
+        with process.lock:
             workers = self.registry.all_live()
         for worker in workers:
             worker.cancel()
             time.sleep(0)  # Thousands woken at once would spend seconds fighting for the GIL.
 
-    def _needs_keeper(self) -> bool:
+    def _needs_renewer(self) -> bool:
         """It outlasts `stop()`, so that a run which is draining or stuck keeps its lease."""
         return not self.stopped or bool(self.registry.live)
 
@@ -217,7 +220,7 @@ class Crew:
 
     def _end(self, worker: Worker) -> None:
         if worker.end():
-            with worker.site.lock:
+            with worker.process.lock:
                 self.registry.retire(worker, forget=not self.stopped)
                 last = not self.registry.live
             if last:
@@ -225,15 +228,15 @@ class Crew:
 
     def _end_threadless(self, workers: Sequence[Worker]) -> None:
         """End the cancelled jobs that have no thread to do it."""
-        with self.site().lock:
+        with self.process().lock:
             threadless = [each for each in workers if each.cancelled and each.thread is None]
         for worker in threadless:
             self._end(worker)
 
     def _ring_changed(self) -> None:
-        self.changed.ring()
-        if self.stopped and (keeper := self._site.keeper):
-            keeper.bell.ring()
+        self.changed.wake()
+        if self.stopped and (renewer := self._process.renewer):
+            renewer.waiter.wake()
 
     def _check_names(self, jobs: Sequence[Job], replace: bool) -> dict[str, Worker]:
         """Refuse a duplicate, and give the jobs that are to be replaced."""
@@ -257,15 +260,15 @@ class Crew:
         same_everywhere = trigger.repeats or (trigger.follows_wall_clock and not self.started)
         return same_everywhere and not job.config.per_process
 
-    def _move_to(self, site: Site) -> None:
+    def _move_to(self, process: ProcessState) -> None:
         live = self.registry.all_live()
         for worker in {*live, *self.registry.latest.values()}:
-            worker.follow_fork(site)
+            worker.follow_fork(process)
         for worker in live:
             if worker.ended:
                 self.registry.retire(worker)
-        self._threads, self.changed = weakref.WeakSet(), Bell()
-        self._sites, self._site = {site.pid: site}, site
+        self._threads, self.changed = weakref.WeakSet(), Waiter()
+        self._processes, self._process = {process.pid: process}, process
 
     def _log_close(self, stuck: list[Worker], known: list[Worker] | None) -> None:
         log = self.settings.log
@@ -281,18 +284,20 @@ class Crew:
             log.emit("INFO", "Scheduler stopped")
 
 
-_Spawn = Callable[[Bell, Callable[[], None]], threading.Thread]
-_running: dict[weakref.ref[Crew], None] = {}
+_Spawn = Callable[[Waiter, Callable[[], None]], threading.Thread]
+_running: dict[weakref.ref[Supervisor], None] = {}
 
 
 @atexit.register  # After loguru's own hook is registered, so before it removes the sinks.
 def close_all() -> None:
     """Close every open scheduler. They drain side by side, so their graces do not add up."""
-    crews = [
-        crew for ref in _running.copy() if (crew := ref()) and crew.started and not crew._closed
+    supervisors = [
+        supervisor
+        for ref in _running.copy()
+        if (supervisor := ref()) and supervisor.started and not supervisor._closed
     ]
-    deadlines = [Deadline(crew.settings.grace) for crew in crews]
-    for crew in crews:
-        crew.stop()
-    for crew, deadline in zip(crews, deadlines, strict=True):
-        crew.close(deadline)
+    deadlines = [Deadline(supervisor.settings.grace) for supervisor in supervisors]
+    for supervisor in supervisors:
+        supervisor.stop()
+    for supervisor, deadline in zip(supervisors, deadlines, strict=True):
+        supervisor.close(deadline)

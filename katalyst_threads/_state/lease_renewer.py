@@ -4,18 +4,18 @@ import threading
 from collections.abc import Callable
 
 from .._base.time import NEVER, Micros
-from .._schedule.record import Entry
-from .store_client import RETRY, Link
+from .._schedule.record import FinishedRun
+from .store_client import RETRY, StoreClient
 
 
-class Keeper:
+class LeaseRenewer:
     """Renews every lease that is held, a third of a lease apart. Short runs never wake it."""
 
-    def __init__(self, link: Link) -> None:
-        self.link = link
-        self.lease = link.store._lease
-        self.bell = link.clock.bell("katalyst-keeper")
-        self.debts: dict[str, dict[str, tuple[Micros, Entry | None]]] = {}
+    def __init__(self, client: StoreClient) -> None:
+        self.client = client
+        self.lease = client.store._lease
+        self.waiter = client.clock.waiter("katalyst-leases")
+        self.pending_releases: dict[str, dict[str, tuple[Micros, FinishedRun | None]]] = {}
         """Releases that the store has not confirmed, by key and token. Only the thread that has
         the job touches them, and a successor finds them here."""
         self._renewals: set[Callable[[], bool]] = set()
@@ -27,8 +27,8 @@ class Keeper:
         with self._lock:
             self._renewals.add(renew)
             if self._due == NEVER:
-                self._due = self.link.clock.steady() + self.lease // 3
-                self.bell.ring()
+                self._due = self.client.clock.monotonic_us() + self.lease // 3
+                self.waiter.wake()
 
     def drop(self, renew: Callable[[], bool]) -> None:
         """Stop renewing."""
@@ -37,16 +37,16 @@ class Keeper:
 
     def serve(self, needed: Callable[[], bool]) -> None:
         """Keep leases and connections for as long as they are `needed`."""
-        self.link.pool(True)
+        self.client.pool(True)
         while needed():
-            now = self.link.clock.steady()
+            now = self.client.clock.monotonic_us()
             if now < self._due:
-                self.bell.wait(self._due, urgent=True)
+                self.waiter.wait(self._due, urgent=True)
                 continue
             with self._lock:
                 renewals = list(self._renewals)
                 self._due = now + self.lease // 3 if renewals else NEVER
             if not all(renew() for renew in renewals):
                 with self._lock:
-                    self._due = self.link.clock.steady() + min(RETRY, self.lease // 12)
-        self.link.pool(False)
+                    self._due = self.client.clock.monotonic_us() + min(RETRY, self.lease // 12)
+        self.client.pool(False)

@@ -8,7 +8,7 @@ import attrs
 from .._base.clock import Clock
 from .._base.time import NEVER, Micros
 from .._schedule import rules
-from .._schedule.record import Entry, Holder, Record
+from .._schedule.record import FinishedRun, Lease, Record
 from .._schedule.rules import Notes, Schedule
 
 
@@ -16,7 +16,7 @@ from .._schedule.rules import Notes, Schedule
 class Claim:
     """The right to carry out one run."""
 
-    holder: Holder
+    holder: Lease
     number: int
     scheduled: Micros
     """When the run was due, on the wall clock."""
@@ -42,7 +42,7 @@ class Ledger(Protocol):
 
     schedule: Schedule
     follows_wall_clock: bool
-    absent: bool
+    may_have_missed_ticks: bool
     """Whether ticks may have passed while this process could not claim them."""
     problem: str | None
     """Why the record cannot be used."""
@@ -53,7 +53,7 @@ class Ledger(Protocol):
     def claim(self, manual: bool, notes: Notes) -> Claim | Micros | None:
         """Claim a run, or give the monotonic time at which to ask again; `None` if none is left."""
 
-    def release(self, claim: Claim, entry: Entry | None) -> None:
+    def release(self, claim: Claim, entry: FinishedRun | None) -> None:
         """Record a run. Without an entry, give its tick back."""
 
     def set_paused(self, paused: bool) -> None:
@@ -74,8 +74,8 @@ class LocalLedger:
         "_lock",
         "_offset",
         "_record",
-        "absent",
         "follows_wall_clock",
+        "may_have_missed_ticks",
         "problem",
         "schedule",
     )
@@ -83,7 +83,7 @@ class LocalLedger:
     def __init__(self, schedule: Schedule, clock: Clock, replaces: Ledger | None) -> None:
         self.schedule = schedule
         self.follows_wall_clock = schedule.trigger.follows_wall_clock
-        self.absent = False
+        self.may_have_missed_ticks = False
         self.problem: str | None = None
         self._clock = clock
         self._offset = 0
@@ -101,31 +101,33 @@ class LocalLedger:
 
     def begin(self) -> None:
         with self._lock:
-            self._offset = self._clock.wall() - self._clock.steady()
+            self._offset = self._clock.wall_us() - self._clock.monotonic_us()
             self._record.anchor = self._now()
 
     def claim(self, manual: bool, notes: Notes) -> Claim | Micros | None:
         record = self._record
         with self._lock:
-            now = steady = self._clock.steady()
+            now = steady = self._clock.monotonic_us()
             if self.follows_wall_clock:
-                now = self._clock.wall()
+                now = self._clock.wall_us()
                 step, self._offset = self._offset - (now - steady), now - steady
                 rules.meet_step_back(record, self.schedule, now, step, NEVER, notes)
-            result = rules.claim(record, self.schedule, now, "", NEVER, manual, self.absent, notes)
-            self.absent = False
-            if isinstance(result, Holder):
-                wall = now if self.follows_wall_clock else self._clock.wall()
+            result = rules.claim(
+                record, self.schedule, now, "", NEVER, manual, self.may_have_missed_ticks, notes
+            )
+            self.may_have_missed_ticks = False
+            if isinstance(result, Lease):
+                wall = now if self.follows_wall_clock else self._clock.wall_us()
                 scheduled = wall if result.tick is None else result.tick + wall - now
                 return Claim(result, record.tally.runs + 1, scheduled, wall, steady)
             if result is None:
                 return None
             return NEVER if record.tally.paused else steady + result - now
 
-    def release(self, claim: Claim, entry: Entry | None) -> None:
+    def release(self, claim: Claim, entry: FinishedRun | None) -> None:
         with self._lock:
             # Measured, not read: matches that a step of the clock passed were not covered.
-            ended = claim.holder.started + self._clock.steady() - claim.began
+            ended = claim.holder.started + self._clock.monotonic_us() - claim.began
             rules.release(self._record, "", ended, entry)
 
     def set_paused(self, paused: bool) -> None:
@@ -135,11 +137,11 @@ class LocalLedger:
     def view(self, refresh: bool) -> View:
         with self._lock:
             now = self._now()
-            to_wall = 0 if self.follows_wall_clock else self._clock.wall() - now
+            to_wall = 0 if self.follows_wall_clock else self._clock.wall_us() - now
             return View(self._record.copy(), now, to_wall)
 
     def end(self) -> None:
         pass
 
     def _now(self) -> Micros:
-        return self._clock.wall() if self.follows_wall_clock else self._clock.steady()
+        return self._clock.wall_us() if self.follows_wall_clock else self._clock.monotonic_us()

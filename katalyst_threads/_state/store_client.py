@@ -18,11 +18,11 @@ T = TypeVar("T")
 RETRY = SECOND // 2
 
 
-class StoreAway(SchedulerStateError):
+class StoreUnavailable(SchedulerStateError):
     """The store did not answer, or refused."""
 
 
-class Seen(NamedTuple):
+class Snapshot(NamedTuple):
     """A record as it stood in the store at `now`, on the store's clock."""
 
     version: str | None
@@ -33,8 +33,8 @@ class Seen(NamedTuple):
     """`now` lies between `asked` and `answered`, which are on the monotonic clock."""
 
 
-class Link:
-    """Shares a few connections among all jobs, and spares them a store that is away."""
+class StoreClient:
+    """Shares a few connections among all jobs, and spares them a store that is unavailable."""
 
     def __init__(self, store: Store, clock: Clock, log: Log) -> None:
         self.store = store
@@ -59,35 +59,35 @@ class Link:
         key: str,
         decide: Callable[[Record, Micros], T],
         *,
-        guess: Seen | None = None,
+        guess: Snapshot | None = None,
         insist: bool = False,
-    ) -> tuple[T, Seen]:
+    ) -> tuple[T, Snapshot]:
         """Apply a rule to a record. A `guess` at the record saves a read when it is right.
 
-        While the store is away one caller at a time tries it, and the others fail at once. One
+        While the store is unavailable one caller at a time tries it, and the others fail at once. One
         that insists has a connection set aside, and fails only on an attempt newer than its call.
         """
         if insist:
             failures = self._failures
             with self._spare_turn:
                 if (problem := self.problem) and self._failures != failures:
-                    raise StoreAway(problem)
+                    raise StoreUnavailable(problem)
                 return self._connect_and_change(key, decide, guess)
-        self._refuse_while_away(take_turn=False)
+        self._refuse_while_unavailable(take_turn=False)
         with self._turns:
-            self._refuse_while_away(take_turn=True)
+            self._refuse_while_unavailable(take_turn=True)
             return self._connect_and_change(key, decide, guess)
 
-    def _refuse_while_away(self, *, take_turn: bool) -> None:
+    def _refuse_while_unavailable(self, *, take_turn: bool) -> None:
         with self._lock:
-            if self.problem and self.clock.steady() < self._retry_at:
-                raise StoreAway(self.problem)
+            if self.problem and self.clock.monotonic_us() < self._retry_at:
+                raise StoreUnavailable(self.problem)
             if self.problem and take_turn:
-                self._retry_at = self.clock.steady() + TIMEOUT * SECOND
+                self._retry_at = self.clock.monotonic_us() + TIMEOUT * SECOND
 
     def _connect_and_change(
-        self, key: str, decide: Callable[[Record, Micros], T], guess: Seen | None
-    ) -> tuple[T, Seen]:
+        self, key: str, decide: Callable[[Record, Micros], T], guess: Snapshot | None
+    ) -> tuple[T, Snapshot]:
         while True:
             with self._lock:
                 pooled = self._idle.pop() if self._idle else None
@@ -95,11 +95,11 @@ class Link:
             try:
                 connection = pooled or self._call(self.store._connect)
                 result = self._change(connection, key, decide, guess)
-            except StoreAway as away:
+            except StoreUnavailable as error:
                 self._drop_idle(connection)
                 if pooled and soon.left():
                     continue  # The server had only closed an idle connection.
-                self._report(str(away))
+                self._report(str(error))
                 raise
             except BaseException:
                 self._drop_idle(connection)
@@ -117,13 +117,13 @@ class Link:
         connection: Connection,
         key: str,
         decide: Callable[[Record, Micros], T],
-        guess: Seen | None,
-    ) -> tuple[T, Seen]:
+        guess: Snapshot | None,
+    ) -> tuple[T, Snapshot]:
         while True:
             seen = guess or self._read(connection, key)
             record = seen.record.copy()
             result = decide(record, seen.now)
-            # A store that reads but cannot write is still away, so only a write ends an outage.
+            # A store that reads but cannot write is still unavailable, so only a write ends an outage.
             if record != seen.record or self.problem:
                 version = secrets.token_hex(8)
                 if self._call(connection.swap, key, seen.version, version, encode(record)):
@@ -132,12 +132,12 @@ class Link:
                 return result, seen
             guess = None
 
-    def _read(self, connection: Connection, key: str) -> Seen:
-        asked = self.clock.steady()
+    def _read(self, connection: Connection, key: str) -> Snapshot:
+        asked = self.clock.monotonic_us()
         version, text, now = self._call(connection.read, key)
-        now = self.clock.wall() if now is None else now
-        answered = self.clock.steady()
-        return Seen(version, decode(text), now, asked, answered)
+        now = self.clock.wall_us() if now is None else now
+        answered = self.clock.monotonic_us()
+        return Snapshot(version, decode(text), now, asked, answered)
 
     def _call(self, operation: Callable[..., T], *arguments: object) -> T:
         try:
@@ -145,7 +145,7 @@ class Link:
         except Exception as error:
             reason = summarize(error, self.store._redact).rstrip(".")
         # Raised out here, so that the driver's error, which may quote the URL, is not chained.
-        raise StoreAway(f"The store {self.store} is away: {reason}.")
+        raise StoreUnavailable(f"The store {self.store} is unavailable: {reason}.")
 
     def _drop_idle(self, *others: Connection | None) -> None:
         with self._lock:
@@ -157,7 +157,7 @@ class Link:
     def _report(self, problem: str | None) -> None:
         with self._lock:
             before, self.problem = self.problem, problem
-            self._retry_at = self.clock.steady() + RETRY
+            self._retry_at = self.clock.monotonic_us() + RETRY
             self._failures += bool(problem)
         if problem and not before:
             self.log.emit("ERROR", "{error} Shared jobs wait until it is back.", error=problem)

@@ -17,15 +17,15 @@ class TravellingClock(VirtualClock):
         super().__init__()
         self.unheard: list[str] = []
         self._shift = shift
-        self._shifted_to = self.wall()
+        self._shifted_to = self.wall_us()
 
     def note_failure(self, job: str, error: BaseException) -> None:
         self.unheard.append(f'Job "{job}" failed, and has no on_error:\n{traceback_of(error)}')
 
     def _moved(self) -> None:
         # A shift is exact, where a move to a float timestamp is not.
-        self._shift(as_timedelta(self.wall() - self._shifted_to))
-        self._shifted_to = self.wall()
+        self._shift(as_timedelta(self.wall_us() - self._shifted_to))
+        self._shifted_to = self.wall_us()
 
 
 @contextmanager
@@ -35,5 +35,5 @@ def travelling_clock() -> Iterator[TravellingClock]:
         import time_machine
     except ImportError:
         raise SchedulerConfigurationError(missing_extra("virtual_clock", "testing")) from None
-    with time_machine.travel(REAL_CLOCK.wall() // SECOND, tick=False) as traveller:
+    with time_machine.travel(REAL_CLOCK.wall_us() // SECOND, tick=False) as traveller:
         yield TravellingClock(traveller.shift)

@@ -138,10 +138,10 @@ def year(expression):
 def store(url):
     """300 runs of a 10 ms job: from the tick to the body, plus from the body to the release's end."""
     from katalyst_threads import current_run
-    from katalyst_threads._state.store_client import Link
+    from katalyst_threads._state.store_client import StoreClient
 
-    requests, costs, call = [], [], Link._call
-    Link._call = lambda *arguments: requests.append(None) or call(*arguments)
+    requests, costs, call = [], [], StoreClient._call
+    StoreClient._call = lambda *arguments: requests.append(None) or call(*arguments)
 
     def listener(run):
         costs.append((time.time() - run.scheduled_at.timestamp(), len(requests)))

@@ -96,9 +96,9 @@ def test_trigger_is_recorded_in_the_store(cli, notes):
     assert "success, " in cli("list", "shared.py").finish()
 
 
-def test_trigger_fails_at_once_while_the_store_is_away(cli, notes, tmp_path):
+def test_trigger_fails_at_once_while_the_store_is_unavailable(cli, notes, tmp_path):
     write(tmp_path / "away.py", JOBS.replace("STORE", "'sqlite:///missing/jobs.db'"))
-    assert "is away" in cli("trigger", "away.py", "beat").finish(status=1)
+    assert "is unavailable" in cli("trigger", "away.py", "beat").finish(status=1)
     assert notes() == []
 
 

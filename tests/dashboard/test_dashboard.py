@@ -80,7 +80,7 @@ def test_no_route_shows_the_stores_password(start, server):
     scheduler = start(fixed_rate("job", 1, nothing), clock=None, store=url)
     for path in ("/", "/status.json", "/health"):
         text = get(scheduler, path)[1]
-        assert "is away" in text and "wrong-guess" not in text
+        assert "is unavailable" in text and "wrong-guess" not in text
 
 
 def test_authorize_is_required(make):

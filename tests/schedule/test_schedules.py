@@ -7,7 +7,7 @@ import pytz
 import time_machine
 
 from katalyst_threads import cron, current_run, fixed_delay, fixed_rate, one_time
-from katalyst_threads._base.clock import Bell
+from katalyst_threads._base.clock import Waiter
 from katalyst_threads.testing import VirtualClock
 from support import PATIENCE, START, Body, eventually, nothing
 
@@ -217,14 +217,14 @@ class TestStepsOfTheWallClock:
         assert ["starts afresh" in each for each in logs.at("WARNING")] == [True]
 
     def test_idle_jobs_do_not_poll_for_them(self, make, monkeypatch):
-        resting, wait = set(), Bell.wait
+        resting, wait = set(), Waiter.wait
 
-        def noting(bell, until):
+        def noting(waiter, until):
             if until / 1e6 - time.monotonic() > HOUR:
-                resting.add(bell.name)
-            wait(bell, until)
+                resting.add(waiter.name)
+            wait(waiter, until)
 
-        monkeypatch.setattr(Bell, "wait", noting)
+        monkeypatch.setattr(Waiter, "wait", noting)
         make(
             cron("cron", "0 0 2 * * ?", nothing, initial_delay=2 * HOUR),
             one_time("at", nothing, at=datetime.now(UTC) + timedelta(hours=2)),

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from katalyst_threads import SchedulerStateError, cron, fixed_delay, fixed_rate, one_time
-from katalyst_threads._state.store_client import Link
+from katalyst_threads._state.store_client import StoreClient
 from katalyst_threads.stores import SQLiteStore, _sqlite
 from support import START, Body, nothing, outcomes
 
@@ -149,13 +149,13 @@ def test_wait_for_runs_is_local(start, clock):
     assert [each.handle("job").wait_for_runs(2, 0) for each in (first, second)] == [True, False]
 
 
-def test_resume_raises_while_the_store_is_away(start, clock, wire):
+def test_resume_raises_while_the_store_is_unavailable(start, clock, wire):
     handle = start(fixed_rate("job", 10, nothing)).handle("job")
     clock.advance(0)
     handle.pause()
     clock.advance(0)
     wire.down = True
-    with pytest.raises(SchedulerStateError, match="is away"):
+    with pytest.raises(SchedulerStateError, match="is unavailable"):
         handle.resume()
 
 
@@ -194,7 +194,7 @@ def test_in_an_outage_nothing_runs_and_the_missed_ticks_become_one_run(start, cl
     clock.advance(5)
     wire.down = True
     clock.advance(37)
-    assert scheduler.status()[0].runs == 1 and "is away" in scheduler.health().problems[0]
+    assert scheduler.status()[0].runs == 1 and "is unavailable" in scheduler.health().problems[0]
     wire.down = False
     clock.advance(8)
     assert body.starts == [0, 42.5, 50]
@@ -231,13 +231,15 @@ def test_a_lost_reply_costs_no_tick_and_repeats_none(start, clock, wire, lose):
 
 
 def test_a_run_cancelled_before_its_body_began_gives_its_tick_back(start, clock, monkeypatch):
-    body, change = Body(clock), Link.change
+    body, change = Body(clock), StoreClient.change
     job = fixed_rate("job", 10, body, initial_delay=10)
     first = start(job)
     clock.advance(5)
     with monkeypatch.context() as patch:
         patch.setattr(
-            Link, "change", lambda *call, **options: (change(*call, **options), first.stop())[0]
+            StoreClient,
+            "change",
+            lambda *call, **options: (change(*call, **options), first.stop())[0],
         )
         clock.advance(6)
     start(job)
@@ -351,7 +353,7 @@ def test_a_request_that_stalls_is_an_outage(start, clock, monkeypatch, stalled):
 
     def slow_swap(*arguments):
         if next(swaps) == stalled:
-            clock._steady += 1_750_000
+            clock._monotonic += 1_750_000
         return swap(*arguments)
 
     monkeypatch.setattr(_sqlite._SQLiteConnection, "swap", slow_swap)

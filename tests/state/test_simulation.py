@@ -9,7 +9,7 @@ from datetime import UTC
 from katalyst_threads import CronExpression
 from katalyst_threads._base.time import MINUTE, SECOND
 from katalyst_threads._schedule import rules
-from katalyst_threads._schedule.record import Entry, Holder, Outcome, decode, encode
+from katalyst_threads._schedule.record import FinishedRun, Lease, Outcome, decode, encode
 from katalyst_threads._schedule.triggers import Cron, FixedDelay, FixedRate
 from support import DATA
 
@@ -63,7 +63,7 @@ class World:
                 return rules.claim(record, schedule, now, token, LEASE, manual, absent, [])
 
             holder = yield from self.change(claim)
-            if isinstance(holder, Holder):
+            if isinstance(holder, Lease):
                 yield from self.run(holder)
                 token = str(next(self.ids))
             elif rng.random() < 0.03:
@@ -79,7 +79,7 @@ class World:
         if self.rng.random() < 0.9:  # Otherwise it was cancelled in time to give the tick back.
             assert holder.tick is None or holder.tick not in self.started, "a repeated tick"
             self.started.add(holder.tick)
-            entry = Entry(0, 0, 0, 0, Outcome.SUCCESS, None)
+            entry = FinishedRun(0, 0, 0, 0, Outcome.SUCCESS, None)
             while self.rng.random() < 0.4:
                 yield from self.change(
                     lambda record, now: rules.renew(record, holder.token, now + LEASE)

@@ -135,7 +135,7 @@ def test_an_outage_costs_no_duplicate_and_needs_no_restart(fleet):
     fleet.wait_for_more("rate", 3)
     with fleet.server.stopped():
         for worker in workers:
-            worker.expect("is away")
+            worker.expect("is unavailable")
     for worker in workers:
         worker.expect("is back")
     fleet.wait_for_more("rate", 5)

@@ -153,9 +153,9 @@ def test_a_hung_store_times_out_and_delays_no_local_job(start, make, server, log
         assert scheduler.jobs(fixed_rate("local", 0.01, nothing, per_process=True)).wait_for_runs(
             20, PATIENCE
         )
-        eventually(lambda: "is away" in " ".join(scheduler.health().problems))
+        eventually(lambda: "is unavailable" in " ".join(scheduler.health().problems))
         before = len(ticks)
-        with pytest.raises(SchedulerStateError, match="is away"):
+        with pytest.raises(SchedulerStateError, match="is unavailable"):
             shared.pause()
         assert scheduler.status()[0].runs >= 2
         newcomer = start(fixed_rate("shared", 0.05, boom))
