@@ -20,7 +20,9 @@ Zone: TypeAlias = tzinfo | None
 
 DAY = 86_400
 EPOCH_ORDINAL = 719_163
-STRETCH = 4 * DAY  # With its margins, shorter than the shortest summer time on record: a week.
+OFFSET_WINDOW = (
+    4 * DAY
+)  # With its margins, shorter than the shortest summer time on record: a week.
 
 
 def resolve_zone(value: object, what: str) -> Zone:
@@ -34,12 +36,12 @@ def resolve_zone(value: object, what: str) -> Zone:
             return pytz.timezone(name)
         except pytz.UnknownTimeZoneError:
             cities = [zone for zone in pytz.all_timezones if zone.endswith(f"/{name.title()}")]
-            if near := cities or difflib.get_close_matches(name, pytz.all_timezones, 1, 0.8):
-                remedy = f"Did you mean {near[0]!r}?"
+            if similar := cities or difflib.get_close_matches(name, pytz.all_timezones, 1, 0.8):
+                remedy = f"Did you mean {similar[0]!r}?"
     raise SchedulerConfigurationError(f"{what} {show(value)} is not a known time zone. {remedy}")
 
 
-def reading_of(moment: datetime) -> int:
+def wall_time_of(moment: datetime) -> int:
     """Give what the clock shows, whatever its zone."""
     day = moment.toordinal() - EPOCH_ORDINAL
     return day * DAY + moment.hour * 3600 + moment.minute * 60 + moment.second
@@ -54,25 +56,27 @@ def offset_at(zone: Zone, instant: int) -> int:
 
 
 @functools.lru_cache(maxsize=512)
-def settled_offset(zone: Zone, stretch: int) -> int | None:
+def constant_offset(zone: Zone, window: int) -> int | None:
     """Give the offset in the nth `STRETCH` of time, unless the clocks change within a day of it."""
     if zone is None:
         return None  # The system's zone can be changed, so it is not cached.
-    offset = offset_at(zone, stretch * STRETCH - DAY)
-    return offset if offset == offset_at(zone, (stretch + 1) * STRETCH + DAY) else None
+    offset = offset_at(zone, window * OFFSET_WINDOW - DAY)
+    return offset if offset == offset_at(zone, (window + 1) * OFFSET_WINDOW + DAY) else None
 
 
-def instants_at(zone: Zone, reading: int) -> list[int]:
+def instants_at(zone: Zone, wall_time: int) -> list[int]:
     """List when the clock shows `reading`: never in a gap, twice in a repeated span."""
-    before, after = offset_at(zone, reading - DAY), offset_at(zone, reading + DAY)
+    before, after = offset_at(zone, wall_time - DAY), offset_at(zone, wall_time + DAY)
     if before == after:
-        return [reading - before]
-    return [reading - each for each in (before, after) if offset_at(zone, reading - each) == each]
+        return [wall_time - before]
+    return [
+        wall_time - each for each in (before, after) if offset_at(zone, wall_time - each) == each
+    ]
 
 
-def change_near(zone: Zone, reading: int) -> int:
+def transition_near(zone: Zone, wall_time: int) -> int:
     """Give the instant of the change of the clocks that skips or repeats `reading`."""
-    low, high = reading - DAY, reading + DAY
+    low, high = wall_time - DAY, wall_time + DAY
     old = offset_at(zone, low)
     while high - low > 1:
         middle = (low + high) // 2
@@ -80,12 +84,12 @@ def change_near(zone: Zone, reading: int) -> int:
     return high
 
 
-def first_instant_at(zone: Zone, reading: int) -> int:
+def first_instant_at(zone: Zone, wall_time: int) -> int:
     """Give when the clock first reaches `reading`, or jumps over it."""
-    instants = instants_at(zone, reading)
-    return instants[0] if instants else change_near(zone, reading)
+    instants = instants_at(zone, wall_time)
+    return instants[0] if instants else transition_near(zone, wall_time)
 
 
 def locate(naive: datetime, zone: Zone) -> Micros:
     """Place a naive datetime in a zone, by the daylight-saving rules of cron."""
-    return first_instant_at(zone, reading_of(naive)) * SECOND + naive.microsecond
+    return first_instant_at(zone, wall_time_of(naive)) * SECOND + naive.microsecond

@@ -7,28 +7,31 @@ from typing import NamedTuple, cast
 
 from .._base.errors import SchedulerConfigurationError, SchedulerValidationError, show
 from .._base.time import SECOND, format_duration, micros
-from .._base.zones import DAY, Zone, change_near, locate, offset_at, resolve_zone
+from .._base.zones import DAY, Zone, locate, offset_at, resolve_zone, transition_near
 from .._cron.advice import weekday_warning
 from .._cron.dialects import Dialect
 from .._cron.expression import CronExpression
 from .._cron.pattern import Pattern
 from .._hosting.formatting import table
 
-MOST_RUNS = 10_000
+MAX_COUNT = 10_000
 
 
-class _Change(NamedTuple):
+class _Transition(NamedTuple):
     """A change of the clocks, with the matches that it skips or repeats."""
 
     instant: int
-    before: int
-    after: int
+    old_offset: int
+    new_offset: int
     matches: list[int]
 
     def __str__(self) -> str:
-        way = "forward" if self.after > self.before else "back"
-        old, new = _clock(self.instant + self.before), _clock(self.instant + self.after)
-        return f"clocks go {way} from {old} to {new}"
+        direction = "forward" if self.new_offset > self.old_offset else "back"
+        old, new = (
+            _format_time(self.instant + self.old_offset),
+            _format_time(self.instant + self.new_offset),
+        )
+        return f"clocks go {direction} from {old} to {new}"
 
 
 def preview(text: str, dialect: str, zone_name: str | None, after: str | None, count: int) -> str:
@@ -39,16 +42,16 @@ def preview(text: str, dialect: str, zone_name: str | None, after: str | None, c
         as_flags = re.sub(r"dialect='(\w+)'", r"--dialect \1", str(error))
         raise SchedulerConfigurationError(as_flags.replace("time_zone=", "--zone")) from None
     zone, pattern = resolve_zone(zone_name, "--zone"), expression._pattern
-    if not 1 <= count <= MOST_RUNS:
-        raise SchedulerConfigurationError(f"--count must be 1 to {MOST_RUNS:,}; got {count}.")
+    if not 1 <= count <= MAX_COUNT:
+        raise SchedulerConfigurationError(f"--count must be 1 to {MAX_COUNT:,}; got {count}.")
     rows = [["#", "Local time", "Offset", "UTC", "Since last", "Note"]]
-    asides: dict[int, list[str]] = {}
-    last = _start(after, zone)
+    explanations: dict[int, list[str]] = {}
+    last = _parse_after(after, zone)
     while len(rows) <= count and (instant := pattern.instant_after(last, zone)) is not None:
         note = ""
-        for change in _changes(pattern, zone, last, instant):
-            aside, note = _explain(change, pattern)
-            asides.setdefault(len(rows), []).append(aside)
+        for transition in _transitions(pattern, zone, last, instant):
+            explanation, note = _explain(transition, pattern)
+            explanations.setdefault(len(rows), []).append(explanation)
         local = datetime.fromtimestamp(instant, UTC).astimezone(zone)
         since = format_duration((instant - last) * SECOND) if len(rows) > 1 else ""
         utc = f"{local.astimezone(UTC):%Y-%m-%d %H:%M:%S}"
@@ -65,7 +68,7 @@ def preview(text: str, dialect: str, zone_name: str | None, after: str | None, c
         last = instant
     lines = [f"{expression}  ({expression.dialect} dialect, {zone or 'system time'})", ""]
     for number, line in enumerate(table(rows)):
-        lines += [*(f"   -- {aside}" for aside in asides.get(number, ())), line]
+        lines += [*(f"   -- {explanation}" for explanation in explanations.get(number, ())), line]
     if len(rows) <= count:
         lines.append("There are no more runs.")
     if warning := weekday_warning(expression.text.upper().split()):
@@ -73,7 +76,7 @@ def preview(text: str, dialect: str, zone_name: str | None, after: str | None, c
     return "\n".join(lines)
 
 
-def _start(after: str | None, zone: Zone) -> int:
+def _parse_after(after: str | None, zone: Zone) -> int:
     try:
         moment = (
             datetime.now(UTC) if after is None else datetime.fromisoformat(after.strip().upper())
@@ -88,39 +91,39 @@ def _start(after: str | None, zone: Zone) -> int:
     )
 
 
-def _changes(pattern: Pattern, zone: Zone, start: int, end: int) -> Iterator[_Change]:
+def _transitions(pattern: Pattern, zone: Zone, start: int, end: int) -> Iterator[_Transition]:
     """Give the changes of the clocks that touch a match, after `start` and up to `end`."""
     for low in range(start, end, DAY):
         before, after = offset_at(zone, low), offset_at(zone, min(low + DAY, end))
         if before != after:
-            instant, matches = change_near(zone, low), []
-            reading: int | None = instant + min(before, after) - 1
-            while (reading := pattern.reading_after(reading or 0)) and reading < instant + max(
-                before, after
-            ):
-                matches.append(reading)
+            instant, matches = transition_near(zone, low), []
+            wall_time: int | None = instant + min(before, after) - 1
+            while (
+                wall_time := pattern.wall_time_after(wall_time or 0)
+            ) and wall_time < instant + max(before, after):
+                matches.append(wall_time)
             if matches:
-                yield _Change(instant, before, after, matches)
+                yield _Transition(instant, before, after, matches)
 
 
-def _explain(change: _Change, pattern: Pattern) -> tuple[str, str]:
+def _explain(transition: _Transition, pattern: Pattern) -> tuple[str, str]:
     """Say what a change does, and give the note for the run that follows it."""
-    matches, landing = change.matches, change.instant + change.after
-    if change.after < change.before:
+    matches, gap_end = transition.matches, transition.instant + transition.new_offset
+    if transition.new_offset < transition.old_offset:
         if pattern.follows_real_time:
-            return f"{change}; it runs in both passes", ""
-        return f"{change}; it rests through the repeat{_dropped(matches)}", ""
-    if pattern.follows_real_time or pattern.reading_after(landing - 1) == landing:
-        return f"{change}{_dropped(matches)}", ""
-    return f"{change}{_dropped(matches[1:])}", f"moved from {_clock(matches[0])}"
+            return f"{transition}; it runs in both passes", ""
+        return f"{transition}; it rests through the repeat{_format_dropped(matches)}", ""
+    if pattern.follows_real_time or pattern.wall_time_after(gap_end - 1) == gap_end:
+        return f"{transition}{_format_dropped(matches)}", ""
+    return f"{transition}{_format_dropped(matches[1:])}", f"moved from {_format_time(matches[0])}"
 
 
-def _dropped(readings: list[int]) -> str:
-    times = [_clock(each) for each in readings]
+def _format_dropped(wall_times: list[int]) -> str:
+    times = [_format_time(each) for each in wall_times]
     if len(times) > 3:
         return f"; dropped: {len(times)} runs, {times[0]} to {times[-1]}"
     return f"; dropped: {', '.join(times)}" if times else ""
 
 
-def _clock(reading: int) -> str:
-    return f"{datetime.fromtimestamp(reading, UTC):%H:%M:%S}".removesuffix(":00")
+def _format_time(wall_time: int) -> str:
+    return f"{datetime.fromtimestamp(wall_time, UTC):%H:%M:%S}".removesuffix(":00")

@@ -7,10 +7,10 @@ from math import floor
 import attrs
 
 from .._base.errors import SchedulerValidationError, show
-from .._base.zones import Zone, reading_of
-from .advice import advise
-from .dialects import READERS, Dialect
-from .fields import Fault
+from .._base.zones import Zone, wall_time_of
+from .advice import suggest_fixes
+from .dialects import PARSERS, Dialect
+from .fields import ParseError
 from .pattern import Pattern
 
 MAX_LENGTH = 2000
@@ -28,9 +28,9 @@ class CronExpression:
         name = str(dialect).strip().lower()
         try:
             pattern = _parse(text, name)
-        except Fault as fault:
-            message = f"Bad cron expression {show(text)}: {' '.join(fault.args)}"
-            raise SchedulerValidationError(message, fault.args) from None
+        except ParseError as error:
+            message = f"Bad cron expression {show(text)}: {' '.join(error.args)}"
+            raise SchedulerValidationError(message, error.args) from None
         self.__attrs_init__(" ".join(text.split()), name, pattern)
 
     def __str__(self) -> str:
@@ -43,8 +43,8 @@ class CronExpression:
         """Give the first match strictly after `dt`, in its zone, or `None` if there is no more."""
         try:
             if dt.tzinfo is None:
-                reading = self._pattern.reading_after(reading_of(dt))
-                return None if reading is None else datetime(1970, 1, 1) + timedelta(0, reading)
+                wall_time = self._pattern.wall_time_after(wall_time_of(dt))
+                return None if wall_time is None else datetime(1970, 1, 1) + timedelta(0, wall_time)
             instant = self._pattern.instant_after(floor(dt.timestamp()), dt.tzinfo)
             return None if instant is None else datetime.fromtimestamp(instant, dt.tzinfo)
         except (OverflowError, ValueError):
@@ -82,20 +82,20 @@ class CronValidator:
 
 
 def _parse(text: object, dialect: str) -> Pattern:
-    if dialect not in READERS:
-        raise Fault(f"unknown dialect {show(dialect)}; use one of {', '.join(READERS)}.")
+    if dialect not in PARSERS:
+        raise ParseError(f"unknown dialect {show(dialect)}; use one of {', '.join(PARSERS)}.")
     if not isinstance(text, str):
-        raise Fault("an expression is a string, such as '0 0 2 * * ?'.")
+        raise ParseError("an expression is a string, such as '0 0 2 * * ?'.")
     if len(text) > MAX_LENGTH:
-        raise Fault(f"it has {len(text):,} characters; use at most {MAX_LENGTH:,}.")
+        raise ParseError(f"it has {len(text):,} characters; use at most {MAX_LENGTH:,}.")
     texts = [field.upper() if field.isascii() else field for field in text.split()]
     try:
-        pattern = READERS[dialect](texts)
-    except Fault as fault:
-        *others, last = fault.args
-        raise Fault(*others, " ".join([last, *advise(texts, dialect)])) from None
+        pattern = PARSERS[dialect](texts)
+    except ParseError as error:
+        *others, last = error.args
+        raise ParseError(*others, " ".join([last, *suggest_fixes(texts, dialect)])) from None
     if not pattern.ever_fires():
-        raise Fault(
+        raise ParseError(
             "it never fires, as none of its months has such a day; change the day or month."
         )
     return pattern

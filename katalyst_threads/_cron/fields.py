@@ -15,7 +15,7 @@ _ITEM = re.compile(r"(?:\*|(?P<start>\w+)(?:-(?P<end>\w+))?)(?:/(?P<step>\d+))?"
 _QUARTZ_ONLY = re.compile(r"\d*L|L-\d+W?|LW|\d+W|\w+#\d+|[A-Z]{3}L")
 
 
-class Fault(Exception):
+class ParseError(Exception):
     """One thing that is wrong with an expression, as a sentence that gives the remedy."""
 
 
@@ -27,50 +27,54 @@ class Field:
     low: int
     high: int
     names: tuple[str, ...] = ()
-    takes_names: bool = False
-    wraps: bool = False
-    long_steps: bool = False
+    allows_names: bool = False
+    allows_wrapping: bool = False
+    allows_long_steps: bool = False
 
-    def read(self, text: str) -> Values:
+    def parse(self, text: str) -> Values:
         """Give the values that an upper-case field lists. Raises a `Fault` for each bad item."""
         values: set[int] = set()
-        faults = []
+        errors = []
         for item in dict.fromkeys(text.split(",")):
             try:
-                values.update(self._read_item(item))
-            except Fault as fault:
-                faults.append(f"{self.name} {show(item)}: {fault}")
-        if faults:
-            raise Fault(*faults)
+                values.update(self._parse_item(item))
+            except ParseError as error:
+                errors.append(f"{self.name} {show(item)}: {error}")
+        if errors:
+            raise ParseError(*errors)
         return tuple(sorted(values))
 
-    def value(self, word: str) -> int:
+    def parse_value(self, token: str) -> int:
         """Read one number or name."""
-        if word.isdigit():
-            if self.low <= int(word) <= self.high:
-                return int(word)
-            raise Fault(f"out of range; use {self.low} to {self.high}.")
-        if word[:3] not in self.names:
-            examples = f" or a name such as {self.names[1]}" if self.takes_names else ""
-            raise Fault(f"use a number from {self.low} to {self.high}{examples}.")
-        number = self.low + self.names.index(word[:3])
-        if not self.takes_names:
-            raise Fault(f"this dialect takes no names; {word[:3]} is {number}.")
-        if len(word) > 3:
-            raise Fault(f"a name has three letters; write {word[:3]}.")
+        if token.isdigit():
+            if self.low <= int(token) <= self.high:
+                return int(token)
+            raise ParseError(f"out of range; use {self.low} to {self.high}.")
+        if token[:3] not in self.names:
+            examples = f" or a name such as {self.names[1]}" if self.allows_names else ""
+            raise ParseError(f"use a number from {self.low} to {self.high}{examples}.")
+        number = self.low + self.names.index(token[:3])
+        if not self.allows_names:
+            raise ParseError(f"this dialect takes no names; {token[:3]} is {number}.")
+        if len(token) > 3:
+            raise ParseError(f"a name has three letters; write {token[:3]}.")
         return number
 
-    def _read_item(self, item: str) -> list[int]:
+    def _parse_item(self, item: str) -> list[int]:
         if not item.isascii():
-            raise Fault("use the ASCII digits 0 to 9 and the plain hyphen.")
+            raise ParseError("use the ASCII digits 0 to 9 and the plain hyphen.")
         if _QUARTZ_ONLY.fullmatch(item) and item not in self.names:
-            raise Fault("L, W and # work only in the quartz dialect, alone in a day field.")
+            raise ParseError("L, W and # work only in the quartz dialect, alone in a day field.")
         if not (parts := _ITEM.fullmatch(item)):
-            raise Fault("write *, a number, a range (1-5), a step (*/5) or a list of these (1,3).")
+            raise ParseError(
+                "write *, a number, a range (1-5), a step (*/5) or a list of these (1,3)."
+            )
         start, end = self.low, self.high
         if parts["start"]:
-            start = self.value(parts["start"])
-            end = self.value(parts["end"]) if parts["end"] else end if parts["step"] else start
+            start = self.parse_value(parts["start"])
+            end = (
+                self.parse_value(parts["end"]) if parts["end"] else end if parts["step"] else start
+            )
         return self._range(start, end)[:: self._step(parts["step"] or "1")]
 
     def _range(self, start: int, end: int) -> list[int]:
@@ -80,23 +84,25 @@ class Field:
             return list(range(start, end + 1))
         last = self.low + len(self.names) - 1 if self.names else self.high
         values = [*range(start, last + 1), *range(self.low, end + 1)]
-        if not self.wraps:
-            raise Fault(f"the range runs backwards; write {write(tuple(sorted(values)))}.")
+        if not self.allows_wrapping:
+            raise ParseError(
+                f"the range runs backwards; write {format_values(tuple(sorted(values)))}."
+            )
         return values
 
     def _step(self, digits: str) -> int:
         step, size = int(digits), self.high - self.low + 1
         if step == 0:
-            raise Fault("a step is 1 or more.")
-        if step > (9999 if self.long_steps else size):
-            raise Fault(
+            raise ParseError("a step is 1 or more.")
+        if step > (9999 if self.allows_long_steps else size):
+            raise ParseError(
                 f"the step is longer than the field's {size} values, and a step starts afresh "
                 "each time round; for a steady interval use fixed_rate."
             )
         return step
 
 
-def write(values: Values) -> str:
+def format_values(values: Values) -> str:
     """Write sorted values as a list of numbers and ranges."""
     runs = groupby(enumerate(values), key=lambda pair: pair[1] - pair[0])
     spans = ([value for _, value in run] for _, run in runs)
@@ -106,7 +112,7 @@ def write(values: Values) -> str:
 SECOND = Field("second", 0, 59)
 MINUTE = Field("minute", 0, 59)
 HOUR = Field("hour", 0, 23)
-DATE = Field("day-of-month", 1, 31)
+DAY_OF_MONTH = Field("day-of-month", 1, 31)
 MONTH = Field("month", 1, 12, MONTH_NAMES)
-WEEKDAY = Field("day-of-week", 0, 6, DAY_NAMES)
+DAY_OF_WEEK = Field("day-of-week", 0, 6, DAY_NAMES)
 YEAR = Field("year", 1970, 2199)

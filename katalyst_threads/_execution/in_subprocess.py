@@ -17,8 +17,8 @@ from .._base.validation import check_callable
 from .._jobs.job import Body
 from .run_context import current_run
 
-_TIME_TO_TERMINATE = 1
-_CHILD = Path(__file__).with_name("subprocess_child.py")
+_TERMINATE_GRACE_SECONDS = 1
+_CHILD_SCRIPT = Path(__file__).with_name("subprocess_child.py")
 
 
 class ChildTraceback(Exception):
@@ -51,9 +51,9 @@ class _InSubprocess:
         run = current_run()
         with tempfile.TemporaryDirectory(prefix="katalyst-") as folder:
             request, reply = Path(folder, "request"), Path(folder, "reply")
-            request.write_bytes(pickle.dumps(_surroundings()) + pickle.dumps(self.fn))
+            request.write_bytes(pickle.dumps(_preparation_data()) + pickle.dumps(self.fn))
             python = multiprocessing.spawn.get_executable()
-            command = [python, "-P", str(_CHILD), str(request), str(reply), str(os.getpid())]
+            command = [python, "-P", str(_CHILD_SCRIPT), str(request), str(reply), str(os.getpid())]
             # Its own session keeps Ctrl-C away, and lets its own children be ended with it.
             with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as child:
                 try:
@@ -67,20 +67,20 @@ class _InSubprocess:
         raise SchedulerError(f"The job's process ended with status {child.returncode}, in mid-run.")
 
 
-def _surroundings() -> dict[str, object]:
+def _preparation_data() -> dict[str, object]:
     """Say how to find what a pickle names, in the terms of `multiprocessing.spawn.prepare`."""
     main = sys.modules["__main__"]
-    found: dict[str, object] = {"sys_path": sys.path, "sys_argv": sys.argv}
+    data: dict[str, object] = {"sys_path": sys.path, "sys_argv": sys.argv}
     if spec := getattr(main, "__spec__", None):
-        return found | {"init_main_from_name": spec.name}
+        return data | {"init_main_from_name": spec.name}
     path = getattr(main, "__file__", None)
-    return found | {"init_main_from_path": path} if path else found
+    return data | {"init_main_from_path": path} if path else data
 
 
 def _terminate(child: "subprocess.Popen[bytes]") -> None:
     child.terminate()
     with suppress(subprocess.TimeoutExpired):
-        child.wait(_TIME_TO_TERMINATE)
+        child.wait(_TERMINATE_GRACE_SECONDS)
     _kill(child)
 
 
@@ -95,10 +95,10 @@ def _raise_if_failed(reply: bytes) -> None:
     if not reply:
         return
     pickled, text = pickle.loads(reply)
-    raise _revive(pickled, text) from ChildTraceback(f"in the job's process:\n{text}")
+    raise _unpickle_error(pickled, text) from ChildTraceback(f"in the job's process:\n{text}")
 
 
-def _revive(pickled: bytes, text: str) -> BaseException:
+def _unpickle_error(pickled: bytes, text: str) -> BaseException:
     with suppress(Exception):
         if isinstance(error := pickle.loads(pickled), BaseException):
             return error

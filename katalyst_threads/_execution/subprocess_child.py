@@ -14,15 +14,15 @@ from pathlib import Path
 
 def _die_with_parent(parent: int) -> None:
     """Standard input is a pipe that the parent never writes to, and that closes when it dies."""
-    lifeline = os.dup(0)
+    parent_pipe = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     if sys.platform == "linux":
         import fcntl
 
         # The kernel sends the signal itself, even to a body that never lets go of the GIL.
-        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
-        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+        fcntl.fcntl(parent_pipe, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(parent_pipe, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(parent_pipe, fcntl.F_SETFL, os.O_ASYNC)
 
     def die() -> None:
         if sys.platform != "win32":
@@ -30,7 +30,7 @@ def _die_with_parent(parent: int) -> None:
         os._exit(1)
 
     def watch_pipe() -> None:
-        os.read(lifeline, 1)
+        os.read(parent_pipe, 1)
         die()
 
     def watch_parent() -> None:  # A fork of the parent would hold the pipe open.
@@ -45,15 +45,15 @@ def _die_with_parent(parent: int) -> None:
 class _Unpickler(pickle.Unpickler):
     """Runs the parent's main script again only if the body comes from it."""
 
-    main: dict[str, object]
+    main_module_data: dict[str, object]
 
     def find_class(self, module: str, name: str) -> object:
-        if module == "__main__" and self.main:
+        if module == "__main__" and self.main_module_data:
             process = multiprocessing.current_process()
             process._inheriting = True  # type: ignore[attr-defined]
-            multiprocessing.spawn.prepare(self.main)
+            multiprocessing.spawn.prepare(self.main_module_data)
             del process._inheriting  # type: ignore[attr-defined]
-            self.main = {}
+            self.main_module_data = {}
         return super().find_class(module, name)
 
 
@@ -62,10 +62,10 @@ def _main(request: str, reply: str, parent: str) -> None:
     outcome = b""
     try:
         with open(request, "rb") as file:
-            surroundings = pickle.load(file)
-            sys.path, sys.argv = surroundings.pop("sys_path"), surroundings.pop("sys_argv")
+            preparation_data = pickle.load(file)
+            sys.path, sys.argv = preparation_data.pop("sys_path"), preparation_data.pop("sys_argv")
             unpickler = _Unpickler(file)
-            unpickler.main = surroundings
+            unpickler.main_module_data = preparation_data
             body = unpickler.load()
         body()
     except BaseException as error:

@@ -9,7 +9,7 @@ from .._base.log import Log
 from .._base.validation import check_callable
 from .._scheduler.scheduler import Scheduler
 from .injection import Injector, Resolve, finish
-from .methods import judge
+from .methods import classify_methods
 from .service import Service, connect
 
 
@@ -65,7 +65,7 @@ def call_job_methods(
     registrations, rejections, failures, causes = [], [], [], []
     for service in [thing for thing in injector.things if isinstance(thing, Service)]:
         owner = type(service).__name__
-        for method, reason in judge(service):
+        for method, reason in classify_methods(service):
             if reason:
                 rejections.append(Finding(owner, method.name, reason))
                 log.emit(

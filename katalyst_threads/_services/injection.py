@@ -19,7 +19,7 @@ Resolve: TypeAlias = Callable[[Any], object]
 _EMPTY = inspect.Parameter.empty
 
 
-def evaluate(annotation: object, owner: object, known: Sequence[type] = ()) -> object:
+def evaluate_annotation(annotation: object, owner: object, known: Sequence[type] = ()) -> object:
     """Turn one annotation of `owner` into a type, or leave its text if it names nothing.
 
     `known` classes stand in for names that are local, or imported only for type checkers.
@@ -55,23 +55,27 @@ class Injector:
             parameters = signature(declared).parameters.values()
         except ValueError:  # Some built-in classes have no signature.
             return target()
-        by_place, by_name = [], {}
+        args, kwargs = [], {}
         for parameter in parameters:
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                 continue
             where = f"Parameter {parameter.name!r} of {declared.__qualname__}"
-            value = self._supply(parameter, owner, where)
+            value = self._value_for(parameter, owner, where)
             if parameter.kind is parameter.POSITIONAL_ONLY:
-                by_place.append(value)
+                args.append(value)
             elif value is not parameter.default:
-                by_name[parameter.name] = value
-        return target(*by_place, **by_name)
+                kwargs[parameter.name] = value
+        return target(*args, **kwargs)
 
-    def _supply(self, parameter: inspect.Parameter, owner: object, where: str) -> object:
-        known = [kind for thing in self.things for kind in _class_of(thing).__mro__]
-        wanted = _alternatives(parameter.annotation, owner, known)
-        found = [thing for thing in self.things if any(_is_a(thing, each) for each in wanted)]
-        names = [_class_of(thing).__name__ for thing in found]
+    def _value_for(self, parameter: inspect.Parameter, owner: object, where: str) -> object:
+        known = [kind for component in self.things for kind in _class_of(component).__mro__]
+        wanted = _accepted_types(parameter.annotation, owner, known)
+        found = [
+            component
+            for component in self.things
+            if any(_matches(component, each) for each in wanted)
+        ]
+        names = [_class_of(component).__name__ for component in found]
         if len(found) > 1:
             raise SchedulerConfigurationError(
                 f"{where} matches {' and '.join(names)}. Annotate it with a narrower type."
@@ -101,21 +105,25 @@ class Injector:
         )
 
 
-def _alternatives(annotation: object, owner: object, known: Sequence[type]) -> list[object]:
-    annotation = evaluate(annotation, owner, known)
+def _accepted_types(annotation: object, owner: object, known: Sequence[type]) -> list[object]:
+    annotation = evaluate_annotation(annotation, owner, known)
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin in (typing.Union, types.UnionType, typing.Annotated):
         members = arguments[:1] if origin is typing.Annotated else arguments
-        return [each for member in members for each in _alternatives(member, owner, known)]
+        return [each for member in members for each in _accepted_types(member, owner, known)]
     return [] if annotation in (_EMPTY, Any, object, None, types.NoneType) else [annotation]
 
 
-def _class_of(thing: object) -> type:
-    return thing if isinstance(thing, type) else type(thing)
+def _class_of(component: object) -> type:
+    return component if isinstance(component, type) else type(component)
 
 
-def _is_a(thing: object, annotation: Any) -> bool:
+def _matches(component: object, annotation: Any) -> bool:
     kind = typing.get_origin(annotation) or annotation
     with suppress(TypeError):  # Not a class, or a protocol that cannot be checked.
-        return issubclass(thing, kind) if isinstance(thing, type) else isinstance(thing, kind)
-    return kind in _class_of(thing).__mro__
+        return (
+            issubclass(component, kind)
+            if isinstance(component, type)
+            else isinstance(component, kind)
+        )
+    return kind in _class_of(component).__mro__

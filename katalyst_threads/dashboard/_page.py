@@ -22,12 +22,12 @@ _PROBLEMS_SHOWN = 6
 _BAR_HEIGHTS = 8
 
 
-def _hash(text: str) -> str:
+def _csp_hash(text: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
 
 
 POLICY = (
-    f"default-src 'none'; style-src {_hash(_STYLE)}; script-src {_hash(_SCRIPT)}; "
+    f"default-src 'none'; style-src {_csp_hash(_STYLE)}; script-src {_csp_hash(_SCRIPT)}; "
     "connect-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'self'"
 )
 
@@ -97,7 +97,7 @@ def page(report: Report, base: str, opened: Collection[str]) -> str:
 def _health(report: Report, headline: str) -> _Html:
     problems = [_tag("li", each) for each in report.own_problems]
     problems += [
-        _tag("li", _tag("a", each, href=f"#{_id(job.status)}"))
+        _tag("li", _tag("a", each, href=f"#{_row_id(job.status)}"))
         for job in report.jobs
         for each in job.problems
     ]
@@ -133,7 +133,7 @@ def _toolbar() -> _Html:
 
 
 def _job(job: JobReport, now: datetime, opened: Collection[str]) -> _Html:
-    status, at, key = job.status, job.status.next_run_at, _id(job.status)
+    status, at, key = job.status, job.status.next_run_at, _row_id(job.status)
     tags = sorted(status.tags)
     summary = _tag(
         "summary",
@@ -150,27 +150,29 @@ def _job(job: JobReport, now: datetime, opened: Collection[str]) -> _Html:
         _cell("next", relative(at, now), stamp(at, job.zone))
         if at
         else _cell("next", "none", None),
-        _strip(status),
+        _history_bars(status),
         _last_run(status, now),
         *(_tag("span.problem", each) for each in job.problems),
         _last_error(status, now),
     )
-    troubled = job.problems or status.consecutive_failures
+    needs_attention = job.problems or status.consecutive_failures
     return _tag(
-        "details.troubled" if troubled else "details",
+        "details.troubled" if needs_attention else "details",
         summary,
         _tag("div.more", *(_details(job) if key in opened else ["Loading…"])),
         id=key,
-        data_words=" ".join([status.name, *tags]),
+        data_search=" ".join([status.name, *tags]),
         **({"open": ""} if key in opened else {}),
     )
 
 
-def _cell(kind: str, main: str, aside: str | None) -> _Html:
-    return _tag(f"span.cell.{kind}", _tag("span", main), _tag("small", aside) if aside else None)
+def _cell(kind: str, main: str, subtext: str | None) -> _Html:
+    return _tag(
+        f"span.cell.{kind}", _tag("span", main), _tag("small", subtext) if subtext else None
+    )
 
 
-def _strip(status: JobStatus) -> _Html:
+def _history_bars(status: JobStatus) -> _Html:
     longest = max((run.duration for run in status.history), default=None) or timedelta.max
     bars = [
         _tag(
@@ -228,14 +230,18 @@ def _details(job: JobReport) -> list[_Html]:
         for run in reversed(status.history)
     ]
     if rows:
-        heads = _tag(
+        header_row = _tag(
             "tr", *(_tag("th", each) for each in ("Run", "Outcome", "Started", "Took", "Error"))
         )
         parts.append(
-            _tag("table", heads, *(_tag("tr", *(_tag("td", cell) for cell in row)) for row in rows))
+            _tag(
+                "table",
+                header_row,
+                *(_tag("tr", *(_tag("td", cell) for cell in row)) for row in rows),
+            )
         )
     return parts
 
 
-def _id(status: JobStatus) -> str:
+def _row_id(status: JobStatus) -> str:
     return "job-" + hashlib.sha256(status.name.encode()).hexdigest()[:12]

@@ -96,10 +96,12 @@ def brute_force(matches, real_time, zone, start, end):
     moment = start.replace(second=0) - timedelta(hours=3)
     highest = moment.astimezone(zone).replace(tzinfo=None)
     while (moment := moment + MINUTE) <= end:
-        reading = moment.astimezone(zone).replace(tzinfo=None)
-        first_reached = [highest + n * MINUTE for n in range(1, (reading - highest) // MINUTE + 1)]
-        highest = max(highest, reading)
-        if moment > start and any(map(matches, [reading] if real_time else first_reached)):
+        wall_time = moment.astimezone(zone).replace(tzinfo=None)
+        first_reached = [
+            highest + n * MINUTE for n in range(1, (wall_time - highest) // MINUTE + 1)
+        ]
+        highest = max(highest, wall_time)
+        if moment > start and any(map(matches, [wall_time] if real_time else first_reached)):
             yield moment
 
 
@@ -125,8 +127,10 @@ def test_across_a_change_of_the_clocks(dialect, name, change):
         start = change + timedelta(seconds=rng.choice([rng.randint(-7200, 7200), -1, 0, -80_000]))
         end = change + timedelta(hours=8)
 
-        def matches(reading, minutes=minutes, hours=hours, on_day=on_day):
-            return reading.minute in minutes and reading.hour in hours and on_day(reading.date())
+        def matches(wall_time, minutes=minutes, hours=hours, on_day=on_day):
+            return (
+                wall_time.minute in minutes and wall_time.hour in hours and on_day(wall_time.date())
+            )
 
         real_time = dialect == "crontab" and "*" in (minute_text[0], hour_text[0])
         expected = list(brute_force(matches, real_time, zone, start, end))

@@ -124,14 +124,14 @@ def test_what_has_no_spelling_is_sent_to_its_dialect(text, dialect):
     ],
     ids=lambda value: str(value)[:30],
 )
-def test_refusals_give_the_way_out(dialect, text, remedy):
+def test_refusals_say_how_to_fix_the_text(dialect, text, remedy):
     message = refusal(text, dialect)
     assert remedy in message and len(message) < 700
 
 
-def test_every_fault_is_listed():
-    faults = CronValidator.validate("60 61,62 24 0 13 9")
-    assert [each.split()[0] for each in faults] == [
+def test_every_error_is_listed():
+    errors = CronValidator.validate("60 61,62 24 0 13 9")
+    assert [each.split()[0] for each in errors] == [
         "second",
         "minute",
         "minute",

@@ -26,10 +26,10 @@ def job(name="job"):
 
 
 @pytest.fixture
-def judged(make):
+def classify(make):
     """Give the methods that were called, and the rejected ones with their reasons."""
 
-    def judged(service, **options):
+    def classify(service, **options):
         scheduler = make()
         report = discover(scheduler, service, **options)
         assert len(scheduler.status()) >= len(report.registrations)
@@ -37,7 +37,7 @@ def judged(make):
             each.method: each.reason for each in report.rejections
         }
 
-    return judged
+    return classify
 
 
 class Base(Service):
@@ -45,12 +45,12 @@ class Base(Service):
         return self.require_scheduler().jobs(job("base"))
 
 
-def test_inherited_methods_count(judged):
+def test_inherited_methods_count(classify):
     class Child(Base):
         def more(self) -> JobHandle:
             return self.require_scheduler().jobs(job())
 
-    assert judged(Child()) == (["jobs", "more"], {})
+    assert classify(Child()) == (["jobs", "more"], {})
 
 
 def test_only_the_override_is_called(make):
@@ -63,7 +63,7 @@ def test_only_the_override_is_called(make):
     assert [each.name for each in scheduler.status()] == ["child"]
 
 
-def test_an_override_reaches_through_super_or_its_base(judged):
+def test_an_override_reaches_through_super_or_its_base(classify):
     class Implicit(Base):
         def jobs(self) -> JobHandle:
             return super().jobs()
@@ -72,42 +72,42 @@ def test_an_override_reaches_through_super_or_its_base(judged):
         def jobs(self) -> JobHandle:
             return Base.jobs(self)
 
-    assert judged(Implicit()) == judged(Explicit()) == (["jobs"], {})
+    assert classify(Implicit()) == classify(Explicit()) == (["jobs"], {})
 
 
-def test_the_services_own_jobs_is_not_the_schedulers(judged):
-    class Hollow(Service):
+def test_the_services_own_jobs_is_not_the_schedulers(classify):
+    class RegistersNothing(Service):
         def jobs(self) -> JobHandle:
             boom()
 
-    class Child(Hollow):
+    class Child(RegistersNothing):
         def jobs(self) -> JobHandle:
             return super().jobs()
 
         def again(self) -> JobHandle:
             return self.jobs()
 
-    called, rejected = judged(Child())
+    called, rejected = classify(Child())
     assert (called, list(rejected)) == ([], ["jobs", "again"])
 
 
 def test_a_scheduler_under_any_name_is_recognised(make):
-    class Keeper(Service):
+    class StoresIt(Service):
         def __init__(self, runner):
             self.runner = runner
 
         def jobs(self) -> JobHandle:
             return self.runner.jobs(job("kept"))
 
-    class Asker(Service):
+    class TakesIt(Service):
         def jobs(self, runner: Scheduler) -> JobHandle:
             return runner.jobs(job("asked"))
 
     scheduler = make()
-    assert len(discover(scheduler, Keeper(scheduler), Asker()).registrations) == 2
+    assert len(discover(scheduler, StoresIt(scheduler), TakesIt()).registrations) == 2
 
 
-def wrapping(method):
+def with_wraps(method):
     @functools.wraps(method)
     def wrapper(*arguments, **options):
         return method(*arguments, **options)
@@ -115,23 +115,24 @@ def wrapping(method):
     return wrapper
 
 
-def careless(method):
+def without_wraps(method):
     return lambda *arguments, **options: method(*arguments, **options)
 
 
 @pytest.mark.parametrize(
-    "decorator", [wrapping, careless, functools.cache, lambda method: wrapping(careless(method))]
+    "decorator",
+    [with_wraps, without_wraps, functools.cache, lambda method: with_wraps(without_wraps(method))],
 )
-def test_decorated_methods_count(judged, decorator):
+def test_decorated_methods_count(classify, decorator):
     class Decorated(Service):
         @decorator
         def declare(self, scheduler: Scheduler) -> JobHandle:
             return scheduler.jobs(job())
 
-    assert judged(Decorated()) == (["declare"], {})
+    assert classify(Decorated()) == (["declare"], {})
 
 
-def test_async_static_and_class_methods_and_nested_functions_count(judged):
+def test_async_static_and_class_methods_and_nested_functions_count(classify):
     class Varied(Service):
         async def later(self) -> JobHandle:
             return self.require_scheduler().jobs(job("a"))
@@ -150,10 +151,10 @@ def test_async_static_and_class_methods_and_nested_functions_count(judged):
 
             return inner()
 
-    assert judged(Varied()) == (["later", "static", "of_class", "nested"], {})
+    assert classify(Varied()) == (["later", "static", "of_class", "nested"], {})
 
 
-def test_three_calls_deep_is_accepted_and_four_rejected(judged):
+def test_three_calls_deep_is_accepted_and_four_rejected(classify):
     class Deep(Service):
         def three(self) -> JobHandle:
             return self._a()
@@ -173,13 +174,13 @@ def test_three_calls_deep_is_accepted_and_four_rejected(judged):
         def c(self):
             return self.require_scheduler().jobs(job())
 
-    assert judged(Deep()) == (
+    assert classify(Deep()) == (
         ["three"],
         {"four": "it does not reach .jobs(...) within 3 calls, but after 4"},
     )
 
 
-def test_rejections_are_logged_never_called_and_do_not_stop_start_up(judged, logs):
+def test_rejections_are_logged_never_called_and_do_not_stop_start_up(classify, logs):
     class Mistaken(Base):
         def cycle(self) -> JobHandle:
             return self._round()
@@ -196,7 +197,7 @@ def test_rejections_are_logged_never_called_and_do_not_stop_start_up(judged, log
         def unrelated(self) -> int:
             return 1
 
-    called, rejected = judged(Mistaken())
+    called, rejected = classify(Mistaken())
     assert called == ["jobs"]
     assert {name: reason.split(";")[0] for name, reason in rejected.items()} == {
         "cycle": "it does not reach .jobs(...)",
@@ -212,7 +213,7 @@ def test_rejections_are_logged_never_called_and_do_not_stop_start_up(judged, log
     ]
 
 
-def test_string_annotations_even_beside_one_that_cannot_be_resolved(judged):
+def test_string_annotations_even_beside_one_that_cannot_be_resolved(classify):
     class Quoted(Service):
         def plain(self, scheduler: "Scheduler", price: "Decimal | None" = None) -> "JobHandle":
             return scheduler.jobs(job("a"))
@@ -220,17 +221,17 @@ def test_string_annotations_even_beside_one_that_cannot_be_resolved(judged):
         def dotted(self) -> "katalyst_threads.JobHandle":
             return self.require_scheduler().jobs(job("b"))
 
-    assert judged(Quoted()) == (["plain", "dotted"], {})
+    assert classify(Quoted()) == (["plain", "dotted"], {})
 
 
-def test_no_source_file_and_no_import_of_jobhandle_is_needed(judged):
+def test_no_source_file_and_no_import_of_jobhandle_is_needed(classify):
     scope = {"Service": Service, "job": job}
     source = "class Typed(Service):\n def jobs(self) -> JobHandle: return self.require_scheduler().jobs(job())"
     exec(f"from __future__ import annotations\n{source}", scope)
-    assert judged(scope["Typed"]()) == (["jobs"], {})
+    assert classify(scope["Typed"]()) == (["jobs"], {})
 
 
-def test_no_property_is_evaluated(judged):
+def test_no_property_is_evaluated(classify):
     class Lazy(Base):
         @property
         def handle(self) -> JobHandle:
@@ -240,15 +241,15 @@ def test_no_property_is_evaluated(judged):
         def cached(self) -> JobHandle:
             boom()
 
-    assert judged(Lazy()) == (["jobs"], {})
+    assert classify(Lazy()) == (["jobs"], {})
 
 
-def test_a_frozen_service(judged):
+def test_a_frozen_service(classify):
     @attrs.frozen
     class Frozen(Base):
         size: int = 1
 
-    assert judged(Frozen()) == (["jobs"], {})
+    assert classify(Frozen()) == (["jobs"], {})
 
 
 def test_parameters_come_from_services_then_resolve_then_defaults(make):
@@ -258,7 +259,7 @@ def test_parameters_come_from_services_then_resolve_then_defaults(make):
     class Adapter(Service, Port):
         pass
 
-    class Needy(Service):
+    class WithParameters(Service):
         def jobs(
             self,
             port: "Port",
@@ -272,7 +273,9 @@ def test_parameters_come_from_services_then_resolve_then_defaults(make):
             return self.require_scheduler().jobs(job())
 
     seen, adapter = [], Adapter()
-    discover(make(), adapter, Needy(), resolve={str: "url", Adapter: "never asked"}.__getitem__)
+    discover(
+        make(), adapter, WithParameters(), resolve={str: "url", Adapter: "never asked"}.__getitem__
+    )
     assert seen == [adapter, "url", adapter, 10]
 
 
