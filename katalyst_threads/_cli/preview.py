@@ -10,7 +10,7 @@ from .._base.time import SECOND, format_duration, micros
 from .._base.zones import DAY, Zone, locate, offset_at, resolve_zone, transition_near
 from .._cron.advice import weekday_warning
 from .._cron.dialects import Dialect
-from .._cron.expression import CronExpression
+from .._cron.expression import CronExpression, pattern_of
 from .._cron.pattern import Pattern
 from .._hosting.formatting import table
 
@@ -41,7 +41,7 @@ def preview(text: str, dialect: str, zone_name: str | None, after: str | None, c
     except SchedulerValidationError as error:
         as_flags = re.sub(r"dialect='(\w+)'", r"--dialect \1", str(error))
         raise SchedulerConfigurationError(as_flags.replace("time_zone=", "--zone")) from None
-    zone, pattern = resolve_zone(zone_name, "--zone"), expression._pattern
+    zone, pattern = resolve_zone(zone_name, "--zone"), pattern_of(expression)
     if not 1 <= count <= MAX_COUNT:
         raise SchedulerConfigurationError(f"--count must be 1 to {MAX_COUNT:,}; got {count}.")
     rows = [["#", "Local time", "Offset", "UTC", "Since last", "Note"]]

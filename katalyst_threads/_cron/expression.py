@@ -7,7 +7,7 @@ from math import floor
 import attrs
 
 from .._base.errors import SchedulerValidationError, show
-from .._base.zones import Zone, wall_time_of
+from .._base.zones import wall_time_of
 from .advice import suggest_fixes
 from .dialects import PARSERS, Dialect
 from .fields import ParseError
@@ -59,8 +59,13 @@ class CronExpression:
             yield match
             match = self.next_execution_after(match)
 
-    def _instant_after(self, instant: int, zone: Zone) -> int | None:
-        return self._pattern.instant_after(instant, zone)
+
+def pattern_of(expression: CronExpression) -> Pattern:
+    """Return the parsed form of an expression, for use inside this package.
+
+    This is a function so that `Pattern` stays out of the public API of `CronExpression`.
+    """
+    return expression._pattern  # noqa: SLF001 (this module owns the class)
 
 
 class CronValidator:

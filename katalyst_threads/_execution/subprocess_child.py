@@ -50,9 +50,12 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> object:
         if module == "__main__" and self.main_module_data:
             process = multiprocessing.current_process()
-            process._inheriting = True  # type: ignore[attr-defined]
+            # multiprocessing sets this private flag while it imports the main script, and has no
+            # public way to do so. With it, a script that starts a process outside its
+            # `if __name__ == "__main__"` guard gets an error instead of spawning without end.
+            process._inheriting = True  # type: ignore[attr-defined]  # noqa: SLF001
             multiprocessing.spawn.prepare(self.main_module_data)
-            del process._inheriting  # type: ignore[attr-defined]
+            del process._inheriting  # type: ignore[attr-defined]  # noqa: SLF001
             self.main_module_data = {}
         return super().find_class(module, name)
 

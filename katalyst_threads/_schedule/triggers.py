@@ -7,7 +7,7 @@ import attrs
 
 from .._base.time import NEVER, SECOND, Micros, as_datetime, format_duration, micros
 from .._base.zones import Zone, locate
-from .._cron.expression import CronExpression
+from .._cron.expression import CronExpression, pattern_of
 from .record import Record
 
 Overrun: TypeAlias = Literal["catch_up", "coalesce", "skip"]
@@ -157,7 +157,7 @@ class Cron(Trigger):
         return self._through(tick, latest - 1, missed=True) if latest > tick else None
 
     def _after(self, instant: Micros) -> Micros:
-        match = self.expression._instant_after(instant // SECOND, self.zone)
+        match = pattern_of(self.expression).instant_after(instant // SECOND, self.zone)
         return NEVER if match is None else match * SECOND
 
     def _through(self, tick: Micros, through: Micros, *, missed: bool) -> Skip:
