@@ -1,6 +1,17 @@
-"""Judging which of a service's methods declare jobs, from the names in their code alone."""
+"""Finding a service's job methods by static analysis.
+
+A *job method* is public, is annotated `-> JobHandle`, and reaches the scheduler's `.jobs(...)`
+either directly or through at most `MAX_DEPTH` calls to the service's other methods. Discovery calls
+each one. A method that meets only some of these conditions is probably a mistake that would leave
+its jobs unregistered, so it is rejected with a reason.
+
+Calling a method to see what it does could have side effects, and its source file may not exist. So
+this module looks only at the names in each compiled function (`co_names`), and assumes that a
+method calls every other method whose name it uses. It never evaluates a property.
+"""
 
 import inspect
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from types import CodeType, FunctionType, MethodType
@@ -13,7 +24,8 @@ from .._scheduler.scheduler import Scheduler
 from .injection import evaluate_annotation
 from .service import Service
 
-MAX_CALL_DEPTH = 3
+MAX_DEPTH = 3
+"""The most method calls allowed between a job method and the one that calls `.jobs(...)`."""
 
 _JOB_FUNCTIONS = frozenset({"cron", "fixed_delay", "fixed_rate", "one_time"})
 
@@ -25,20 +37,20 @@ class Method:
     owner: type
     name: str
     function: FunctionType
-    """As it was written, beneath any decorators."""
+    """The original function, with any decorators removed."""
     names: frozenset[str]
-    """The attributes and globals that it, its nested functions and its decorators name."""
-    scope: dict[str, object]
+    """The attribute and global names used by it, its nested functions and its decorators."""
+    module_globals: dict[str, object]
 
     def declared(self, service: Service) -> Callable[..., object]:
-        """Give a callable with the parameters that a call on `service` takes."""
+        """Return the undecorated method, bound unless static, so that its signature can be read."""
         if isinstance(vars(self.owner)[self.name], staticmethod):
             return self.function
         return MethodType(self.function, service)
 
     @property
     def returns_job_handle(self) -> bool:
-        """Whether it says `-> JobHandle`."""
+        """Whether the method is annotated `-> JobHandle`, as a class or as a string."""
         returns = evaluate_annotation(
             signature(self.function).return_annotation, self.function, [JobHandle]
         )
@@ -46,8 +58,12 @@ class Method:
 
 
 def classify_methods(service: Service) -> Iterator[tuple[Method, str | None]]:
-    """Give the methods to call, and those that are rejected with the reason."""
+    """Yield `(method, None)` for each job method, and `(method, reason)` for each rejected one.
+
+    Helpers, and methods that have nothing to do with jobs, are left out.
+    """
     graph = _CallGraph(service)
+    # Leave out definitions that a subclass overrides. They can only be reached as helpers.
     visible = [each for each in graph.methods if each is graph.find(each.name)]
     depths = {each: graph.depth(each) for each in graph.methods}
     accepted = [
@@ -55,14 +71,16 @@ def classify_methods(service: Service) -> Iterator[tuple[Method, str | None]]:
         for each in visible
         if each.returns_job_handle
         and not each.name.startswith("_")
-        and depths[each] in range(MAX_CALL_DEPTH + 1)
+        and depths[each] in range(MAX_DEPTH + 1)
     ]
+    # A helper leads from a job method to .jobs(...), so it may be private and annotated.
     helpers = {
         each
         for method in accepted
         for each in graph.reachable_from(method)
         if depths[each] is not None
     }
+    # A method that another one calls does get to run, so it needs no annotation.
     called = {
         each for method in graph.methods for each in graph.calls[method] if each is not method
     }
@@ -79,20 +97,21 @@ def classify_methods(service: Service) -> Iterator[tuple[Method, str | None]]:
         elif depth is None:
             yield method, "it does not reach .jobs(...); call self.require_scheduler().jobs(...)"
         else:
-            yield (
-                method,
-                f"it does not reach .jobs(...) within {MAX_CALL_DEPTH} calls, but after {depth}",
-            )
+            reason = f"it does not reach .jobs(...) within {MAX_DEPTH} calls, but after {depth}"
+            yield method, reason
 
 
 def looks_like_a_service(instance: object) -> bool:
-    """Tell whether something has a method that would be a job method in a `Service`."""
+    """Return whether an object has a method that uses `jobs` and is annotated `-> JobHandle`.
+
+    `Application` uses this to warn about a class that forgot to inherit from `Service`.
+    """
     methods = (each for owner in type(instance).__mro__ for each in _methods_of(owner))
     return any("jobs" in each.names and each.returns_job_handle for each in methods)
 
 
 class _CallGraph:
-    """Which of a service's methods may call which."""
+    """The methods of a service, inherited ones included, and which of them each one may call."""
 
     def __init__(self, service: Service) -> None:
         self._service = service
@@ -102,12 +121,12 @@ class _CallGraph:
         self.calls = {each: self._callees(each) for each in self.methods}
 
     def find(self, name: str, start: int = 0) -> Method | None:
-        """Look a name up as Python would, from the `start`th class of the hierarchy."""
+        """Look up a method as Python would, beginning at index `start` of the MRO."""
         owner = next((each for each in self._classes[start:] if name in vars(each)), object)
         return self._by_owner_and_name.get((owner, name))
 
     def reachable_from(self, method: Method) -> dict[Method, int]:
-        """Give the methods that this one leads to, each with the fewest calls on the way."""
+        """Map each method that this one can reach, itself included, to the fewest calls needed."""
         distances, queue = {method: 0}, [method]
         for caller in queue:
             for callee in self.calls[caller] - distances.keys():
@@ -116,7 +135,10 @@ class _CallGraph:
         return distances
 
     def depth(self, method: Method) -> int | None:
-        """Count the calls between a method and the scheduler's `jobs`, if it gets there."""
+        """Count the calls from `method` to the nearest method that calls the scheduler's `jobs`.
+
+        The result is 0 if it calls `jobs` itself, and `None` if it never gets there.
+        """
         found = (
             calls
             for each, calls in self.reachable_from(method).items()
@@ -126,6 +148,7 @@ class _CallGraph:
 
     def _callees(self, method: Method) -> set[Method]:
         names, classes = method.names, self._classes
+        # `Base.method(self)` and `super().method()` start the lookup further along the MRO.
         starts = [index for index, each in enumerate(classes) if each.__name__ in names]
         if "super" in names:
             starts.append(classes.index(method.owner) + 1)
@@ -138,19 +161,35 @@ class _CallGraph:
         return set(filter(None, found))
 
     def _calls_scheduler_jobs(self, method: Method) -> bool:
-        """Tell whether the word `jobs` in a method is the scheduler's, not the service's own."""
+        """Return whether a method uses the scheduler's `jobs`, as opposed to the service's own."""
         if "jobs" not in method.names:
             return False
-        if inspect.getattr_static(self._service, "jobs", None) is None:
-            return True
-        function, code = method.function, method.function.__code__
-        spelt = [*method.names, *code.co_varnames, *code.co_freevars, str(signature(function))]
-        scope = method.scope | vars(self._service)
-        return (
-            "sched" in " ".join(spelt).lower()
-            or not _JOB_FUNCTIONS.isdisjoint(method.names)
-            or any(issubclass(type(scope.get(name)), Scheduler) for name in method.names)
-        )
+        has_own_jobs = inspect.getattr_static(self._service, "jobs", None) is not None
+        return not has_own_jobs or _mentions_scheduling(method, self._service)
+
+
+def _mentions_scheduling(method: Method, service: Service) -> bool:
+    """Return whether a method mentions a job function or a scheduler.
+
+    Services often name their own method `jobs`, and `Method.names` is the same for `self.jobs()`
+    as for `scheduler.jobs()`. A method that calls the scheduler's has to get the scheduler and the
+    jobs from somewhere, so any of three signs is taken as evidence that it does.
+    """
+    # 1. It builds a job, as in `runner.jobs(cron(...))`.
+    if method.names & _JOB_FUNCTIONS:
+        return True
+    # 2. It uses an instance attribute or a global that holds a Scheduler now, under any name.
+    values = method.module_globals | vars(service)
+    if any(issubclass(type(values.get(name)), Scheduler) for name in method.names):
+        return True
+    # 3. A name or an annotation contains "sched". What a call returns or a variable will hold is
+    # unknown until the method runs, so only the spelling is left to go by. This one substring
+    # covers `self.require_scheduler()`, `runner: Scheduler` and a local variable `sched`.
+    # This package's module paths are removed, because that of JobHandle contains "sched" too.
+    declaration = re.sub(r"katalyst_threads\.(\w+\.)*", "", str(signature(method.function)))
+    code = method.function.__code__
+    spellings = [*method.names, *code.co_varnames, *code.co_freevars, declaration]
+    return any("sched" in each.lower() for each in spellings)
 
 
 def _methods_of(owner: type) -> Iterator[Method]:
@@ -161,7 +200,10 @@ def _methods_of(owner: type) -> Iterator[Method]:
 
 
 def _unwrap(value: object, name: str) -> list[FunctionType]:
-    """List a method's functions, from the outermost decorator's to its own. Evaluates nothing."""
+    """List a method's functions, from the outermost decorator's wrapper to the original.
+
+    The list is empty if `value` is not a method. No property or `__getattr__` is run.
+    """
     seen: list[object] = []
     while value is not None and all(value is not each for each in seen):
         seen.append(value)
@@ -175,15 +217,16 @@ def _unwrap(value: object, name: str) -> list[FunctionType]:
 
 
 def _find_in_closure(wrapper: object, name: str) -> object:
-    """Find the method in the closure of a decorator that did without `functools.wraps`."""
+    """Find the original method in the closure of a wrapper that lacks `functools.wraps`."""
     for cell in (type(wrapper) is FunctionType and wrapper.__closure__) or ():
-        with suppress(ValueError):  # An empty cell.
+        with suppress(ValueError):  # The closure variable has no value yet.
             if type(inner := cell.cell_contents) is FunctionType and inner.__name__ == name:
                 return inner
     return None
 
 
 def _names_in(code: CodeType) -> Iterator[str]:
+    """Yield the attribute and global names that the code and its nested functions use."""
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):

@@ -27,7 +27,7 @@ def job(name="job"):
 
 @pytest.fixture
 def classify(make):
-    """Give the methods that were called, and the rejected ones with their reasons."""
+    """Run discovery. Return the called methods' names, and each rejected one with its reason."""
 
     def classify(service, **options):
         scheduler = make()
@@ -105,6 +105,30 @@ def test_a_scheduler_under_any_name_is_recognised(make):
 
     scheduler = make()
     assert len(discover(scheduler, StoresIt(scheduler), TakesIt()).registrations) == 2
+
+
+def test_each_sign_of_a_scheduler_is_enough_alone(make):
+    scheduler = make()
+
+    def lookup():
+        return scheduler
+
+    class BuildsAJob(Service):
+        def jobs(self) -> JobHandle:
+            return lookup().jobs(one_time("built", nothing))
+
+    class NamesAVariable(Service):
+        def jobs(self) -> JobHandle:
+            sched = lookup()
+            return sched.jobs(job("named"))
+
+    class NoSign(Service):
+        def jobs(self) -> JobHandle:
+            return lookup().jobs(job("missed"))
+
+    report = discover(scheduler, BuildsAJob(), NamesAVariable(), NoSign())
+    assert [each.service for each in report.registrations] == ["BuildsAJob", "NamesAVariable"]
+    assert [each.service for each in report.rejections] == ["NoSign"]
 
 
 def with_wraps(method):
