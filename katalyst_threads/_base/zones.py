@@ -1,8 +1,18 @@
-"""Time zones, and the passage from a clock's reading to an instant.
+"""Time zones, and conversion from local time to UTC across daylight saving changes.
 
-An *instant* here is in seconds since 1970, and a *reading* is what a local clock shows, counted the
-same way. Only conversion from UTC is used, the one operation that every kind of `tzinfo` gets
-right. A zone of `None` is the system's.
+pytz, zoneinfo and dateutil disagree on how to attach a zone to a local time: pytz needs
+`localize`, and the others use `fold`. They all convert correctly from UTC, so this module uses only
+that direction and works out the reverse itself. A zone of `None` is the system's.
+
+Times are whole seconds, which keeps the cron search fast:
+
+- An *instant* is a Unix timestamp.
+- A *wall time* is what a local clock shows, as seconds since 1970-01-01 00:00 on that clock. It
+  equals the instant plus the zone's UTC offset.
+- A *transition* is a change of that offset. It skips some wall times (a *gap*) when clocks go
+  forward, and repeats some when they go back.
+
+A UTC offset is always less than a day, so the instant of a wall time `t` is within `t ± DAY`.
 """
 
 import difflib
@@ -19,14 +29,19 @@ from .time import SECOND, Micros
 Zone: TypeAlias = tzinfo | None
 
 DAY = 86_400
-EPOCH_ORDINAL = 719_163
-OFFSET_WINDOW = (
-    4 * DAY
-)  # With its margins, shorter than the shortest summer time on record: a week.
+EPOCH_ORDINAL = 719_163  # date(1970, 1, 1).toordinal()
+
+# `constant_offset` compares the offsets at two instants six days apart: this window, plus a day on
+# each side. That would miss two transitions that cancel out, but the shortest period of daylight
+# saving on record lasted a week.
+OFFSET_WINDOW = 4 * DAY
 
 
 def resolve_zone(value: object, what: str) -> Zone:
-    """Check a user's zone. `what` names it in the error."""
+    """Convert a zone name to a `tzinfo`. A `tzinfo` or `None` is returned unchanged.
+
+    Anything else raises `SchedulerConfigurationError`, whose message calls the argument `what`.
+    """
     if value is None or isinstance(value, tzinfo):
         return value
     remedy = "Use a name such as 'Europe/Madrid' or 'UTC', or a tzinfo."
@@ -42,13 +57,13 @@ def resolve_zone(value: object, what: str) -> Zone:
 
 
 def wall_time_of(moment: datetime) -> int:
-    """Give what the clock shows, whatever its zone."""
+    """Return the wall time of a datetime, ignoring its zone and its microseconds."""
     day = moment.toordinal() - EPOCH_ORDINAL
     return day * DAY + moment.hour * 3600 + moment.minute * 60 + moment.second
 
 
 def offset_at(zone: Zone, instant: int) -> int:
-    """Give how many seconds the zone is ahead of UTC."""
+    """Return how many seconds the zone is ahead of UTC at `instant`."""
     if zone is None:
         return time.localtime(instant).tm_gmtoff
     offset = datetime.fromtimestamp(instant, zone).utcoffset() or timedelta()
@@ -57,15 +72,19 @@ def offset_at(zone: Zone, instant: int) -> int:
 
 @functools.lru_cache(maxsize=512)
 def constant_offset(zone: Zone, window: int) -> int | None:
-    """Give the offset in the nth `STRETCH` of time, unless the clocks change within a day of it."""
+    """Return the zone's UTC offset during a window of time, or `None` if it may change there.
+
+    `window` is a time divided by `OFFSET_WINDOW`, so that nearby times share one cache entry. The
+    check extends a day past each end, so that time can be either an instant or a wall time.
+    """
     if zone is None:
-        return None  # The system's zone can be changed, so it is not cached.
+        return None  # time.tzset() can change the system's zone, so its offset is not cached.
     offset = offset_at(zone, window * OFFSET_WINDOW - DAY)
     return offset if offset == offset_at(zone, (window + 1) * OFFSET_WINDOW + DAY) else None
 
 
 def instants_at(zone: Zone, wall_time: int) -> list[int]:
-    """List when the clock shows `reading`: never in a gap, twice in a repeated span."""
+    """List the instants when the clock shows `wall_time`: none in a gap, two if it is repeated."""
     before, after = offset_at(zone, wall_time - DAY), offset_at(zone, wall_time + DAY)
     if before == after:
         return [wall_time - before]
@@ -75,7 +94,7 @@ def instants_at(zone: Zone, wall_time: int) -> list[int]:
 
 
 def transition_near(zone: Zone, wall_time: int) -> int:
-    """Give the instant of the change of the clocks that skips or repeats `reading`."""
+    """Find by binary search the instant of the transition within a day of `wall_time`."""
     low, high = wall_time - DAY, wall_time + DAY
     old = offset_at(zone, low)
     while high - low > 1:
@@ -85,11 +104,15 @@ def transition_near(zone: Zone, wall_time: int) -> int:
 
 
 def first_instant_at(zone: Zone, wall_time: int) -> int:
-    """Give when the clock first reaches `reading`, or jumps over it."""
+    """Return the first instant when the clock shows `wall_time`, or the end of its gap."""
     instants = instants_at(zone, wall_time)
     return instants[0] if instants else transition_near(zone, wall_time)
 
 
 def locate(naive: datetime, zone: Zone) -> Micros:
-    """Place a naive datetime in a zone, by the daylight-saving rules of cron."""
+    """Convert a naive datetime in `zone` to microseconds since the Unix epoch.
+
+    As with cron jobs, a skipped time moves to the end of the gap, and a repeated time means its
+    first occurrence.
+    """
     return first_instant_at(zone, wall_time_of(naive)) * SECOND + naive.microsecond

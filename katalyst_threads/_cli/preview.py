@@ -1,4 +1,7 @@
-"""The `cron` command: an expression's next runs, and what changes of the clocks do to them."""
+"""The `cron` command: a table of an expression's next runs, with notes on daylight saving.
+
+`_base.zones` defines the terms instant, wall time, transition and gap.
+"""
 
 import re
 from collections.abc import Iterator
@@ -18,12 +21,12 @@ MAX_COUNT = 10_000
 
 
 class _Transition(NamedTuple):
-    """A change of the clocks, with the matches that it skips or repeats."""
+    """A change of the zone's UTC offset. `matches` are the runs that it skips or repeats."""
 
     instant: int
     old_offset: int
     new_offset: int
-    matches: list[int]
+    matches: list[int]  # Wall times.
 
     def __str__(self) -> str:
         direction = "forward" if self.new_offset > self.old_offset else "back"
@@ -35,10 +38,14 @@ class _Transition(NamedTuple):
 
 
 def preview(text: str, dialect: str, zone_name: str | None, after: str | None, count: int) -> str:
-    """Write the table of an expression's next runs."""
+    """Return the command's output: the next `count` runs after `after`, which defaults to now.
+
+    Raises `SchedulerConfigurationError` if an argument is invalid.
+    """
     try:
         expression = CronExpression(text, dialect=cast(Dialect, dialect))
     except SchedulerValidationError as error:
+        # The message suggests Python arguments. Name the command-line flags instead.
         as_flags = re.sub(r"dialect='(\w+)'", r"--dialect \1", str(error))
         raise SchedulerConfigurationError(as_flags.replace("time_zone=", "--zone")) from None
     zone, pattern = resolve_zone(zone_name, "--zone"), pattern_of(expression)
@@ -77,6 +84,7 @@ def preview(text: str, dialect: str, zone_name: str | None, after: str | None, c
 
 
 def _parse_after(after: str | None, zone: Zone) -> int:
+    """Convert `--after` to an instant. A time without an offset is local time in `zone`."""
     try:
         moment = (
             datetime.now(UTC) if after is None else datetime.fromisoformat(after.strip().upper())
@@ -92,27 +100,29 @@ def _parse_after(after: str | None, zone: Zone) -> int:
 
 
 def _transitions(pattern: Pattern, zone: Zone, start: int, end: int) -> Iterator[_Transition]:
-    """Give the changes of the clocks that touch a match, after `start` and up to `end`."""
+    """Yield the transitions after `start`, up to `end`, that skip or repeat a match."""
     for low in range(start, end, DAY):
         before, after = offset_at(zone, low), offset_at(zone, min(low + DAY, end))
         if before != after:
             instant, matches = transition_near(zone, low), []
-            wall_time: int | None = instant + min(before, after) - 1
-            while (
-                wall_time := pattern.wall_time_after(wall_time or 0)
-            ) and wall_time < instant + max(before, after):
+            # The wall times between the two offsets are the ones that are skipped or repeated.
+            wall_time = pattern.wall_time_after(instant + min(before, after) - 1)
+            while wall_time and wall_time < instant + max(before, after):
                 matches.append(wall_time)
+                wall_time = pattern.wall_time_after(wall_time)
             if matches:
                 yield _Transition(instant, before, after, matches)
 
 
 def _explain(transition: _Transition, pattern: Pattern) -> tuple[str, str]:
-    """Say what a change does, and give the note for the run that follows it."""
+    """Return a line that says what a transition does, and the Note column of the next run."""
     matches, gap_end = transition.matches, transition.instant + transition.new_offset
     if transition.new_offset < transition.old_offset:
         if pattern.follows_real_time:
             return f"{transition}; it runs in both passes", ""
         return f"{transition}; it rests through the repeat{_format_dropped(matches)}", ""
+    # The clocks go forward. The first skipped match moves to the end of the gap, unless the
+    # pattern drops skipped matches or already has a run at that time.
     if pattern.follows_real_time or pattern.wall_time_after(gap_end - 1) == gap_end:
         return f"{transition}{_format_dropped(matches)}", ""
     return f"{transition}{_format_dropped(matches[1:])}", f"moved from {_format_time(matches[0])}"

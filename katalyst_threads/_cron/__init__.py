@@ -1,1 +1,5 @@
-"""Cron expressions: three small sets of rules over one matcher."""
+"""Cron expressions: parsing three dialects, and finding the next matching time.
+
+`expression` holds the public classes. `dialects` parses text, one field at a time with `fields`,
+into a `pattern.Pattern`, which does the search. `advice` adds suggested fixes to error messages.
+"""

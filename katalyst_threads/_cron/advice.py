@@ -1,4 +1,10 @@
-"""The way out of a refusal: how to spell the text here, and which dialect takes it as it is."""
+"""Suggested fixes for an invalid cron expression.
+
+Invalid text is often valid in another dialect, because it was copied from a crontab or from Quartz.
+Accepting it by guessing the dialect could run a job on the wrong day. Instead this module tries the
+other parsers, and the error message then names the dialect that accepts the text and, if possible,
+gives the same schedule in the default dialect.
+"""
 
 import re
 from contextlib import suppress
@@ -17,7 +23,7 @@ from .pattern import ListedDays, NthWeekday, Pattern, Values
 
 
 def suggest_fixes(texts: list[str], dialect: str) -> list[str]:
-    """Give the sentences that help with fields that `dialect` refused."""
+    """Return sentences to add to the error message for fields that `dialect` rejected."""
     sentences = []
     lenient_pattern = _try_parse(parse_lenient, texts) if dialect == "katalyst" else None
     if lenient_pattern and (rewritten := _to_default_dialect(lenient_pattern, texts)):
@@ -36,6 +42,7 @@ def suggest_fixes(texts: list[str], dialect: str) -> list[str]:
             sentences.append(warning)
             if rewritten and lenient_pattern:
                 sentences.append(f"For the days that Quartz means, write '{rewritten}'.")
+    # A sixth field that is not a day of the week may be the command of a pasted crontab line.
     has_command = texts[5:] and not _try_parse(parse_lenient, ["0", "0", "0", "*", "*", texts[5]])
     if (
         has_command
@@ -50,7 +57,10 @@ def suggest_fixes(texts: list[str], dialect: str) -> list[str]:
 
 
 def weekday_warning(texts: list[str]) -> str | None:
-    """Say which days Quartz means, if the default dialect's numbering would give others."""
+    """Return a warning if the text is valid Quartz, but means other weekdays there.
+
+    Quartz numbers weekdays from Sunday = 1, and the default dialect from Sunday = 0.
+    """
     pattern = _try_parse(parse_quartz, texts)
     if pattern is None or not any(character.isdigit() for character in texts[5].split("#")[0]):
         return None
@@ -69,6 +79,7 @@ def weekday_warning(texts: list[str]) -> str | None:
 
 
 def _try_parse(parser: Parser, texts: list[str]) -> Pattern | None:
+    """Return the pattern, or `None` if the parser rejects the text or it never fires."""
     with suppress(ParseError):
         if (pattern := parser(texts)).ever_fires():
             return pattern
@@ -76,7 +87,10 @@ def _try_parse(parser: Parser, texts: list[str]) -> Pattern | None:
 
 
 def _to_default_dialect(pattern: Pattern, texts: list[str]) -> str | None:
-    """Write a pattern in the default dialect, if it can be, keeping the fields that are fine."""
+    """Format a pattern in the default dialect, or return `None` if that cannot express it.
+
+    `texts` are the fields as the user wrote them. Those that need no change are kept.
+    """
     days = pattern.day_rule
     if pattern.years or not isinstance(days, ListedDays):
         return None
@@ -93,11 +107,14 @@ def _to_default_dialect(pattern: Pattern, texts: list[str]) -> str | None:
         elif len(days.dates) == 31:
             fields[3] = "?" if texts[3] == "?" else "*"
         else:
-            return None  # Two restricted day fields mean "either" here, and "both" there.
+            # The pattern needs both day fields to match. With both restricted, the default
+            # dialect would fire when either one does.
+            return None
     return " ".join(fields)
 
 
 def _keep_or_format(field: Field, text: str, values: Values) -> str:
+    """Return `text` if it parses to `values` in this field, and otherwise format `values`."""
     with suppress(ParseError):
         if field.parse(text) == values:
             return text

@@ -1,4 +1,12 @@
-"""The three dialects. Each turns upper-case fields into a `Pattern`, or raises every `Fault`."""
+"""One parser for each cron dialect.
+
+The same text can mean different days in different dialects: they number weekdays differently, and
+combine the two day fields differently. So the caller always chooses the dialect, and all the
+differences are settled here. docs/cron.md has a table of them.
+
+A parser takes the expression's fields in upper case and returns a `Pattern`. For invalid text it
+raises one `ParseError` that lists all the errors, so that the user can fix them at once.
+"""
 
 import re
 from collections.abc import Callable, Sequence
@@ -41,7 +49,7 @@ _QUARTZ_FIELDS, _LENIENT_FIELDS = (
 
 
 def parse_katalyst(texts: list[str], fields: Sequence[Field] = KATALYST_FIELDS) -> Pattern:
-    """Read the default dialect."""
+    """Parse the default dialect: second, minute, hour, day of month, month and day of week."""
     _check_layout(texts, fields, 6)
     errors = []
     if texts[3] == texts[5] == "?":
@@ -55,12 +63,15 @@ def parse_katalyst(texts: list[str], fields: Sequence[Field] = KATALYST_FIELDS) 
 
 
 def parse_lenient(texts: list[str]) -> Pattern:
-    """Read the default dialect with names, weekday 7 and wrapping ranges, to advise on it."""
+    """Parse the default dialect, but also accept names, weekday 7 and wrapping ranges.
+
+    Users cannot select this parser. `advice` uses it to work out what invalid text meant.
+    """
     return parse_katalyst(texts, _LENIENT_FIELDS)
 
 
 def parse_crontab(texts: list[str]) -> Pattern:
-    """Read Debian's cron."""
+    """Parse Debian's cron: a macro, or minute, hour, day of month, month and day of week."""
     texts = expand_macro(texts)
     _check_layout(texts, _CRONTAB_FIELDS, 5)
     errors = ["crontab has no '?'; write * instead."] if "?" in texts else []
@@ -71,6 +82,7 @@ def parse_crontab(texts: list[str]) -> Pattern:
         )
     texts = ["*" if text == "?" else text for text in texts]
     minutes, hours, dates, months, weekdays = _parse_fields(_CRONTAB_FIELDS, texts, errors)
+    # Debian's cron looks only at a field's first character, so `*/2` counts as a wildcard too.
     starred = [text.startswith("*") for text in texts]
     days = ListedDays(
         dates, _normalize_weekdays(weekdays, 0), either=not (starred[2] or starred[4])
@@ -79,7 +91,7 @@ def parse_crontab(texts: list[str]) -> Pattern:
 
 
 def parse_quartz(texts: list[str]) -> Pattern:
-    """Read Quartz 2.3."""
+    """Parse Quartz 2.3: the default dialect's six fields, and an optional year."""
     fields = [*_QUARTZ_FIELDS, YEAR]
     _check_layout(texts, fields, 6, 7)
     errors = [
@@ -89,8 +101,10 @@ def parse_quartz(texts: list[str]) -> Pattern:
     ]
     if (texts[3] == "?") == (texts[5] == "?"):
         errors.append("exactly one of the two day fields must be '?', as in '* * ?' or '? * MON'.")
+    # Default the year to `*`, and expand Quartz's shorthand `/5` to `*/5`.
     texts = [re.sub("(^|,)/", r"\1*/", text) for text in _without_question_marks([*texts, "*"][:7])]
-    texts[5] = "SAT" if texts[5] == "L" else texts[5]
+    texts[5] = "SAT" if texts[5] == "L" else texts[5]  # Alone, L is the last day of the week.
+    # A day field that uses L, W or # gets its own rule, and is then parsed below as `*`.
     special: DayRule | None = None
     for index, parse_special in ((3, _parse_single_date), (5, _parse_nth_weekday)):
         try:
@@ -112,11 +126,12 @@ PARSERS: dict[str, Parser] = {
 
 
 def expand_macro(texts: list[str]) -> list[str]:
-    """Replace a lone macro by its five fields."""
+    """Replace a macro such as `@DAILY` by its five fields. Other text is returned unchanged."""
     return MACROS[texts[0]].split() if len(texts) == 1 and texts[0] in MACROS else texts
 
 
 def _check_layout(texts: list[str], fields: Sequence[Field], *allowed: int) -> None:
+    """Reject unsupported macros, a time zone prefix, and a field count that is not `allowed`."""
     first = texts[0] if texts else ""
     if first == "@REBOOT":
         raise ParseError("@reboot is no schedule; for one run at start-up use one_time.")
@@ -143,6 +158,7 @@ def _without_question_marks(texts: list[str]) -> list[str]:
 
 
 def _parse_fields(fields: Sequence[Field], texts: list[str], errors: list[str]) -> list[Values]:
+    """Parse every field, then raise if there are errors, counting those already in `errors`."""
     values = []
     for field, text in zip(fields, texts, strict=True):
         try:
@@ -155,10 +171,12 @@ def _parse_fields(fields: Sequence[Field], texts: list[str], errors: list[str]) 
 
 
 def _normalize_weekdays(weekdays: Values, sunday: int) -> Values:
+    """Renumber weekdays so that Sunday is 0. `sunday` is its number in the dialect."""
     return tuple(sorted({(weekday - sunday) % 7 for weekday in weekdays}))
 
 
 def _parse_single_date(text: str) -> SingleDate | None:
+    """Parse `L`, `L-3`, `LW` or `15W`. Return `None` for any other day-of-month field."""
     if last := re.fullmatch("L(?:-([0-9]+))?(W?)", text):
         if (before := int(last[1] or 0)) > 30:
             raise ParseError("count back at most 30 days from the last.")
@@ -169,6 +187,7 @@ def _parse_single_date(text: str) -> SingleDate | None:
 
 
 def _parse_nth_weekday(text: str) -> NthWeekday | None:
+    """Parse `6#3` or `6L`. Return `None` for any other day-of-week field."""
     if not (parts := re.fullmatch("([0-9]+|[A-Z]{3})(?:L|#([0-9]+))", text)):
         return None
     if parts[2] and not 1 <= int(parts[2]) <= 5:

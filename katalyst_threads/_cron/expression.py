@@ -1,4 +1,4 @@
-"""The public face of cron."""
+"""The public cron classes: `CronExpression` and `CronValidator`."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -18,7 +18,30 @@ MAX_LENGTH = 2000
 
 @attrs.frozen(init=False, repr=False)
 class CronExpression:
-    """A parsed cron expression. Two are equal when they mean the same in the same dialect."""
+    """A parsed, immutable cron expression.
+
+    Two expressions are equal if they have the same dialect and their fields parse to the same
+    values, so spacing, letter case and leading zeros make no difference.
+
+    Args:
+        text: The expression, such as `"0 30 9 * * 1-5"` for 09:30 from Monday to Friday.
+        dialect: The syntax of `text`, which is never guessed. `"katalyst"` has six fields (second,
+            minute, hour, day of month, month, day of week), and Sunday is 0. `"crontab"` is
+            Debian's five-field cron. `"quartz"` is Quartz 2.3, where Sunday is 1.
+
+    Attributes:
+        text: The expression, with single spaces between its fields.
+        dialect: The dialect's name, in lower case.
+
+    Raises:
+        SchedulerValidationError: The text is invalid or matches no date, or the dialect is unknown.
+            The exception's `errors` lists each error.
+
+    Example:
+        >>> weekdays = CronExpression("0 30 9 * * 1-5")
+        >>> weekdays.next_execution_after(datetime(2027, 1, 1, 12))
+        datetime.datetime(2027, 1, 4, 9, 30)
+    """
 
     text: str = attrs.field(eq=False)
     dialect: str
@@ -40,7 +63,20 @@ class CronExpression:
         return f"CronExpression({self.text!r}, dialect={self.dialect!r})"
 
     def next_execution_after(self, dt: datetime) -> datetime | None:
-        """Give the first match strictly after `dt`, in its zone, or `None` if there is no more."""
+        """Find the first matching time that is strictly later than `dt`.
+
+        A match that daylight saving skips moves to the end of the gap, and one that it repeats
+        counts only the first time. The exception is a crontab expression whose minute or hour
+        begins with `*`: its skipped matches are dropped, and its repeated ones count twice.
+
+        Args:
+            dt: The time to search from. If it is aware, the fields are matched against local time
+                in its zone. If it is naive, no zone or daylight saving applies.
+
+        Returns:
+            A datetime in the same zone as `dt`, or a naive one if `dt` is naive. `None` if there
+            are no more matches, as after the last year of a Quartz expression.
+        """
         try:
             if dt.tzinfo is None:
                 wall_time = self._pattern.wall_time_after(wall_time_of(dt))
@@ -50,10 +86,24 @@ class CronExpression:
         except (OverflowError, ValueError):
             if dt.year < datetime.max.year - 1:
                 raise
-            return None  # The calendar itself has run out.
+            return None  # The next match is past the year 9999, the last that datetime supports.
 
     def upcoming(self, dt: datetime) -> Iterator[datetime]:
-        """Iterate over the matches strictly after `dt`."""
+        """Iterate over the matching times that are strictly later than `dt`.
+
+        Args:
+            dt: The time to search from, as for `next_execution_after`.
+
+        Returns:
+            A lazy iterator of the matches, in order. Most expressions go on until the year 9999,
+            so limit it with `itertools.islice`.
+
+        Example:
+            >>> from itertools import islice
+            >>> matches = CronExpression("0 0 */6 * * ?").upcoming(datetime(2027, 1, 1))
+            >>> [match.hour for match in islice(matches, 3)]
+            [6, 12, 18]
+        """
         match = self.next_execution_after(dt)
         while match is not None:
             yield match
@@ -69,11 +119,26 @@ def pattern_of(expression: CronExpression) -> Pattern:
 
 
 class CronValidator:
-    """Checks expressions without raising, as a form or a settings page needs."""
+    """Checks cron expressions without raising, for example to validate a form field.
+
+    Example:
+        >>> CronValidator.is_valid("30 9 * * mon-fri", dialect="crontab")
+        True
+        >>> CronValidator.validate("0 0 25 * * ?")
+        ["hour '25': out of range; use 0 to 23."]
+    """
 
     @staticmethod
     def validate(text: str, *, dialect: Dialect = "katalyst") -> list[str]:
-        """List every fault of `text`. The list is empty when it is valid."""
+        """List the errors in a cron expression.
+
+        Args:
+            text: The expression to check.
+            dialect: `"katalyst"`, `"crontab"` or `"quartz"`, as for `CronExpression`.
+
+        Returns:
+            One message for each error, or an empty list if the expression is valid.
+        """
         try:
             CronExpression(text, dialect=dialect)
         except SchedulerValidationError as error:
@@ -82,7 +147,15 @@ class CronValidator:
 
     @staticmethod
     def is_valid(text: str, *, dialect: Dialect = "katalyst") -> bool:
-        """Tell whether `text` is valid."""
+        """Check whether a cron expression is valid.
+
+        Args:
+            text: The expression to check.
+            dialect: `"katalyst"`, `"crontab"` or `"quartz"`, as for `CronExpression`.
+
+        Returns:
+            `True` if `CronExpression` accepts the text.
+        """
         return not CronValidator.validate(text, dialect=dialect)
 
 

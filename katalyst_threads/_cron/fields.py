@@ -1,4 +1,4 @@
-"""Reading one field of an expression, and writing one."""
+"""Parsing one field of a cron expression into numbers, and formatting numbers as a field."""
 
 import re
 from itertools import groupby
@@ -16,12 +16,26 @@ _QUARTZ_ONLY = re.compile(r"\d*L|L-\d+W?|LW|\d+W|\w+#\d+|[A-Z]{3}L")
 
 
 class ParseError(Exception):
-    """One thing that is wrong with an expression, as a sentence that gives the remedy."""
+    """An expression is invalid. Each of `args` describes one error and how to fix it.
+
+    It never reaches users: `CronExpression` converts it to `SchedulerValidationError`.
+    """
 
 
 @attrs.frozen
 class Field:
-    """One field's range, and the liberties that a dialect allows in it."""
+    """The valid range of one field, and the syntax that a dialect allows in it.
+
+    Attributes:
+        name: What error messages call the field.
+        low: The smallest valid number.
+        high: The largest valid number.
+        names: The month or weekday names, starting at `low`. They are set even where they are not
+            allowed, so that an error can say which number to write.
+        allows_names: Whether `JAN` or `MON` may be used in place of a number.
+        allows_wrapping: Whether a range may pass the end of the field, as `22-2` does for hours.
+        allows_long_steps: Whether a step may exceed the field's size, as `*/90` does for minutes.
+    """
 
     name: str
     low: int
@@ -32,7 +46,7 @@ class Field:
     allows_long_steps: bool = False
 
     def parse(self, text: str) -> Values:
-        """Give the values that an upper-case field lists. Raises a `Fault` for each bad item."""
+        """Parse an upper-case field. Raises one `ParseError` that lists every invalid item."""
         values: set[int] = set()
         errors = []
         for item in dict.fromkeys(text.split(",")):
@@ -45,7 +59,7 @@ class Field:
         return tuple(sorted(values))
 
     def parse_value(self, token: str) -> int:
-        """Read one number or name."""
+        """Parse one number, or one month or weekday name."""
         if token.isdigit():
             if self.low <= int(token) <= self.high:
                 return int(token)
@@ -61,6 +75,7 @@ class Field:
         return number
 
     def _parse_item(self, item: str) -> list[int]:
+        """Parse one item of a comma-separated list: `*`, `5` or `1-5`, with an optional step."""
         if not item.isascii():
             raise ParseError("use the ASCII digits 0 to 9 and the plain hyphen.")
         if _QUARTZ_ONLY.fullmatch(item) and item not in self.names:
@@ -79,7 +94,7 @@ class Field:
 
     def _range(self, start: int, end: int) -> list[int]:
         if self.names == DAY_NAMES and (self.low, self.high) == (0, 7) and end == 0 < start:
-            end = 7  # Sunday is at both ends of this week, so SAT-SUN runs forwards.
+            end = 7  # In crontab, Sunday is both 0 and 7. Use 7, so that SAT-SUN is 6-7.
         if start <= end:
             return list(range(start, end + 1))
         last = self.low + len(self.names) - 1 if self.names else self.high
@@ -96,14 +111,15 @@ class Field:
             raise ParseError("a step is 1 or more.")
         if step > (9999 if self.allows_long_steps else size):
             raise ParseError(
-                f"the step is longer than the field's {size} values, and a step starts afresh "
-                "each time round; for a steady interval use fixed_rate."
+                f"the step is longer than the field's {size} values, and a step restarts "
+                "whenever the field rolls over; for a steady interval use fixed_rate."
             )
         return step
 
 
 def format_values(values: Values) -> str:
-    """Write sorted values as a list of numbers and ranges."""
+    """Format sorted values as numbers and ranges: `(1, 2, 3, 5)` becomes `1-3,5`."""
+    # Within a run of consecutive values, each value minus its index is the same.
     runs = groupby(enumerate(values), key=lambda pair: pair[1] - pair[0])
     spans = ([value for _, value in run] for _, run in runs)
     return ",".join(f"{span[0]}-{span[-1]}" if span[1:] else f"{span[0]}" for span in spans)

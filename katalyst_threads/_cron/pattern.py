@@ -1,4 +1,15 @@
-"""What an expression means, whatever its dialect, and the search for its next match."""
+"""The parsed form of a cron expression, and the search for its next match.
+
+Every dialect parses into the same `Pattern`, so there is only one search. It has two steps: find
+the next matching wall time as if there were no time zones, then convert that to an instant, which
+is where daylight saving matters. `_base.zones` defines wall time, instant, transition and gap.
+
+The search works on integers and moves a month at a time, so that a rare expression, such as the
+fifth Monday of February, is still quick. Which days of a month match depends only on the month's
+*layout*: its first weekday and its length. There are just 28 layouts, so the results are cached.
+
+Weekdays here run from Sunday = 0 to Saturday = 6, whatever the dialect's own numbering.
+"""
 
 from bisect import bisect_left
 from calendar import isleap
@@ -19,15 +30,20 @@ from .._base.zones import (
 )
 
 Values: TypeAlias = tuple[int, ...]
+"""The numbers that a field matches, sorted and without duplicates."""
+
 _CachedMonth: TypeAlias = tuple[int, Values]
-"""The day before a month begins, counted from 1970, and the month's matching days."""
+"""A month's `day_zero` and its matching days of the month.
+
+`day_zero` is the day before the 1st, in days since 1970-01-01, so the nth is `day_zero + n`.
+"""
 
 SUNDAY, THURSDAY, SATURDAY = 0, 4, 6
 _MONTH_LENGTHS = (0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
 
 
 def weekday_of(day: int, first_weekday: int) -> int:
-    """Give the weekday of a day in a month that begins on weekday `first`."""
+    """Return the weekday of a day in a month that begins on `first_weekday`."""
     return (first_weekday + day - 1) % 7
 
 
@@ -36,15 +52,18 @@ def _days_on_weekday(weekday: int, first_weekday: int, length: int) -> range:
 
 
 class DayRule(Protocol):
-    """Chooses days from a month's shape, which is all that any rule depends on."""
+    """Selects the matching days of a month from its first weekday and its length."""
 
     def days(self, first_weekday: int, length: int) -> Values:
-        """List the chosen days of a month of `length` days that begins on weekday `first`."""
+        """List, in order, the matching days of a month that has this first weekday and length."""
 
 
 @attrs.frozen
 class ListedDays:
-    """The days that match both lists, or either."""
+    """Ordinary day-of-month and day-of-week fields.
+
+    A day must match both lists, or just one of them if `either` is set.
+    """
 
     dates: Values
     weekdays: Values
@@ -66,7 +85,11 @@ class ListedDays:
 
 @attrs.frozen
 class SingleDate:
-    """Quartz's `L`, `L-3`, `LW` and `15W`. Date 0 is the month's last, -1 the day before."""
+    """One date in each month: Quartz's `L`, `L-3`, `LW` and `15W`.
+
+    A `date` of 0 is the last day of the month, and -1 is the day before. `nearest_workday` moves a
+    Saturday or Sunday to the nearest Monday to Friday in the same month.
+    """
 
     date: int
     nearest_workday: bool
@@ -84,7 +107,10 @@ class SingleDate:
 
 @attrs.frozen
 class NthWeekday:
-    """Quartz's `6#3` and `6L`. Index 0 is the month's first such weekday, -1 its last."""
+    """One occurrence of a weekday in each month: Quartz's `6#3` and `6L`.
+
+    An `index` of 0 is the first occurrence, and -1 is the last.
+    """
 
     weekday: int
     index: int
@@ -96,7 +122,14 @@ class NthWeekday:
 
 @attrs.frozen
 class Pattern:
-    """The readings of a clock that match, and how they meet a change of the clocks."""
+    """The wall times that an expression matches, and how it treats daylight saving.
+
+    By default a match in a gap fires when the gap ends, and a repeated match fires only the first
+    time. With `follows_real_time` it fires whenever the clock really shows a match: never in a gap,
+    and twice if repeated. Debian's cron does that when the minute or hour field begins with `*`.
+
+    `years` is `None` if every year matches.
+    """
 
     seconds: Values
     minutes: Values
@@ -105,16 +138,18 @@ class Pattern:
     months: Values
     years: Values | None = None
     follows_real_time: bool = False
+    # The month of the latest match. It is in a one-item list because the class is frozen.
     _cached_month: list[_CachedMonth] = attrs.field(factory=lambda: [(0, ())], init=False, eq=False)
     _days_by_layout: dict[tuple[int, int], Values] = attrs.field(factory=dict, init=False, eq=False)
 
     def ever_fires(self) -> bool:
-        """Tell whether any day matches. The 28 years from 1970 hold every shape of month."""
+        """Return whether any date matches, which is false for 30 February, for example."""
+        # The 28 years from 1970 contain each month in every layout, so the search can stop there.
         sample = self if self.years else attrs.evolve(self, years=tuple(range(1970, 1998)))
         return sample.first_day_from(0) is not None
 
     def wall_time_after(self, wall_time: int) -> int | None:
-        """Give the first matching reading that is later than `reading`."""
+        """Return the first matching wall time after `wall_time`, or `None` if there is none."""
         today, second = divmod(wall_time + 1, DAY)
         time_today = self._first_time_from(second)
         day = self.first_day_from(today + (time_today is None))
@@ -125,10 +160,11 @@ class Pattern:
         return day * DAY + self.hours[0] * 3600 + self.minutes[0] * 60 + self.seconds[0]
 
     def instant_after(self, instant: int, zone: Zone) -> int | None:
-        """Give the first fire time that is later than `instant`."""
+        """Return the first instant after `instant` at which to fire, or `None` if there is none."""
+        # Fast path: no transition is near the start or the match, so just apply their offsets.
         try:
             offset = constant_offset(zone, instant // OFFSET_WINDOW)
-        except TypeError:  # dateutil's zones cannot be hashed.
+        except TypeError:  # dateutil's zones are unhashable, so they cannot be cache keys.
             offset = None
         if offset is not None:
             if (match := self.wall_time_after(instant + offset)) is None:
@@ -138,12 +174,14 @@ class Pattern:
         offset = offset_at(zone, instant)
         found = self._search_near_transition(instant, instant + offset, zone)
         if self.follows_real_time and (next_offset := offset_at(zone, instant + DAY)) < offset:
-            # The clocks are about to go back, so earlier readings will come round again.
+            # The clocks go back within a day, so wall times that have passed may occur again.
+            # Search those too, and take whichever match comes first.
             repeated = self._search_near_transition(instant, instant + next_offset, zone)
             found = min((each for each in (found, repeated) if each is not None), default=None)
         return found
 
     def _search_near_transition(self, instant: int, wall_time: int, zone: Zone) -> int | None:
+        """Convert each match after `wall_time` to instants, until one is later than `instant`."""
         while (match := self.wall_time_after(wall_time)) is not None:
             instants = instants_at(zone, match)
             if not self.follows_real_time:
@@ -155,11 +193,10 @@ class Pattern:
         return None
 
     def first_day_from(self, day: int) -> int | None:
-        """Give the first matching day from this one on, counted from 1970, month by month."""
+        """Return the first matching day on or after `day`. Both count days since 1970-01-01."""
         day_zero, days = self._cached_month[0]
-        if (
-            days and 0 < day - day_zero <= days[-1]
-        ):  # Successive searches mostly end in the same month.
+        # The next match is usually in the same month as the previous one.
+        if days and 0 < day - day_zero <= days[-1]:
             return day_zero + days[bisect_left(days, day - day_zero)]
         start, years = date.fromordinal(day + EPOCH_ORDINAL), self.years
         year, month, earliest = start.year, start.month, start.day
@@ -179,7 +216,10 @@ class Pattern:
         return None
 
     def _first_time_from(self, second_of_day: int) -> int | None:
-        """Give the first matching second of a day from this one on, carrying like an odometer."""
+        """Return the first matching time at or after `second_of_day`, or `None` if none is left.
+
+        It tries the current minute, then a later minute of the current hour, then a later hour.
+        """
         hours, minutes, seconds = self.hours, self.minutes, self.seconds
         hour, minute, second = second_of_day // 3600, second_of_day // 60 % 60, second_of_day % 60
         if hour in hours:

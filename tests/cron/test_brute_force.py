@@ -1,4 +1,4 @@
-"""The matcher against a search that walks real time minute by minute and shares no code with it.
+"""Compare the cron search with an independent one that checks every minute in turn.
 
 An expression is generated together with what it means, so the parser is under test too.
 """
@@ -27,7 +27,7 @@ DAYS = ["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"]
 
 
 def field(rng, low, high, near=None, wraps=False, open_steps=True):
-    """Give a field's text and its values."""
+    """Return a random field's text and its values."""
     every = list(range(low, high + 1))
 
     def item():
@@ -67,7 +67,7 @@ def weekday(day):
 
 
 def days(rng, dialect):
-    """Give the two day fields' texts, and a test for a date."""
+    """Return two random day fields, and a predicate for the dates that they match."""
     date_text, dates = field(rng, 1, 31, wraps=dialect == "quartz")
     if dialect == "quartz":
         week_text, weekdays = field(rng, 1, 7, wraps=True)
@@ -123,7 +123,7 @@ def test_across_a_change_of_the_clocks(dialect, name, change):
         any_day = ("*", "*" if dialect == "crontab" else "?", lambda day: True)
         date_text, week_text, on_day = days(rng, dialect) if rng.random() < 0.3 else any_day
         text = f"{'' if dialect == 'crontab' else '0 '}{minute_text} {hour_text} {date_text} * {week_text}"
-        # Starts fall before the change, and in both passes of a repeated span.
+        # Start before the clocks change, or in either occurrence of the repeated times.
         start = change + timedelta(seconds=rng.choice([rng.randint(-7200, 7200), -1, 0, -80_000]))
         end = change + timedelta(hours=8)
 
