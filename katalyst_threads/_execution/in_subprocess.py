@@ -1,4 +1,13 @@
-"""`in_subprocess`: a time limit that can kill the body. The child runs `subprocess_child`."""
+"""`in_subprocess`: running a job's body in a child process, so that it can be killed.
+
+Python cannot stop a thread from outside, so a hard time limit needs a process. Each run starts a
+new interpreter on `subprocess_child.py`. A fork would be unsafe, because locks that other threads
+hold would stay locked in the child. `multiprocessing.Process` would import the main script again
+for every run, and cannot be started from a daemonic process.
+
+The parent writes the pickled body to a request file, and the child answers with a reply file. An
+empty reply means success, any other holds the exception, and none means that the child died.
+"""
 
 import multiprocessing.spawn
 import os
@@ -22,14 +31,33 @@ _CHILD_SCRIPT = Path(__file__).with_name("subprocess_child.py")
 
 
 class ChildTraceback(Exception):
-    """Carries the child's traceback, as the cause of its error."""
+    """Holds the child's traceback as text. It is the `__cause__` of the re-raised exception."""
 
 
 def in_subprocess(fn: Body) -> Body:
-    """Make a body that runs `fn` in a new process, which is ended on cancellation or timeout.
+    """Wrap a job's body so that each run happens in a new process, which can be killed.
 
-    `fn` must be picklable: a function at a module's top level, or a `functools.partial` of one.
-    The process also ends when its parent dies. `around` and `current_run()` do not reach into it.
+    When the run is cancelled or times out, the process gets SIGTERM, and SIGKILL a second later.
+    It also ends if its parent dies. `around` and `current_run()` do not apply inside it.
+
+    Args:
+        fn: The body, which takes no arguments. It must be picklable: a function at the top level
+            of a module, or a `functools.partial` of one. If it is defined in the main script, that
+            script needs an `if __name__ == "__main__":` guard.
+
+    Returns:
+        A body to use in place of `fn`. It re-raises what `fn` raised, with the child's traceback as
+        the cause. It raises `SchedulerError` if that exception cannot be pickled, or if the process
+        dies without having been cancelled.
+
+    Raises:
+        SchedulerConfigurationError: `fn` cannot be pickled, or is not a plain callable that takes
+            no arguments.
+
+    Example:
+        ```python
+        scheduler.jobs(cron("render", "0 0 3 * * ?", in_subprocess(render), max_execution_time=600))
+        ```
     """
     check_callable(fn, "in_subprocess: the body")
     try:
@@ -53,8 +81,10 @@ class _InSubprocess:
             request, reply = Path(folder, "request"), Path(folder, "reply")
             request.write_bytes(pickle.dumps(_preparation_data()) + pickle.dumps(self.fn))
             python = multiprocessing.spawn.get_executable()
+            # -P keeps the script's folder off sys.path, where its files could shadow other modules.
             command = [python, "-P", str(_CHILD_SCRIPT), str(request), str(reply), str(os.getpid())]
-            # Its own session keeps Ctrl-C away, and lets its own children be ended with it.
+            # In a new session the child does not get the terminal's Ctrl-C, and it leads a process
+            # group that `_kill` can end as a whole. The stdin pipe tells it if this process dies.
             with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as child:
                 try:
                     with run.on_cancel(lambda: _terminate(child)):
@@ -68,7 +98,10 @@ class _InSubprocess:
 
 
 def _preparation_data() -> dict[str, object]:
-    """Say how to find what a pickle names, in the terms of `multiprocessing.spawn.prepare`."""
+    """Return what the child needs to import the body: `sys.path`, `sys.argv` and the main module.
+
+    The keys are those that `multiprocessing.spawn.prepare` takes.
+    """
     main = sys.modules["__main__"]
     data: dict[str, object] = {"sys_path": sys.path, "sys_argv": sys.argv}
     if spec := getattr(main, "__spec__", None):
@@ -78,6 +111,7 @@ def _preparation_data() -> dict[str, object]:
 
 
 def _terminate(child: "subprocess.Popen[bytes]") -> None:
+    """Send SIGTERM, give the child a moment to exit, then kill it."""
     child.terminate()
     with suppress(subprocess.TimeoutExpired):
         child.wait(_TERMINATE_GRACE_SECONDS)
@@ -85,6 +119,7 @@ def _terminate(child: "subprocess.Popen[bytes]") -> None:
 
 
 def _kill(child: "subprocess.Popen[bytes]") -> None:
+    """Kill the child and, except on Windows, every other process in its process group."""
     if sys.platform != "win32":
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(child.pid, signal.SIGKILL)
@@ -99,6 +134,7 @@ def _raise_if_failed(reply: bytes) -> None:
 
 
 def _unpickle_error(pickled: bytes, text: str) -> BaseException:
+    """Rebuild the child's exception, or else make a `SchedulerError` from its traceback text."""
     with suppress(Exception):
         if isinstance(error := pickle.loads(pickled), BaseException):
             return error

@@ -1,4 +1,9 @@
-"""The script that an `in_subprocess` body runs in. It imports only the standard library."""
+"""The script that the child process of `in_subprocess` runs.
+
+It is run by its path and imports only the standard library. That way it starts quickly, and works
+before the parent's `sys.path` has been restored. Its arguments are the request file, the reply file
+and the parent's process id. `in_subprocess.py` describes the two files.
+"""
 
 import multiprocessing.spawn
 import os
@@ -13,13 +18,18 @@ from pathlib import Path
 
 
 def _die_with_parent(parent: int) -> None:
-    """Standard input is a pipe that the parent never writes to, and that closes when it dies."""
+    """Arrange for this process and its process group to be killed when the parent dies.
+
+    Standard input is a pipe that the parent never writes to, so end-of-file means that the parent
+    is gone. The pipe is moved to another descriptor, and the body gets an empty standard input.
+    """
     parent_pipe = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     if sys.platform == "linux":
         import fcntl
 
-        # The kernel sends the signal itself, even to a body that never lets go of the GIL.
+        # Have the kernel send SIGKILL when the pipe closes. Unlike the threads below, this works
+        # even if the body never releases the GIL.
         fcntl.fcntl(parent_pipe, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(parent_pipe, fcntl.F_SETOWN, -os.getpid())
         fcntl.fcntl(parent_pipe, fcntl.F_SETFL, os.O_ASYNC)
@@ -33,7 +43,9 @@ def _die_with_parent(parent: int) -> None:
         os.read(parent_pipe, 1)
         die()
 
-    def watch_parent() -> None:  # A fork of the parent would hold the pipe open.
+    def watch_parent() -> None:
+        # If the parent has forked, the fork keeps the pipe open after the parent dies. So also
+        # poll the parent's process id, which changes when this process is orphaned.
         while os.getppid() == parent:
             time.sleep(0.2)
         die()
@@ -43,7 +55,7 @@ def _die_with_parent(parent: int) -> None:
 
 
 class _Unpickler(pickle.Unpickler):
-    """Runs the parent's main script again only if the body comes from it."""
+    """An unpickler that imports the parent's main script only if the pickle refers to it."""
 
     main_module_data: dict[str, object]
 
@@ -51,8 +63,8 @@ class _Unpickler(pickle.Unpickler):
         if module == "__main__" and self.main_module_data:
             process = multiprocessing.current_process()
             # multiprocessing sets this private flag while it imports the main script, and has no
-            # public way to do so. With it, a script that starts a process outside its
-            # `if __name__ == "__main__"` guard gets an error instead of spawning without end.
+            # public way to do so. `Scheduler.start` checks it, so a script that lacks its
+            # `if __name__ == "__main__"` guard gets an error instead of running its jobs again.
             process._inheriting = True  # type: ignore[attr-defined]  # noqa: SLF001
             multiprocessing.spawn.prepare(self.main_module_data)
             del process._inheriting  # type: ignore[attr-defined]  # noqa: SLF001
@@ -76,8 +88,9 @@ def _main(request: str, reply: str, parent: str) -> None:
         with suppress(Exception):
             pickled = pickle.dumps(error)
         outcome = pickle.dumps((pickled, traceback.format_exc().rstrip()))
+    # Write, then rename: if this process is killed meanwhile, the parent sees no partial reply.
     Path(request).write_bytes(outcome)
-    os.replace(request, reply)  # Whole or not at all.
+    os.replace(request, reply)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,9 @@
-"""Supplying parameters by their annotated types."""
+"""Dependency injection: filling in a callable's parameters from their type annotations.
+
+Annotations are evaluated one at a time, because `typing.get_type_hints` fails for the whole
+function if any one name is undefined. That is common with imports under `TYPE_CHECKING`, and it
+should not matter for a parameter that has a default.
+"""
 
 import asyncio
 import inspect
@@ -15,41 +20,52 @@ from .._base.errors import SchedulerConfigurationError, show
 from .._base.validation import signature
 
 Resolve: TypeAlias = Callable[[Any], object]
+"""Another container's lookup: returns an object of the given type, or raises `LookupError`."""
 
 _EMPTY = inspect.Parameter.empty
 
 
 def evaluate_annotation(annotation: object, owner: object, known: Sequence[type] = ()) -> object:
-    """Turn one annotation of `owner` into a type, or leave its text if it names nothing.
+    """Evaluate one of `owner`'s annotations. If that fails, return it as a string.
 
-    `known` classes stand in for names that are local, or imported only for type checkers.
+    Names are looked up in `owner`'s module, then among the `known` classes. Those cover classes
+    that are defined inside a function, or imported only under `TYPE_CHECKING`.
     """
     module = sys.modules.get(getattr(owner, "__module__", ""))
     scope = {kind.__name__: kind for kind in known}
     scope |= getattr(owner, "__globals__", vars(module) if module else {})
     with suppress(Exception):
-        for _ in range(2):  # A quoted annotation in a module that quotes them all.
+        # Twice, because `from __future__ import annotations` quotes a quoted annotation again.
+        for _ in range(2):
             annotation = getattr(annotation, "__forward_arg__", annotation)
             annotation = eval(annotation, scope) if isinstance(annotation, str) else annotation
     return annotation
 
 
 def finish(result: object) -> None:
-    """Run a call to its end, if it was a coroutine function's."""
+    """Run `result` to completion if it is a coroutine, so that `async def` methods work too."""
     if inspect.iscoroutine(result):
         asyncio.run(result)
 
 
 @attrs.frozen
 class Injector:
-    """Looks in what is registered, then asks `resolve`, then leaves a parameter to its default."""
+    """Calls functions and constructors with arguments that are chosen by type.
+
+    A parameter gets the registered object of its type. Failing that it gets what `resolve` returns,
+    and failing that its default.
+    """
 
     things: Sequence[object]
-    """Instances, and classes that are not built yet."""
+    """The registered instances, and the registered classes that are not instantiated yet."""
     resolve: Resolve | None
 
     def call(self, target: Callable[..., object], declared: Callable[..., object]) -> object:
-        """Call `target` with what the parameters of `declared` ask for."""
+        """Call `target` with an argument for each parameter of `declared`.
+
+        The two differ for a decorated method, whose wrapper may hide the real signature. Raises
+        `SchedulerConfigurationError` if a parameter has no value, or more than one candidate.
+        """
         owner = inspect.unwrap(declared.__init__ if isinstance(declared, type) else declared)  # type: ignore[misc]
         try:
             parameters = signature(declared).parameters.values()
@@ -106,6 +122,10 @@ class Injector:
 
 
 def _accepted_types(annotation: object, owner: object, known: Sequence[type]) -> list[object]:
+    """List the types that an annotation accepts, unpacking unions and `Annotated`.
+
+    `Any`, `object` and `None` are left out, since they do not identify a dependency.
+    """
     annotation = evaluate_annotation(annotation, owner, known)
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin in (typing.Union, types.UnionType, typing.Annotated):
@@ -119,8 +139,9 @@ def _class_of(component: object) -> type:
 
 
 def _matches(component: object, annotation: Any) -> bool:
+    """Return whether a registered instance or class has the annotated type."""
     kind = typing.get_origin(annotation) or annotation
-    with suppress(TypeError):  # Not a class, or a protocol that cannot be checked.
+    with suppress(TypeError):  # `kind` is not a class, or is a protocol that cannot be checked.
         return (
             issubclass(component, kind)
             if isinstance(component, type)

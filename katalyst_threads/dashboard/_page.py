@@ -1,4 +1,10 @@
-"""The page, rendered on the server. `_tag` escapes all text, so users' text stays text."""
+"""The dashboard's HTML, rendered on the server.
+
+Job names, tags and error messages can contain anything, so all markup is built with `_tag`, which
+escapes every string that is not marked as `_Html`. The style and the script are inlined, so the
+page loads no other files, and the Content-Security-Policy allows just those two by their hashes.
+To refresh, `page.js` fetches this same page again, so there is no second renderer in JavaScript.
+"""
 
 import base64
 import hashlib
@@ -19,7 +25,7 @@ _STYLE, _SCRIPT = (
     files(__package__).joinpath(name).read_text("utf-8") for name in ("page.css", "page.js")
 )
 _PROBLEMS_SHOWN = 6
-_BAR_HEIGHTS = 8
+_BAR_HEIGHTS = 8  # page.css has a class for each height, h1 to h8.
 
 
 def _csp_hash(text: str) -> str:
@@ -30,16 +36,21 @@ POLICY = (
     f"default-src 'none'; style-src {_csp_hash(_STYLE)}; script-src {_csp_hash(_SCRIPT)}; "
     "connect-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'self'"
 )
+"""The value of the Content-Security-Policy header."""
 
 
 class _Html(str):
-    """Markup that is safe as it is."""
+    """A string of trusted markup, which `_tag` does not escape."""
 
     __slots__ = ()
 
 
 def _tag(selector: str, *children: str | None, **attributes: str) -> _Html:
-    """Write an element, given as `name.class.class`."""
+    """Build an HTML element from a selector such as `span.badge.running`.
+
+    Children that are `None` or empty are left out. An underscore in an attribute's name becomes a
+    hyphen, so `aria_label` is written as `aria-label`.
+    """
     name, *classes = selector.split(".")
     if classes:
         attributes["class"] = " ".join(classes)
@@ -55,7 +66,14 @@ def _tag(selector: str, *children: str | None, **attributes: str) -> _Html:
 
 
 def page(report: Report, base: str, opened: Collection[str]) -> str:
-    """Write the page. Only the jobs whose ids are `opened` get their details, to keep it small."""
+    """Render the whole page.
+
+    Args:
+        report: The status of the scheduler and its jobs.
+        base: The prefix for links to the dashboard's other routes.
+        opened: The element ids of the rows that the user has expanded. Only those rows include
+            their details, which keeps the page small when there are many jobs.
+    """
     count = len(report.health.problems)
     headline = f"{count} problem{'s' * (count > 1)}" if count else "All is well"
     head = _tag(
@@ -173,6 +191,7 @@ def _cell(kind: str, main: str, subtext: str | None) -> _Html:
 
 
 def _history_bars(status: JobStatus) -> _Html:
+    """Draw one bar for each recent run, with a height relative to the longest of them."""
     longest = max((run.duration for run in status.history), default=None) or timedelta.max
     bars = [
         _tag(
@@ -244,4 +263,5 @@ def _details(job: JobReport) -> list[_Html]:
 
 
 def _row_id(status: JobStatus) -> str:
+    """Return an element id that is stable across refreshes, and valid whatever the job's name."""
     return "job-" + hashlib.sha256(status.name.encode()).hexdigest()[:12]

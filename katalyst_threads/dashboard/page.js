@@ -1,6 +1,7 @@
-// Refreshes the page in place, so that scroll, focus, selection, filter and open rows all stay.
+// Fetches the page again every few seconds and patches the differences into the DOM. A full reload
+// would lose the scroll position, focus, text selection, filter and expanded rows.
 const REFRESH_MS = 3000;
-const MAX_OPEN_ROWS = 100;
+const MAX_OPEN_ROWS = 100; // Each expanded row adds a query parameter, so this limits the URL.
 const byId = (id) => document.getElementById(id);
 const rows = () => [...byId("jobs").children];
 let timer;
@@ -15,7 +16,8 @@ function filter() {
   byId("empty").hidden = rows().some((row) => !row.hidden);
 }
 
-// Changes only the nodes that differ. Whether a row is open or hidden is the reader's business.
+// Makes `old` match `fresh`, changing only the nodes that differ. The `open` and `hidden`
+// attributes are left alone, because the user sets them by expanding and filtering rows.
 function patchNode(old, fresh) {
   if (old.isEqualNode(fresh)) return;
   if (old.nodeName !== fresh.nodeName) return old.replaceWith(fresh);
@@ -35,6 +37,7 @@ function patchNode(old, fresh) {
 }
 
 function show(page) {
+  // Remember where the top visible row is, to keep it still if the content above it changes size.
   const anchor = scrollY > 0 && rows().find((row) => row.getBoundingClientRect().bottom > 0);
   const top = anchor && anchor.getBoundingClientRect().top;
   const freshRows = [...page.getElementById("jobs").children];
@@ -52,9 +55,9 @@ function show(page) {
 
 async function refresh() {
   clearTimeout(timer);
-  const request = ++latestRequest;
+  const request = ++latestRequest; // If requests overlap, only the newest one updates the page.
   const url = new URL(location.href);
-  url.username = url.password = "";
+  url.username = url.password = ""; // fetch() rejects a URL that contains credentials.
   url.searchParams.delete("open");
   const open = rows().filter((row) => row.open).slice(0, MAX_OPEN_ROWS);
   for (const row of open) url.searchParams.append("open", row.id);
@@ -63,7 +66,7 @@ async function refresh() {
     const text = await (await fetch(url, { signal: AbortSignal.timeout(10000) })).text();
     if (request === latestRequest) show(new DOMParser().parseFromString(text, "text/html"));
   } catch {
-    stale = true; // No answer, or not this page: a login form, say.
+    stale = true; // The request failed, or returned some other page, such as a login form.
   }
   if (request !== latestRequest) return;
   byId("stale").hidden = !stale;
