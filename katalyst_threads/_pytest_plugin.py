@@ -8,9 +8,9 @@ import pytest
 if TYPE_CHECKING:
     from ._scheduler.scheduler import Scheduler
     from .testing import VirtualClock
-    from .testing._fixtures import TravellingClock
 
-_CLOCK = pytest.StashKey["TravellingClock"]()
+_CLOCK = pytest.StashKey["VirtualClock"]()
+_FAILURES = pytest.StashKey[list[str]]()
 
 
 @pytest.fixture
@@ -19,12 +19,12 @@ def virtual_clock(request: pytest.FixtureRequest) -> Iterator["VirtualClock"]:
 
     The test fails if a job on this clock fails and has no `on_error`.
     """
-    from .testing._fixtures import travelling_clock
+    from .testing._fixtures import time_machine_clock, unhandled_failures
 
-    with travelling_clock() as clock:
-        request.node.stash[_CLOCK] = clock
+    with time_machine_clock() as clock, unhandled_failures(clock) as failures:
+        request.node.stash[_CLOCK], request.node.stash[_FAILURES] = clock, failures
         yield clock
-    _fail_for_jobs(clock)
+    _fail_if_any(failures)
 
 
 @pytest.fixture
@@ -39,20 +39,20 @@ def virtual_scheduler(virtual_clock: "VirtualClock") -> Iterator["Scheduler"]:
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     """Report a job's failure as the test's own, not as an error in its teardown."""
-    clock = item.stash.get(_CLOCK, None)
+    clock, failures = item.stash.get(_CLOCK, None), item.stash.get(_FAILURES, list[str]())
     try:
         yield
     except BaseException:
-        if clock:
-            clock.unheard.clear()  # The test has failed already, and the log holds these.
+        failures.clear()  # The test has failed already, and the log holds these.
         raise
     if clock:
         clock.advance(0)
-        _fail_for_jobs(clock)
+        _fail_if_any(failures)
 
 
-def _fail_for_jobs(clock: "TravellingClock") -> None:
-    failures, clock.unheard = clock.unheard, []
+def _fail_if_any(failures: list[str]) -> None:
     if failures:
-        more = f"\n\n... and {len(failures) - 1} more failed run(s)." if failures[1:] else ""
-        pytest.fail(failures[0] + more, pytrace=False)
+        first, *others = failures
+        failures.clear()
+        more = f"\n\n... and {len(others)} more failed run(s)." if others else ""
+        pytest.fail(first + more, pytrace=False)

@@ -17,7 +17,7 @@ from ._hosting import commands
 from ._hosting.hosted_scheduler import HostedScheduler, show_log
 from ._jobs.decorators import JobDecorators
 from ._jobs.job import Job, as_jobs
-from ._scheduler.scheduler import Scheduler, SchedulerOptions
+from ._scheduler.scheduler import Scheduler, SchedulerOptions, supervisor_of
 
 try:
     import click
@@ -31,7 +31,24 @@ _KEY = "katalyst_threads"
 
 
 class FlaskScheduler(JobDecorators):
-    """Declares jobs, and gives each app its own `Scheduler` of them, with these options."""
+    """Declares jobs, and gives each Flask app its own `Scheduler` of them.
+
+    The jobs run in the processes that serve requests, each attempt in a fresh app context. They
+    do not run under `app.testing` or other `flask` commands.
+
+    Args:
+        app: An app to call `init_app` for. With an app factory, leave it out.
+        jobs: Jobs to declare now. More can be added with the decorators.
+        **options: Options of `Scheduler`. Without `store`, the setting `KATALYST_STORE` is used.
+
+    Raises:
+        SchedulerConfigurationError: If an option is wrong, or two jobs have the same name.
+
+    Example:
+        >>> jobs = FlaskScheduler(app)
+        >>> @jobs.cron("nightly", "0 0 2 * * ?")
+        ... def nightly(): ...
+    """
 
     def __init__(
         self,
@@ -40,7 +57,7 @@ class FlaskScheduler(JobDecorators):
         jobs: Iterable[Job] = (),
         **options: Unpack[SchedulerOptions],
     ) -> None:
-        # Every app needs these, so an iterator will not do.
+        # Each app reads these again, so an iterator would be used up by the first.
         options["around"] = as_tuple(options.get("around", ()), "around")
         options["listeners"] = as_tuple(options.get("listeners", ()), "listeners")
         Scheduler(**options)  # A bad option is refused here, where it is written.
@@ -53,7 +70,15 @@ class FlaskScheduler(JobDecorators):
             self.init_app(app)
 
     def init_app(self, app: Flask) -> None:
-        """Give `app` its scheduler and its `flask scheduler` commands. Set its config first."""
+        """Give `app` its scheduler and its `flask scheduler` commands.
+
+        Args:
+            app: Its `KATALYST_` settings are read now, so set its config first.
+
+        Raises:
+            SchedulerConfigurationError: If a setting is wrong.
+            SchedulerStateError: If the app has another `FlaskScheduler`.
+        """
         if not isinstance(app, Flask):
             raise SchedulerConfigurationError(f"FlaskScheduler needs a Flask app; got {show(app)}.")
         if (existing := app.extensions.get(_KEY)) is not None:
@@ -72,10 +97,17 @@ class FlaskScheduler(JobDecorators):
         app.extensions[_KEY] = scheduler
         self._schedulers.add(scheduler)
         app.cli.add_command(_command_group(scheduler))
-        scheduler._await_workers()
+        scheduler.prepare_for_server()
 
     def scheduler_for(self, app: Flask) -> Scheduler:
-        """Give the scheduler of an app, or of `current_app`."""
+        """Give an app's own scheduler.
+
+        Args:
+            app: A Flask app, or `current_app`.
+
+        Raises:
+            SchedulerStateError: If `init_app` was not called for it.
+        """
         scheduler: Scheduler | None = app.extensions.get(_KEY)
         if scheduler is None or scheduler not in self._schedulers:
             raise SchedulerStateError(
@@ -90,15 +122,15 @@ class FlaskScheduler(JobDecorators):
                 "factory, use the decorators of scheduler_for(app), which belong to that app alone."
             )
         for scheduler in list(self._schedulers):
-            if not scheduler._supervisor.stopped:
-                scheduler._register(job)
+            if not supervisor_of(scheduler).stopped:
+                scheduler.declare(job)
         self._declared[job.name] = job
 
 
 @request_started.connect
-def _serve(app: Flask, **_: object) -> None:
+def _start_on_request(app: Flask, **_: object) -> None:
     if scheduler := app.extensions.get(_KEY):
-        scheduler._serve()
+        scheduler.start_if_serving()
 
 
 def _command_group(scheduler: Scheduler) -> click.Group:
@@ -108,7 +140,7 @@ def _command_group(scheduler: Scheduler) -> click.Group:
     @click.option("--for", "seconds", type=float, metavar="SECONDS", help="Stop after this long.")
     def run(seconds: float | None) -> None:
         show_log()
-        with _as_misuse(), commands.elapsing(seconds) as until:
+        with _as_usage_error(), commands.event_set_after(seconds) as until:
             scheduler.run(until)
 
     @group.command("list", help=commands.HELP["list"])
@@ -119,7 +151,7 @@ def _command_group(scheduler: Scheduler) -> click.Group:
     @group.command("trigger", help=commands.HELP["trigger"])
     @click.argument("name")
     def trigger(name: str) -> None:
-        with _as_misuse():
+        with _as_usage_error():
             succeeded, text = commands.trigger(scheduler, name)
         if not succeeded:
             raise click.ClickException(text)
@@ -128,13 +160,13 @@ def _command_group(scheduler: Scheduler) -> click.Group:
     return group
 
 
-class _Misuse(click.ClickException):
+class _UsageError(click.ClickException):
     exit_code = 2
 
 
 @contextmanager
-def _as_misuse() -> Iterator[None]:
+def _as_usage_error() -> Iterator[None]:
     try:
         yield
     except SchedulerError as error:
-        raise _Misuse(str(error)) from None
+        raise _UsageError(str(error)) from None

@@ -4,9 +4,15 @@ __all__ = ["post_worker_init"]
 
 
 def post_worker_init(worker: object) -> None:
-    """Start the app's jobs as each worker boots, instead of at its first request."""
+    """Start the app's jobs as each worker boots, instead of at its first request.
+
+    If you have a hook of your own by this name, call this one from it.
+
+    Args:
+        worker: gunicorn's worker, which is not used.
+    """
     from ._hosting.hosted_scheduler import (
-        serve_all,  # Here, so that the master imports no more than it must.
+        start_all,  # Not in gunicorn's master.
     )
 
-    serve_all()
+    start_all()

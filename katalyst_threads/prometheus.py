@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from ._base.errors import SchedulerConfigurationError, missing_extra, show
 from ._jobs.reports import JobState, JobStatus
 from ._schedule.record import Outcome
-from ._scheduler.scheduler import Scheduler
+from ._scheduler.scheduler import Scheduler, supervisor_of
+from ._scheduler.status import report_on
 
 try:
     from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -55,7 +56,17 @@ _GAUGES: dict[str, tuple[str, Callable[[JobStatus], float | None]]] = {
 
 
 class SchedulerCollector(Collector):
-    """Reads a scheduler at each scrape: `REGISTRY.register(SchedulerCollector(scheduler))`."""
+    """Gives Prometheus a scheduler's health and each job's counts, read at every scrape.
+
+    Args:
+        scheduler: The scheduler to read.
+
+    Raises:
+        SchedulerConfigurationError: If it is no `Scheduler`.
+
+    Example:
+        >>> REGISTRY.register(SchedulerCollector(scheduler))
+    """
 
     def __init__(self, scheduler: Scheduler) -> None:
         if not isinstance(scheduler, Scheduler):
@@ -70,7 +81,7 @@ class SchedulerCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         """Give the metrics as they are now."""
-        report = self._scheduler._inspect()
+        report = report_on(supervisor_of(self._scheduler))
         return _metrics([job.status for job in report.jobs], healthy=report.health.ok)
 
 

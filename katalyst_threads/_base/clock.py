@@ -1,4 +1,8 @@
-"""All reading of time and all waiting, so that a virtual clock can stand in for both."""
+"""Reading the time, and waiting for it.
+
+The scheduler does both only through a `Clock` and the `Waiter`s that it makes. That lets
+`VirtualClock` replace them, and know at every moment which threads are waiting and for what.
+"""
 
 import contextvars
 import sys
@@ -9,45 +13,46 @@ from collections.abc import Callable
 from .errors import SchedulerStateError
 from .time import HOUR, NEVER, SECOND, Duration, Micros, duration, micros
 
-# Linux lets a timer fire 50 microseconds late and mostly does, so ask for that much less.
-_SLACK = 50 if sys.platform == "linux" else 0
-_LONGEST = 24 * HOUR  # Far longer waits overflow.
+# Linux may fire a timer 50 microseconds late and mostly does, so ask for that much less.
+_TIMER_SLACK = 50 if sys.platform == "linux" else 0
+_LONGEST_WAIT = 24 * HOUR  # Lock.acquire overflows on very long timeouts.
 
 
 class Waiter:
-    """Where one thread waits, for a time or until anyone rings.
+    """Lets one thread wait until a time, or until another thread wakes it.
 
-    A ring is kept for the next wait, and a wait may end early, so a waiter checks its condition
-    in a loop. Ringing never blocks, which makes it safe in a signal handler, unlike `Event.set`.
+    If nobody is waiting, a wake-up ends the next wait. A wait may also end early, so check its
+    condition in a loop. `wake` only releases a lock. Unlike `Event.set` it cannot block, which
+    makes it safe in a signal handler.
     """
 
-    __slots__ = ("_silent", "name")
+    __slots__ = ("_asleep", "name")
 
     def __init__(self, name: str = "") -> None:
         self.name = name
-        self._silent = threading.Lock()
-        self._silent.acquire()
+        self._asleep = threading.Lock()
+        self._asleep.acquire()
 
     def wake(self) -> None:
-        """Wake the waiter."""
+        """End the present wait, or the next."""
         try:  # noqa: SIM105
-            self._silent.release()
+            self._asleep.release()
         except RuntimeError:
-            pass  # It has rung already.
+            pass  # A wake-up is already pending.
 
     def wait(self, until: Micros = NEVER, urgent: bool = False) -> None:
-        """Block until a ring, or until the monotonic clock reads `until`.
+        """Block until `wake` is called, or the monotonic clock reads `until`.
 
-        Of waits that end together on a virtual clock, an urgent one ends first.
+        When waits end at the same time on a virtual clock, the `urgent` ones end first.
         """
         span = until - time.monotonic_ns() // 1000
-        if span > _SLACK:
-            self._silent.acquire(True, (span - _SLACK if span < _LONGEST else _LONGEST) / SECOND)
-        elif span > 0:
-            self._silent.acquire(True, span / SECOND)
+        if span > _TIMER_SLACK:
+            span = span - _TIMER_SLACK if span < _LONGEST_WAIT else _LONGEST_WAIT
+        if span > 0:
+            self._asleep.acquire(True, span / SECOND)
 
     def start(self, target: Callable[[], None]) -> threading.Thread:
-        """Start the daemon thread that waits here, with empty context variables."""
+        """Start the daemon thread that will wait here, with empty context variables."""
         thread = threading.Thread(
             target=contextvars.Context().run, args=(target,), name=self.name, daemon=True
         )
@@ -61,43 +66,38 @@ class Waiter:
         return thread
 
     def leave(self) -> None:
-        """Say that the waiter will not come back. A thread from `start` need not call it."""
+        """Tell a virtual clock to stop waiting for this thread. `start` does so for its own."""
 
 
 class Clock:
     """The real clock, and the interface of `VirtualClock`."""
 
-    step_poll: Micros = SECOND // 2
-    """How often to look for a step of the wall clock."""
+    step_check_interval: Micros = SECOND // 2
+    """How often to check whether the wall clock was stepped, by NTP or a suspend for instance."""
 
     def wall_us(self) -> Micros:
-        """Read the wall clock."""
+        """Read the wall clock, in microseconds since 1970."""
         return time.time_ns() // 1000
 
     def monotonic_us(self) -> Micros:
-        """Read the monotonic clock."""
+        """Read the monotonic clock, in microseconds."""
         return time.monotonic_ns() // 1000
 
     def waiter(self, name: str) -> Waiter:
-        """Make a waiter on this clock."""
+        """Make a waiter that follows this clock."""
         return Waiter(name)
-
-    def note_failure(self, job: str, error: BaseException) -> None:
-        """Hear of a failure that no `on_error` hears of. The pytest fixture's clock listens."""
 
 
 REAL_CLOCK = Clock()
 
 
 class Deadline:
-    """A timeout in real time, to be spent over several waits."""
+    """A timeout in real time that is shared by several waits."""
 
     def __init__(self, timeout: Duration | None, what: str = "timeout") -> None:
-        self.at = (
-            NEVER
-            if timeout is None
-            else REAL_CLOCK.monotonic_us() + micros(duration(timeout, what))
-        )
+        self.at = NEVER
+        if timeout is not None:
+            self.at = REAL_CLOCK.monotonic_us() + micros(duration(timeout, what))
 
     def left(self) -> float | None:
         """Give the seconds that remain, or `None` for no limit."""

@@ -1,4 +1,4 @@
-"""The errors that the library raises, and the one way it turns any error into text."""
+"""The errors that the library raises, and turning any error into text."""
 
 import traceback
 from collections.abc import Callable, Iterable
@@ -15,7 +15,11 @@ class SchedulerConfigurationError(SchedulerError, ValueError):
 
 
 class SchedulerValidationError(SchedulerError, ValueError):
-    """A cron expression is wrong. `errors` lists every fault."""
+    """A cron expression is wrong.
+
+    Attributes:
+        errors: A sentence for each mistake, with its remedy.
+    """
 
     def __init__(self, message: str, errors: Iterable[str] = ()) -> None:
         super().__init__(message)
@@ -43,11 +47,14 @@ class JobNotFoundError(SchedulerError, LookupError):
 
 
 class JobTimeoutError(SchedulerError, TimeoutError):
-    """A run outlasted its `max_execution_time`."""
+    """A run outlasted its `max_execution_time`. `on_error` gets it, with the body's as cause."""
 
 
 class JobCancelled(BaseException):
-    """Unwinds a cancelled run. `except Exception` does not catch it."""
+    """Raised in a cancelled run by `sleep` and `raise_if_cancelled`, to end the body.
+
+    It derives from `BaseException`, so `except Exception` does not catch it.
+    """
 
 
 def missing_extra(needed_by: str, extra: str) -> str:
@@ -79,5 +86,5 @@ def summarize(error: BaseException, redact: Callable[[str], str] = str) -> str:
 
 
 def traceback_of(error: BaseException) -> str:
-    """Give an error's traceback as text, which holds no frame and shows no local variable."""
+    """Give an error's traceback as text, without local variables."""
     return "".join(traceback.format_exception(error)).rstrip()

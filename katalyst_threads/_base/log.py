@@ -1,14 +1,6 @@
 """Logging through loguru or the standard library, with the same fields on every record."""
 
 import logging
-import os
-import re
-import sys
-import threading
-import traceback
-from collections.abc import Iterable
-from itertools import dropwhile
-from types import FrameType
 from typing import TYPE_CHECKING, TypeAlias
 
 import loguru
@@ -27,11 +19,10 @@ _LEVELS = {
     "WARNING": logging.WARNING,
     "ERROR": logging.ERROR,
 }
-_PLUMBING = (threading.__file__, os.path.join(os.path.dirname(os.path.dirname(__file__)), ""))
 
 
 class Log:
-    """Writes records. Templates are constants, and users' text only ever fills their braces."""
+    """Writes log records. Users' text is only ever a template's argument, so it stays text."""
 
     def __init__(self, logger: Logger | None = None) -> None:
         if not isinstance(logger, logging.Logger | type(loguru.logger) | None):
@@ -40,12 +31,12 @@ class Log:
             )
         self.logger = loguru.logger if logger is None else logger
 
-    def traces(self) -> bool:
-        """Tell whether anyone listens at the lowest level, for far less than a record costs."""
+    def wants_trace(self) -> bool:
+        """Tell whether any sink takes TRACE records. Asking is far cheaper than writing one."""
         if isinstance(self.logger, logging.Logger):
             return self.logger.isEnabledFor(_TRACE)
         try:  # loguru has no public way to ask.
-            return self.logger._core.min_level <= _TRACE  # type: ignore[attr-defined,no-any-return]
+            return self.logger._core.min_level <= _TRACE  # type: ignore[attr-defined,no-any-return]  # noqa: SLF001
         except AttributeError:
             return True
 
@@ -70,7 +61,7 @@ class Log:
                 fields = {"job": job, "run": run, "duration": duration, "error": error}
                 logger.log(_LEVELS[level], template.format(*details, **fields), extra=fields)
         except Exception:
-            pass  # A broken sink must not end a job's thread, and leaves nowhere to report it.
+            pass  # A broken sink must not end a job's thread, and cannot be reported.
 
     def failure(
         self,
@@ -88,27 +79,3 @@ class Log:
         self.emit(
             level, "{}: {error}{}", what, tail, job=job, run=run, duration=duration, error=text
         )
-
-
-def fingerprint(error: BaseException) -> str:
-    """Tell failures apart by type, place and message, ignoring the numbers and ids in it."""
-    places = [
-        (frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)
-    ]
-    words = ["#" if re.search(r"\d", word) else word for word in summarize(error).split()]
-    return f"{type(error).__qualname__} {places[-1:]} {words}"
-
-
-def stacks_of(thread_ids: Iterable[int | None]) -> list[str]:
-    """Show where each thread is now, as text."""
-    frames = sys._current_frames()
-    found = [frames.get(thread_id or 0) for thread_id in thread_ids]
-    del frames  # It holds this frame, and the cycle would keep every thread's locals alive.
-    return [_stack_of(frame) if frame else "" for frame in found]
-
-
-def _stack_of(frame: FrameType) -> str:
-    """Begin at the user's code, if the thread is in any."""
-    stack = traceback.extract_stack(frame, 40)
-    theirs = list(dropwhile(lambda each: each.filename.startswith(_PLUMBING), stack))
-    return "".join(traceback.format_list(theirs or stack)).rstrip()

@@ -1,4 +1,4 @@
-"""Time as whole microseconds, so that grids never drift and ties are exact."""
+"""Instants and durations as whole microseconds. With floats, a fixed rate would drift."""
 
 from datetime import UTC, datetime, timedelta
 from numbers import Real
@@ -37,17 +37,17 @@ def duration(value: object, what: str, *, positive: bool = False) -> timedelta:
 
 
 def micros(value: timedelta | datetime) -> Micros:
-    """Convert a duration, or an aware instant (counted from 1970)."""
+    """Convert a duration, or an aware datetime (counted from 1970), to microseconds."""
     return (value - _EPOCH if isinstance(value, datetime) else value) // _MICROSECOND
 
 
 def as_datetime(instant: Micros) -> datetime:
-    """Convert an instant. It is in UTC, where no two instants compare equal."""
+    """Convert an instant to UTC. In other zones, two different instants can compare equal."""
     return _EPOCH + instant * _MICROSECOND
 
 
 def as_timedelta(span: Micros) -> timedelta:
-    """Convert a duration."""
+    """Convert microseconds to a `timedelta`."""
     return span * _MICROSECOND
 
 

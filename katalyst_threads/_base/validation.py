@@ -1,4 +1,4 @@
-"""Checking users' functions where they are declared, not at two in the morning."""
+"""Checking users' functions and lists, so that a mistake raises where it is written."""
 
 import inspect
 import sys
@@ -24,7 +24,7 @@ def signature(fn: Callable[..., object], *, follow_wrapped: bool = True) -> insp
 
 
 def check_callable(fn: object, what: str, *arguments: str, makes_context: bool = False) -> None:
-    """Refuse `fn` unless calling it with these arguments does its work."""
+    """Refuse `fn` unless it is a plain function that takes these arguments."""
     if not callable(fn):
         raise SchedulerConfigurationError(
             f"{what} must be callable; got {show(fn)}. Pass the function itself: fn, not fn()."

@@ -9,7 +9,7 @@ from typing import NoReturn
 from .._base.errors import SchedulerError, SchedulerInvocationError
 from .._hosting import commands
 from .._scheduler.scheduler import Scheduler
-from .._services.application import Application
+from .._services.application import Application, declare_jobs
 from .preview import preview
 from .target import load
 
@@ -28,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(f"unrecognized arguments: {' '.join(extra[:5])}.{hint}")
     try:
         return int(arguments.command(arguments) or 0)
-    except SchedulerInvocationError as error:  # The program has failed; it was not misused.
+    except SchedulerInvocationError as error:  # The program failed, so this is no usage error.
         print(error, file=sys.stderr)
         return 1
     except SchedulerError as error:
@@ -61,7 +61,7 @@ def _parser() -> _Parser:
 
 def _run(arguments: argparse.Namespace) -> None:
     target = load(arguments.target)
-    with commands.elapsing(arguments.seconds) as until:
+    with commands.event_set_after(arguments.seconds) as until:
         target.run(until)
 
 
@@ -95,6 +95,4 @@ def _scheduler_of(target: Scheduler | Application) -> Iterator[Scheduler]:
         yield target
         return
     with closing(target):
-        scheduler = target._require_scheduler()
-        target._prepare()
-        yield scheduler
+        yield declare_jobs(target)

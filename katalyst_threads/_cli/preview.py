@@ -120,7 +120,7 @@ def _explain(transition: _Transition, pattern: Pattern) -> tuple[str, str]:
     if transition.new_offset < transition.old_offset:
         if pattern.follows_real_time:
             return f"{transition}; it runs in both passes", ""
-        return f"{transition}; it rests through the repeat{_format_dropped(matches)}", ""
+        return f"{transition}; it does not run in the second pass{_format_dropped(matches)}", ""
     # The clocks go forward. The first skipped match moves to the end of the gap, unless the
     # pattern drops skipped matches or already has a run at that time.
     if pattern.follows_real_time or pattern.wall_time_after(gap_end - 1) == gap_end:

@@ -9,7 +9,7 @@ from types import ModuleType
 
 from .._base.errors import SchedulerConfigurationError, show
 from .._scheduler.scheduler import IMPORTING_TARGET, Scheduler
-from .._services.application import Application
+from .._services.application import Application, scheduler_of
 
 
 def load(target: str) -> Scheduler | Application:
@@ -76,5 +76,5 @@ def _candidates(module: ModuleType) -> dict[str, Scheduler | Application]:
         for name, value in vars(module).items()
         if issubclass(type(value), Scheduler | Application)
     }
-    owned = [each._scheduler for each in names if isinstance(each, Application)]
+    owned = [scheduler_of(each) for each in names if isinstance(each, Application)]
     return {name: each for each, name in names.items() if each not in owned}

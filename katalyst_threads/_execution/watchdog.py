@@ -1,69 +1,70 @@
-"""The one thread that notices steps of the wall clock, and bodies that ignore their time limit."""
+"""The one thread that notices steps of the wall clock, and bodies that ignore their time limit.
+
+Threads wait on the monotonic clock, so a job that waits for 02:00 would not notice that the wall
+clock was stepped. Instead of each job polling for that, the watchdog checks twice a second.
+"""
 
 from functools import partial
 
 from .._base.clock import Clock, Waiter
 from .._base.errors import SchedulerStateError
-from .._base.log import Log, stacks_of
-from .._base.time import NEVER, SECOND, Micros, format_approximate
+from .._base.stacks import stacks_of
+from .._base.time import NEVER, SECOND, Micros
 from .._schedule.record import Outcome
+from .events import Events, RunStuck
 from .run_context import Attempt
 
-_STEP = SECOND // 10
-_MOMENT = SECOND // 2
+_SMALLEST_STEP = SECOND // 10
+_TIME_TO_REACT = SECOND // 2
 
 
 class Watchdog:
-    """Looks twice a second, so that idle jobs need not, and a timed run costs no wake-up."""
+    """Jobs add and remove themselves in its two collections, and its thread reads copies."""
 
-    def __init__(self, clock: Clock, log: Log) -> None:
+    def __init__(self, clock: Clock, events: Events) -> None:
         self.waiter = clock.waiter("katalyst-watchdog")
-        self.followers: dict[Waiter, None] = {}
-        """The waiters of the jobs that follow the wall clock."""
-        self.timed: dict[Attempt, None] = {}
+        self.wall_clock_waiters: dict[Waiter, None] = {}
+        """The waiters to wake when the wall clock is stepped."""
+        self.timed_attempts: dict[Attempt, None] = {}
         """The attempts in flight that have a time limit."""
         self._clock = clock
-        self._log = log
-        self._offset = self._read_offset()
+        self._events = events
+        self._wall_offset = self._read_wall_offset()
 
-    def trust(self, until: Micros) -> Micros:
-        """Shorten a wait that was worked out during a step, which may be undone unnoticed."""
-        if abs(self._read_offset() - self._offset) > _STEP:
-            return min(until, self._clock.monotonic_us() + self._clock.step_poll)
+    def limit_wait(self, until: Micros) -> Micros:
+        """Shorten a wait if the wall clock was stepped since the last check.
+
+        If it were stepped back before the next check, nothing would wake the job to correct it.
+        """
+        if abs(self._read_wall_offset() - self._wall_offset) > _SMALLEST_STEP:
+            return min(until, self._clock.monotonic_us() + self._clock.step_check_interval)
         return until
 
-    def look_and_wait(self) -> None:
-        """Do one round of the watch."""
-        if abs((offset := self._read_offset()) - self._offset) > _STEP:
-            self._offset = offset
-            if self._clock.step_poll != NEVER:  # A virtual clock wakes them itself, in order.
-                for waiter in self.followers.copy():
+    def check_and_wait(self) -> None:
+        """Check once for a step of the clock and for stuck bodies, then wait for the next check."""
+        interval = self._clock.step_check_interval
+        if abs((offset := self._read_wall_offset()) - self._wall_offset) > _SMALLEST_STEP:
+            self._wall_offset = offset
+            if interval != NEVER:  # A virtual clock wakes the jobs itself, in a fixed order.
+                for waiter in self.wall_clock_waiters.copy():
                     waiter.wake()
         self._report_stuck(self._clock.monotonic_us())
-        self.waiter.wait(self._clock.monotonic_us() + self._clock.step_poll)
+        self.waiter.wait(self._clock.monotonic_us() + interval)
 
-    def _read_offset(self) -> Micros:
+    def _read_wall_offset(self) -> Micros:
         return self._clock.wall_us() - self._clock.monotonic_us()
 
     def _report_stuck(self, now: Micros) -> None:
-        stuck = [each for each in self.timed.copy() if each.limit + _MOMENT <= now]
-        for attempt in stuck:
-            self.timed.pop(attempt, None)
-        if stuck := [each for each in stuck if each.cause(now) is Outcome.TIMEOUT]:
-            report = partial(self._log_stacks, stuck, stacks_of(each.thread for each in stuck), now)
+        late = [each for each in self.timed_attempts.copy() if each.limit + _TIME_TO_REACT <= now]
+        for attempt in late:
+            self.timed_attempts.pop(attempt, None)
+        if stuck := [each for each in late if each.cause() is Outcome.TIMEOUT]:
+            emit = partial(self._emit, stuck, stacks_of(each.thread_id for each in stuck), now)
             try:
-                Waiter("katalyst-report").start(report)  # A slow sink must not hold up the watch.
+                Waiter("katalyst-report").start(emit)  # A slow log sink must not delay the checks.
             except SchedulerStateError:
-                report()
+                emit()
 
-    def _log_stacks(self, stuck: list[Attempt], stacks: list[str], now: Micros) -> None:
+    def _emit(self, stuck: list[Attempt], stacks: list[str], now: Micros) -> None:
         for attempt, stack in zip(stuck, stacks, strict=True):
-            self._log.emit(
-                "ERROR",
-                'Job "{job}" is still running {} past its max_execution_time, and a thread cannot '
-                "be killed. Break the call with on_cancel, or use in_subprocess. It is at:\n{}",
-                format_approximate(now - attempt.limit),
-                stack,
-                job=attempt.name,
-                run=attempt.count,
-            )
+            self._events.emit(attempt.job, RunStuck(attempt.count, now - attempt.limit, stack))

@@ -2,71 +2,131 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from enum import IntEnum
+from typing import NamedTuple
 
-from .._base.time import NEVER, micros
-from .._jobs.job import Job
-from .._schedule.record import FinishedRun
-from .._schedule.rules import Notes, Schedule
-from .._state.ledger import Claim, Ledger, LocalLedger
+from .._base.time import NEVER, Micros, micros
+from .._base.zones import Zone
+from .._jobs.job import Job, trigger_of
+from .._jobs.options import ScheduleConfig
+from .._schedule.decisions import WaitUntil
+from .._schedule.rules import Schedule
+from .._state.ledger import Claim, Ledger, LedgerView
+from .._state.local_ledger import LocalLedger
 from .._state.shared_ledger import SharedLedger
+from .cancellation import Cancellation, CancelReason
+from .events import RunRecorded
+from .job_context import JobContext
 from .process_state import ProcessState
-from .run_context import Cancellation
 from .runner import Runner
+from .user_code import invoke_callback
+
+
+class Phase(IntEnum):
+    """Where a worker is in its life. It only moves forward, under the process's lock."""
+
+    PENDING = 0
+    """It has no thread yet."""
+    STARTED = 1
+    OUT_OF_RUNS = 2
+    """Its loop is over, so `run_now()` comes too late."""
+    CALLING_BACK = 3
+    """It has ended, and is calling its completion callbacks."""
+    ENDED = 4
+
+
+class RunInFlight(NamedTuple):
+    """A run that this process is carrying out."""
+
+    config: ScheduleConfig
+    thread_id: int | None
+    running_for: Micros
+    time_left: Micros | None
+    """Until the time limit of the present attempt, if there is one. It is negative when past."""
+
+
+class WorkerSnapshot(NamedTuple):
+    """A worker at one moment: all that its status is worked out from."""
+
+    config: ScheduleConfig
+    schedule: Schedule
+    zone: Zone
+    phase: Phase
+    cancelled: bool
+    ended_by: str | None
+    """What ended the job before its time, other than a cancellation."""
+    view: LedgerView
+    run: RunInFlight | None
+
+    @property
+    def ended(self) -> bool:
+        return self.phase >= Phase.CALLING_BACK
+
+    @property
+    def active(self) -> bool:
+        return not (self.ended or self.cancelled)
+
+    @property
+    def running_for(self) -> Micros | None:
+        """How long the run in flight has lasted, in this process or another."""
+        lease, now = self.view.record.lease, self.view.now
+        if lease is None or self.ended:
+            return None
+        if self.run:
+            return self.run.running_for
+        return max(0, now - lease.started) if now < lease.until else None
 
 
 class Worker:
-    """One registration of a job. The process's lock guards `thread`, `ended` and the callbacks."""
+    """One registration of a job. A job that is replaced gets a new worker."""
 
     def __init__(
         self, job: Job, process: ProcessState, *, shared: bool, replaces: "Worker | None"
     ) -> None:
         self.job = job
-        self.shared = shared
-        self.ended = False
-        self.dismissed = False
-        """Whether its handle or a replacement cancelled it, as opposed to `stop()`."""
-        self.calling_back = False
-        self._callbacks: list[Callable[[], object]] = []
-        self._settle_in(process, replaces.ledger if replaces else None)
+        self.name = job.name
+        self.cancellation = Cancellation()
+        self._shared = shared
+        self._phase = Phase.PENDING
+        self._completion_callbacks: list[Callable[[], object]] = []
+        self._set_up(process, replaces.ledger if replaces else None)
 
-    def follow_fork(self, process: ProcessState) -> None:
-        """Begin afresh in a forked child. Only a pause or an end carries over."""
-        old, cancelled_at = self.ledger, self.cancellation.cancelled_at
-        self.ended = not self.active
-        self._settle_in(process, None)
-        self.cancellation.cancelled_at = cancelled_at
-        if _paused_in_memory(old):
+    def reset_after_fork(self, process: ProcessState) -> None:
+        """Begin again in a forked child. Only a pause, a cancellation or an end carries over."""
+        was_paused = _is_paused_in_memory(self.ledger)
+        self._phase = Phase.PENDING if self.active else Phase.ENDED
+        self._set_up(process, None)
+        if was_paused:
             self.ledger.set_paused(True)
 
-    def _settle_in(self, process: ProcessState, replaces: Ledger | None) -> None:
+    def _set_up(self, process: ProcessState, replaces: Ledger | None) -> None:
         config, settings = self.job.config, process.settings
-        trigger = self.job._trigger.bind(config.time_zone or settings.zone)
+        trigger = trigger_of(self.job).bind(config.time_zone or settings.zone)
         schedule = Schedule(self.name, trigger, micros(config.initial_delay), micros(config.jitter))
-        self.process = process
-        self.cancellation = Cancellation(self.name, settings.clock, settings.log, process.own)
-        self.runner = Runner(self.job, process, self.cancellation)
-        self.ledger: Ledger = (
-            SharedLedger(
-                schedule, process.renewer, self.cancellation.wake, _paused_in_memory(replaces)
-            )
-            if process.renewer and self.shared
-            else LocalLedger(schedule, settings.clock, replaces)
-        )
+        self.context = JobContext(config, settings, self.cancellation)
+        self.ledger: Ledger
+        if process.renewer and self._shared:
+            paused = _is_paused_in_memory(replaces)
+            self.ledger = SharedLedger(schedule, process.renewer, self.context.wake_all, paused)
+        else:
+            self.ledger = LocalLedger(schedule, settings.clock, replaces)
         self.thread: threading.Thread | None = None
-        self.claim: Claim | None = None
         self.finished_runs = 0
-        self.ended_by: str | None = None
-        self._manual = self._spent = False
-
-    @property
-    def name(self) -> str:
-        """The job's name."""
-        return self.job.config.task_name
+        self._process = process
+        self._runner = Runner(self.job.fn, self.context, process)
+        self._claim: Claim | None = None
+        self._manual_run_wanted = False
+        self._ended_by: str | None = None
 
     @property
     def cancelled(self) -> bool:
         """Whether it was cancelled before it ended."""
-        return self.cancellation.cancelled_at != NEVER
+        return self.cancellation.at != NEVER
+
+    @property
+    def ended(self) -> bool:
+        """Whether its last run is over."""
+        return self._phase >= Phase.CALLING_BACK
 
     @property
     def active(self) -> bool:
@@ -74,133 +134,154 @@ class Worker:
         return not (self.ended or self.cancelled)
 
     @property
+    def busy(self) -> bool:
+        """Whether its thread is in a run or a completion callback."""
+        return bool(self.thread and (self._claim or self._phase is Phase.CALLING_BACK))
+
+    @property
     def dropped(self) -> bool:
         """Whether it is a one-time job that `stop()` cancelled before its run."""
-        if self.dismissed or not self.cancelled or self.ledger.schedule.trigger.repeats:
+        if self.cancellation.by_user or not self.cancelled or self.ledger.schedule.trigger.repeats:
             return False
-        return self.ledger.view(refresh=False).record.tick is None
+        return self.ledger.view().record.last_tick is None
 
-    def cancel(self, *, wake_if_idle: bool = True) -> None:
-        """Signal, without a lock."""
+    def snapshot(self) -> WorkerSnapshot:
+        """Describe the worker as it is now. Does no I/O."""
+        config = self.job.config
+        return WorkerSnapshot(
+            config=config,
+            schedule=self.ledger.schedule,
+            zone=config.time_zone or self.context.settings.zone,
+            view=self.ledger.view(),
+            phase=self._phase,
+            cancelled=self.cancelled,
+            ended_by=self._ended_by,
+            run=self.run_in_flight(),
+        )
+
+    def run_in_flight(self) -> RunInFlight | None:
+        """Describe the run that its thread is carrying out, if there is one."""
+        claim, attempt, now = self._claim, self._runner.attempt, self.context.clock.monotonic_us()
+        if claim is None or self.thread is None:
+            return None
+        left = attempt.limit - now if attempt and attempt.limit != NEVER else None
+        return RunInFlight(self.job.config, self.thread.ident, now - claim.started_monotonic, left)
+
+    def start_on(self, thread: threading.Thread) -> None:
+        """Begin the schedule. The caller holds the lock, and `thread` is about to call `serve`."""
+        self.thread, self._phase = thread, Phase.STARTED
+        self.ledger.begin()
+
+    def cancel(self, reason: CancelReason, *, wake_if_idle: bool = True) -> None:
+        """Cancel the job and its run in flight. It takes no lock."""
         if not self.ended:
-            self.cancellation.cancel()
-            if wake_if_idle or self.claim:
-                self.cancellation.wake()
+            self.cancellation.cancel(reason, self.context.clock.monotonic_us())
+            if wake_if_idle or self._claim:
+                self.context.wake_all()
+
+    def set_paused(self, paused: bool) -> None:
+        """Pause or resume, unless the job is over."""
+        if self.active:
+            self.ledger.set_paused(paused)
+            self.context.waiter.wake()
 
     def request_run(self) -> bool:
-        """Ask for a manual run, and tell whether the job can still give one."""
-        with self.process.lock:
-            if self._spent or not self.active:
+        """Ask for a manual run, and tell whether the job can still carry one out."""
+        with self._process.lock:
+            if self._phase >= Phase.OUT_OF_RUNS or self.cancelled:
                 return False
-            self._manual = True
-        self.cancellation.waiter.wake()
+            self._manual_run_wanted = True
+        self.context.waiter.wake()
         return True
 
     def when_ended(self, callback: Callable[[], object]) -> None:
-        """Call back once, at the end, or now if that is past."""
-        with self.process.lock:
+        """Call `callback` once: when the job ends, or now if it has."""
+        with self._process.lock:
             if not self.ended:
-                self._callbacks.append(callback)
+                self._completion_callbacks.append(callback)
                 return
-        self.runner.guard("A completion callback", callback)
+        invoke_callback(self.context, "A completion callback", callback)
 
     def serve(self, predecessors: Sequence["Worker"]) -> None:
-        """Run the job until it is cancelled or has no run left."""
-        cancellation, followers = self.cancellation, self.process.watchdog.followers
-        cancellation.adopt_thread()
+        """Wait for the earlier jobs of this name to end, then run until cancelled or finished."""
+        job, wall_clock_waiters = self.context, self._process.watchdog.wall_clock_waiters
+        job.adopt_thread()
         if self.ledger.follows_wall_clock:
-            followers[cancellation.waiter] = None
+            wall_clock_waiters[job.waiter] = None
         try:
             for predecessor in predecessors:
                 self._wait_for(predecessor)
             self._loop()
         except Exception as error:
-            cancellation.log.failure(f'Job "{self.name}" ended on a fault', error, job=self.name)
-            self.ended_by = "a fault in the scheduler"
+            job.log.failure(f'Job "{self.name}" ended on a fault', error, job=self.name)
+            self._ended_by = "a fault in the scheduler"
         finally:
-            followers.pop(cancellation.waiter, None)
-            self.ledger.end()
+            wall_clock_waiters.pop(job.waiter, None)
+            self.ledger.close()
 
     def end(self) -> bool:
-        """Mark the end and call back. Tell whether this call was the one that did so."""
-        with self.process.lock:
+        """Mark the job as ended and call its completion callbacks. False if that was done."""
+        with self._process.lock:
             if self.ended:
                 return False
-            self.ended = True
-            callbacks, self._callbacks = self._callbacks, []
-            self.calling_back = bool(callbacks)
-        self.cancellation.wake_others()
-        for callback in callbacks:
-            self.runner.guard("A completion callback", callback)
+            callbacks, self._completion_callbacks = self._completion_callbacks, []
+            self._phase = Phase.CALLING_BACK if callbacks else Phase.ENDED
+        self.context.wake_others()
+        if callbacks:
+            for callback in callbacks:
+                invoke_callback(self.context, "A completion callback", callback)
+            with self._process.lock:
+                self._phase = Phase.ENDED
         return True
 
     def _wait_for(self, predecessor: "Worker") -> None:
-        with predecessor.cancellation.ringing(self.cancellation.waiter) as waiter:
+        with predecessor.context.waking(self.context.waiter) as waiter:
             while not (predecessor.ended or self.cancelled):
-                self.ledger.may_have_missed_ticks = True
+                self.ledger.note_delay()
                 waiter.wait()
 
     def _loop(self) -> None:
-        cancellation, ledger, runner = self.cancellation, self.ledger, self.runner
-        notes: Notes = []
-        while cancellation.cancelled_at == NEVER and not runner.gave_up:
-            step = ledger.claim(self._manual, notes)
-            if notes:
-                self._report(notes)
-            if isinstance(step, Claim):
-                self._run(step)
-            elif step is not None:
-                cancellation.waiter.wait(
-                    self.process.watchdog.trust(step) if ledger.follows_wall_clock else step
+        job, ledger, process = self.context, self.ledger, self._process
+        while self.cancellation.at == NEVER and not self._ended_by:
+            decision = ledger.claim(self._manual_run_wanted)
+            for event in decision.events:
+                process.events.emit(job, event)
+            if isinstance(decision, Claim):
+                self._run(decision)
+            elif isinstance(decision, WaitUntil):
+                at = decision.at
+                job.waiter.wait(
+                    process.watchdog.limit_wait(at) if ledger.follows_wall_clock else at
                 )
             else:
-                with self.process.lock:
-                    self._spent = not self._manual
-                if self._spent:
-                    return
-        if runner.gave_up:
-            self.ended_by = "on_error"
-            cancellation.log.emit(
-                "WARNING", 'Job "{job}" ends, as on_error returned False', job=self.name
-            )
+                with process.lock:
+                    if not self._manual_run_wanted:
+                        self._phase = Phase.OUT_OF_RUNS
+                        return
 
     def _run(self, claim: Claim) -> None:
-        self.claim = claim
-        if claim.holder.tick is None:
-            self._manual = False
-        # Checked after the claim, which may have been slow, and after `claim` is set for close().
-        cancellation = self.cancellation
-        admitted = cancellation.cancelled_at == NEVER and (
-            claim.expires == NEVER or cancellation.clock.monotonic_us() < claim.expires
-        )
-        entry = self.runner.run(claim) if admitted else None
-        self.ledger.release(claim, entry)
-        if entry is not None:
-            if self.process.settings.listeners:
-                self.runner.announce(entry)
+        job, manual = self.context, claim.lease.tick is None
+        self._claim = claim  # Before the check below: stop() then either sees it, or is seen.
+        if self.cancellation.at != NEVER or (
+            claim.expires != NEVER and claim.expires <= job.clock.monotonic_us()
+        ):
+            self.ledger.release(claim, None)  # The claim was slow, and the run is not wanted now.
+        else:
+            if manual:
+                self._manual_run_wanted = False
+            run, give_up = self._runner.run(claim)
+            self.ledger.release(claim, run)
+            self._process.events.emit(job, RunRecorded(run))
             self.finished_runs += 1
-        elif claim.holder.tick is None:
-            self._manual = True
-        self.claim = None
-        if cancellation.others:
-            cancellation.wake_others()
-
-    def _report(self, notes: Notes) -> None:
-        log, name = self.cancellation.log, self.name
-        for note in notes:
-            if isinstance(note, FinishedRun):
-                log.emit(
-                    "ERROR",
-                    'Job "{job}" lost a run: {error}',
-                    job=name,
-                    run=note.number,
-                    error=note.error,
+            if give_up:
+                self._ended_by = "on_error"
+                job.log.emit(
+                    "WARNING", 'Job "{job}" ends, as on_error returned False', job=job.name
                 )
-                self.runner.announce(note)
-            else:
-                log.emit("WARNING", 'Job "{job}" {}', note, job=name)
-        notes.clear()
+        self._claim = None
+        if job.other_waiters:
+            job.wake_others()
 
 
-def _paused_in_memory(ledger: Ledger | None) -> bool:
+def _is_paused_in_memory(ledger: Ledger | None) -> bool:
     return isinstance(ledger, LocalLedger) and ledger.paused

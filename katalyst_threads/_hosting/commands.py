@@ -5,11 +5,13 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .._base.time import duration
-from .._jobs.reports import RunRecord
-from .._schedule.record import Outcome
-from .._scheduler.scheduler import Scheduler
-from .formatting import as_json, relative, stamp, table
+from .._base.time import SECOND, duration
+from .._execution.events import RunRecorded
+from .._execution.job_context import JobContext
+from .._schedule.record import FinishedRun, Outcome
+from .._scheduler.scheduler import Scheduler, supervisor_of
+from .._scheduler.status import report_on
+from .formatting import as_json, format_datetime, format_relative, table
 
 HELP = {
     "run": "Run the jobs until a signal, then let them drain.",
@@ -19,7 +21,7 @@ HELP = {
 
 
 @contextmanager
-def elapsing(seconds: float | None) -> Iterator[threading.Event]:
+def event_set_after(seconds: float | None) -> Iterator[threading.Event]:
     """Give an event for `run(until)` that is set after so many seconds, or never."""
     elapsed = threading.Event()
     limit = None if seconds is None else duration(seconds, "--for").total_seconds()
@@ -34,48 +36,37 @@ def elapsing(seconds: float | None) -> Iterator[threading.Event]:
 
 def listing(scheduler: Scheduler, *, json_wanted: bool) -> str:
     """Describe each job, as a table or as JSON."""
-    report = scheduler._inspect()
+    report = report_on(supervisor_of(scheduler))
     if json_wanted:
         return json.dumps([as_json(job.status) for job in report.jobs], indent=2)
     rows = [["JOB", "SCHEDULE", "NEXT RUN", "LAST RUN"]]
     for job in report.jobs:
         status, upcoming, last = job.status, str(job.status.state), "-"
         if at := status.next_run_at:
-            upcoming = f"{stamp(at, job.zone)} ({relative(at, report.now)})"
+            upcoming = f"{format_datetime(at, job.zone)} ({format_relative(at, report.now)})"
         for run in status.history[-1:]:
-            last = f"{run.outcome}, {relative(run.started_at, report.now)}"
+            last = f"{run.outcome}, {format_relative(run.started_at, report.now)}"
         rows.append([status.name, status.schedule, upcoming, last])
     return "\n".join(table(rows)) if report.jobs else "No jobs are registered."
 
 
 def trigger(scheduler: Scheduler, name: str) -> tuple[bool, str]:
     """Run one job once, as `run_now` does. Tell whether it succeeded, and what happened."""
-    settings = scheduler._supervisor.settings
-    began = threading.Event()
-    runs: list[RunRecord] = []
+    single = scheduler.copy(name, store=supervisor_of(scheduler).settings.store)
+    runs: list[FinishedRun] = []
 
-    @contextmanager
-    def mark_beginning() -> Iterator[None]:
-        began.set()
-        yield
+    def stop_after_run(job: JobContext, event: RunRecorded) -> None:
+        runs.append(event.run)
+        single.stop()
 
-    def stop_after(run: RunRecord) -> None:
-        if began.is_set():  # Before that, it is another process's run that was found lost.
-            runs.append(run)
-            single.stop()
-
-    single = scheduler.copy(
-        name,
-        store=settings.store,
-        around=(mark_beginning, *settings.around),
-        listeners=(*settings.listeners, stop_after),
-    )
-    if obstacle := single._inspect().jobs[0].obstacle:
-        return False, obstacle
+    supervisor_of(single).events.subscribe(RunRecorded, stop_after_run)
+    (job,) = report_on(supervisor_of(single)).jobs
+    if job.blocked_by:
+        return False, job.blocked_by
     single.handle(name).run_now()
     single.run()
     if not runs:
         return False, f'Job "{name}" was interrupted.'
     run = runs[0]
-    text = f'Job "{run.name}": {run.outcome} after {run.duration.total_seconds():.3f} s'
+    text = f'Job "{job.status.name}": {run.outcome} after {run.duration / SECOND:.3f} s'
     return run.outcome is Outcome.SUCCESS, f"{text}: {run.error}" if run.error else text

@@ -23,20 +23,20 @@ def as_json(status: JobStatus) -> dict[str, object]:
     return attrs.asdict(status, value_serializer=plain)
 
 
-def stamp(moment: datetime, zone: Zone) -> str:
+def format_datetime(moment: datetime, zone: Zone) -> str:
     """Write an instant as the zone's clock shows it."""
     return moment.astimezone(zone).strftime("%a %Y-%m-%d %H:%M:%S %Z")
 
 
-def span(duration: timedelta) -> str:
+def format_timedelta(duration: timedelta) -> str:
     """Write a measured duration."""
     return format_approximate(micros(duration))
 
 
-def relative(moment: datetime, now: datetime) -> str:
+def format_relative(moment: datetime, now: datetime) -> str:
     """Write how far off an instant is, to the second at most."""
     seconds = round((moment - now).total_seconds())
-    text = span(timedelta(seconds=abs(seconds)))
+    text = format_timedelta(timedelta(seconds=abs(seconds)))
     return f"in {text}" if seconds > 0 else f"{text} ago" if seconds else "now"
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from .._base.errors import SchedulerConfigurationError, SchedulerError, show
 from .._base.validation import as_tuple
-from .._execution.process_state import Around
+from .._execution.settings import Around
 from .._jobs.job import Job
 from .._scheduler.handle import JobHandle
 from .._scheduler.scheduler import Scheduler, SchedulerOptions
@@ -20,11 +20,11 @@ _SWITCH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
     ("0", "false", "no", "off"), False
 )
 
-_waiting: "weakref.WeakSet[HostedScheduler]" = weakref.WeakSet()
+_prepared: "weakref.WeakSet[HostedScheduler]" = weakref.WeakSet()
 
 
 class HostedScheduler(Scheduler):
-    """A scheduler that starts where its app serves, and nowhere else."""
+    """A scheduler that starts in the processes that serve its app's requests, and no others."""
 
     def __init__(
         self,
@@ -50,44 +50,55 @@ class HostedScheduler(Scheduler):
         self._is_testing = is_testing
         self._is_loading = is_loading
         self._served_in: int | None = None
-        self._failed = False
+        self._start_failed = False
 
     def jobs(self, *jobs: Job, replace: bool = False) -> JobHandle:
         handle = super().jobs(*jobs, replace=replace)
         if not (self._enabled or self.is_running or self._is_loading()):
             for job in jobs:
                 template = 'Job "{job}" will not run: KATALYST_ENABLED turns the scheduler off here'
-                self._log.emit("WARNING", template, job=job.name)
+                self._supervisor.log.emit("WARNING", template, job=job.name)
         return handle
 
-    def _register(self, job: Job) -> None:
-        if self._served_in is None:  # A declaration, which the scheduler's own process makes too.
+    def declare(self, job: Job) -> None:
+        """Register a job that a decorator declares.
+
+        One that is declared while the app loads gets no warning where the scheduler is turned
+        off, because the process that runs the jobs loads the app too.
+        """
+        if self._served_in is None:
             super().jobs(job)
         else:
             self.jobs(job)
 
-    def _is_wanted(self) -> bool:
+    def _register(self, job: Job) -> None:
+        self.declare(job)
+
+    def should_run(self) -> bool:
         """Tell whether it has jobs that should run where the app serves."""
         return self._enabled and bool(self._supervisor.registry.live) and not self._is_testing()
 
-    def _await_workers(self) -> bool:
-        """Be ready for a server's hook. Tell whether one is sure to start the jobs."""
-        _waiting.add(self)
-        return servers.when_uwsgi_serves(self._serve)
+    def prepare_for_server(self) -> bool:
+        """Let a server's hook start the jobs in each worker. Tell whether one is sure to."""
+        _prepared.add(self)
+        return servers.when_uwsgi_serves(self.start_if_serving)
 
-    def _serve(self) -> None:
+    def start_if_serving(self) -> None:
+        """Start, unless this is a test or a server's master, or the jobs are turned off here."""
         if self._served_in == os.getpid() or self._is_testing() or servers.in_master():
             return
         try:
             if not self._enabled:
-                self._log.emit("INFO", "Scheduler not started: KATALYST_ENABLED turns it off here")
+                self._supervisor.log.emit(
+                    "INFO", "Scheduler not started: KATALYST_ENABLED turns it off here"
+                )
             elif not self._supervisor.stopped:
                 self.start()
         except SchedulerError as error:
-            # The site is worth more than its jobs, so it goes on, and the next request tries again.
-            if not self._failed:
-                self._log.failure("The scheduler could not start", error)
-            self._failed = True
+            # Keep serving requests without the jobs. The next request tries again.
+            if not self._start_failed:
+                self._supervisor.log.failure("The scheduler could not start", error)
+            self._start_failed = True
         else:
             self._served_in = os.getpid()
 
@@ -95,9 +106,11 @@ class HostedScheduler(Scheduler):
         super()._log_start()
         for name, value in zip(SETTINGS, self._settings_read, strict=True):
             if self._settings.get(name) != value:
-                self._log.emit("WARNING", "{} is ignored: set it before init_app(app).", name)
+                self._supervisor.log.emit(
+                    "WARNING", "{} is ignored: set it before init_app(app).", name
+                )
         if not self._store_chosen and (server := servers.forking_server()):
-            self._log.emit(
+            self._supervisor.log.emit(
                 "WARNING",
                 "Under {} with no store, each worker runs every job. To run each tick once, set "
                 "KATALYST_STORE=sqlite:///jobs.db (or set it to None, if this is what you want).",
@@ -105,10 +118,10 @@ class HostedScheduler(Scheduler):
             )
 
 
-def serve_all() -> None:
+def start_all() -> None:
     """Start the scheduler of every app that this worker has loaded."""
-    for scheduler in list(_waiting):
-        scheduler._serve()
+    for scheduler in list(_prepared):
+        scheduler.start_if_serving()
 
 
 def show_log() -> None:

@@ -4,12 +4,13 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import TypeVar, Unpack
 
+import attrs
+
 from .._base.time import Duration
 from .._cron.dialects import Dialect
 from .._cron.expression import CronExpression
 from .._schedule.triggers import Overrun
-from . import job
-from .job import MAX_LATENESS, Body, Job
+from .job import MAX_LATENESS, Body, Job, cron, fixed_delay, fixed_rate, one_time
 from .options import JobOptions, ScheduleConfig
 
 F = TypeVar("F", bound=Body)
@@ -27,18 +28,37 @@ class JobDecorators:
         max_lateness: Duration | None = MAX_LATENESS,
         **options: Unpack[JobOptions],
     ) -> Callable[[F], F]:
-        """Register the function as `cron(...)` would declare it."""
+        """Register the decorated function, to run at each match of `expression`.
+
+        The arguments and errors are those of `katalyst_threads.cron`, without `fn`.
+
+        Example:
+            >>> @scheduler.cron("nightly", "0 0 2 * * ?")
+            ... def work(): ...
+        """
         return self._decorator(
-            job.cron(
-                name, expression, _later, dialect=dialect, max_lateness=max_lateness, **options
+            cron(
+                name,
+                expression,
+                _placeholder,
+                dialect=dialect,
+                max_lateness=max_lateness,
+                **options,
             )
         )
 
     def fixed_delay(
         self, name: str | ScheduleConfig, delay: Duration, **options: Unpack[JobOptions]
     ) -> Callable[[F], F]:
-        """Register the function as `fixed_delay(...)` would declare it."""
-        return self._decorator(job.fixed_delay(name, delay, _later, **options))
+        """Register the decorated function, to run `delay` after each run ends.
+
+        The arguments and errors are those of `katalyst_threads.fixed_delay`, without `fn`.
+
+        Example:
+            >>> @scheduler.fixed_delay("poll", 5)
+            ... def work(): ...
+        """
+        return self._decorator(fixed_delay(name, delay, _placeholder, **options))
 
     def fixed_rate(
         self,
@@ -48,8 +68,15 @@ class JobDecorators:
         overrun: Overrun = "catch_up",
         **options: Unpack[JobOptions],
     ) -> Callable[[F], F]:
-        """Register the function as `fixed_rate(...)` would declare it."""
-        return self._decorator(job.fixed_rate(name, period, _later, overrun=overrun, **options))
+        """Register the decorated function, to run every `period`.
+
+        The arguments and errors are those of `katalyst_threads.fixed_rate`, without `fn`.
+
+        Example:
+            >>> @scheduler.fixed_rate("heartbeat", 10)
+            ... def work(): ...
+        """
+        return self._decorator(fixed_rate(name, period, _placeholder, overrun=overrun, **options))
 
     def one_time(
         self,
@@ -58,12 +85,19 @@ class JobDecorators:
         at: datetime | None = None,
         **options: Unpack[JobOptions],
     ) -> Callable[[F], F]:
-        """Register the function as `one_time(...)` would declare it."""
-        return self._decorator(job.one_time(name, _later, at=at, **options))
+        """Register the decorated function, to run once.
+
+        The arguments and errors are those of `katalyst_threads.one_time`, without `fn`.
+
+        Example:
+            >>> @scheduler.one_time("warm-up", initial_delay=10)
+            ... def work(): ...
+        """
+        return self._decorator(one_time(name, _placeholder, at=at, **options))
 
     def _decorator(self, draft: Job) -> Callable[[F], F]:
         def register(fn: F) -> F:
-            self._register(Job(draft.config, fn, draft._trigger))
+            self._register(attrs.evolve(draft, fn=fn))
             return fn
 
         return register
@@ -72,5 +106,5 @@ class JobDecorators:
         raise NotImplementedError
 
 
-def _later() -> None:
-    """Stands in for the body, so that all else is checked before the decorator is applied."""
+def _placeholder() -> None:
+    """Stands in for the body, so that the other arguments are checked where they are written."""

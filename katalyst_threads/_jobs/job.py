@@ -24,7 +24,12 @@ MAX_LATENESS = timedelta(minutes=5)
 
 @attrs.frozen
 class Job:
-    """A scheduled function. `cron`, `fixed_rate`, `fixed_delay` and `one_time` make one."""
+    """A function with a schedule. `cron`, `fixed_rate`, `fixed_delay` and `one_time` make one.
+
+    Attributes:
+        config: Its name and options.
+        fn: The function that it runs: its *body*.
+    """
 
     config: ScheduleConfig
     fn: Body
@@ -48,10 +53,27 @@ def cron(
     max_lateness: Duration | None = MAX_LATENESS,
     **options: Unpack[JobOptions],
 ) -> Job:
-    """Run `fn` at each match of a cron expression.
+    """Declare a job that runs at each match of a cron expression.
 
-    Of the matches missed in a suspend or a step of the clock, the latest runs if it is no older
-    than `max_lateness` (`None`: any age).
+    Args:
+        name: The job's name, or a `ScheduleConfig` with the name and options.
+        expression: By default six fields: second, minute, hour, day of the month, month and day
+            of the week (Sunday is 0).
+        fn: The body: a plain function that takes no arguments.
+        dialect: How to read the text: `"katalyst"` (the default), `"crontab"` or `"quartz"`.
+        max_lateness: Of the matches missed in downtime or a suspend, the latest still runs if it
+            is no older than this. The default is 5 minutes, and `None` is any age.
+        **options: Any option of `ScheduleConfig`, such as `retry` or `max_execution_time`.
+
+    Returns:
+        The job, to pass to `Scheduler` or `Scheduler.jobs`.
+
+    Raises:
+        SchedulerConfigurationError: If an argument is wrong.
+        SchedulerValidationError: If the expression is wrong.
+
+    Example:
+        >>> cron("nightly", "0 0 2 * * ?", send_report, time_zone="Europe/Madrid")
     """
     config = configure(name, options)
     job = f'Job "{config.task_name}":'
@@ -71,7 +93,23 @@ def cron(
 def fixed_delay(
     name: str | ScheduleConfig, delay: Duration, fn: Body, **options: Unpack[JobOptions]
 ) -> Job:
-    """Run `fn` after the initial delay, and then `delay` after each run ends."""
+    """Declare a job that runs after its initial delay, and then `delay` after each run ends.
+
+    Args:
+        name: The job's name, or a `ScheduleConfig` with the name and options.
+        delay: Seconds, or a `timedelta`.
+        fn: The body: a plain function that takes no arguments.
+        **options: Any option of `ScheduleConfig`, such as `retry` or `max_execution_time`.
+
+    Returns:
+        The job, to pass to `Scheduler` or `Scheduler.jobs`.
+
+    Raises:
+        SchedulerConfigurationError: If an argument is wrong.
+
+    Example:
+        >>> fixed_delay("poll", 5, fetch_orders)
+    """
     config = configure(name, options)
     delay = duration(delay, f'Job "{config.task_name}": delay', positive=True)
     return Job(config, fn, FixedDelay(micros(delay)))
@@ -85,10 +123,24 @@ def fixed_rate(
     overrun: Overrun = "catch_up",
     **options: Unpack[JobOptions],
 ) -> Job:
-    """Run `fn` after the initial delay, and then every `period`, on a grid that never drifts.
+    """Declare a job that runs after its initial delay, and then every `period`, without drift.
 
-    The ticks that a slow run covered all run (`"catch_up"`), become one run (`"coalesce"`), or
-    do not run (`"skip"`).
+    Args:
+        name: The job's name, or a `ScheduleConfig` with the name and options.
+        period: Seconds, or a `timedelta`.
+        fn: The body: a plain function that takes no arguments.
+        overrun: What becomes of the ticks that pass during a slow run. They all run
+            (`"catch_up"`), become one run (`"coalesce"`), or do not run (`"skip"`).
+        **options: Any option of `ScheduleConfig`, such as `retry` or `max_execution_time`.
+
+    Returns:
+        The job, to pass to `Scheduler` or `Scheduler.jobs`.
+
+    Raises:
+        SchedulerConfigurationError: If an argument is wrong.
+
+    Example:
+        >>> fixed_rate("heartbeat", timedelta(minutes=1), ping, max_execution_time=2)
     """
     config = configure(name, options)
     job = f'Job "{config.task_name}":'
@@ -112,7 +164,23 @@ def one_time(
     at: datetime | None = None,
     **options: Unpack[JobOptions],
 ) -> Job:
-    """Run `fn` once: after the initial delay, or `at` a datetime (naive: in the job's zone)."""
+    """Declare a job that runs once: after its initial delay, or `at` a datetime.
+
+    Args:
+        name: The job's name, or a `ScheduleConfig` with the name and options.
+        fn: The body: a plain function that takes no arguments.
+        at: When to run. A naive datetime is in the job's zone, and a past one means at once.
+        **options: Any option of `ScheduleConfig`, such as `retry` or `max_execution_time`.
+
+    Returns:
+        The job, to pass to `Scheduler` or `Scheduler.jobs`.
+
+    Raises:
+        SchedulerConfigurationError: If an argument is wrong.
+
+    Example:
+        >>> one_time("warm-up", fill_cache, initial_delay=10)
+    """
     config = configure(name, options)
     job = f'Job "{config.task_name}":'
     if at is None:
@@ -128,10 +196,15 @@ def one_time(
         )
     zone = at.tzinfo
     if isinstance(zone, pytz.BaseTzInfo) and zone.zone and zone is pytz.timezone(zone.zone):
-        # datetime(..., tzinfo=pytz_zone) carries an offset from the 19th century. The clock
-        # reading is what its writer meant.
+        # datetime(..., tzinfo=pytz_zone) gets the zone's offset from the 19th century. Keep
+        # the wall time, which is what its writer meant.
         at = as_datetime(locate(at, zone)).astimezone(zone)
     return Job(config, fn, OnceAt(at))
+
+
+def trigger_of(job: Job) -> Trigger:
+    """Give a job's trigger, which is no part of the public class."""
+    return job._trigger  # noqa: SLF001
 
 
 def configure(name: str | ScheduleConfig, options: JobOptions) -> ScheduleConfig:

@@ -1,6 +1,7 @@
 """The options of a job, checked where they are written."""
 
 import math
+import sys
 import unicodedata
 from collections.abc import Callable, Iterable
 from datetime import timedelta, tzinfo
@@ -9,7 +10,7 @@ from typing import TypeAlias, TypedDict
 import attrs
 
 from .._base.errors import SchedulerConfigurationError, show
-from .._base.time import Duration, duration
+from .._base.time import Duration, Micros, duration, micros
 from .._base.validation import check_callable
 from .._base.zones import resolve_zone
 
@@ -22,7 +23,23 @@ MAX_NAME = 200
 
 @attrs.frozen(init=False)
 class Retry:
-    """Tries a failed run again: `attempts` in all, after waits that grow by `factor`."""
+    """Says how a failed run is tried again. Pass it as a job's `retry`.
+
+    All the attempts are one run, and `on_error` is called only if the last one fails.
+
+    Args:
+        attempts: How many in all, the first included.
+        delay: The wait before the second attempt, in seconds or as a `timedelta`.
+        factor: Each further wait is this many times the one before.
+        max_delay: The longest wait.
+        on: The exception class, or a tuple of them, that is worth another attempt.
+
+    Raises:
+        SchedulerConfigurationError: If an argument is wrong.
+
+    Example:
+        >>> fixed_delay("upload", 300, upload, retry=Retry(attempts=5, delay=2, on=OSError))
+    """
 
     attempts: int
     delay: timedelta
@@ -50,6 +67,15 @@ class Retry:
         self.__attrs_init__(attempts, first, factor, longest, on)
 
 
+def retry_delay(retry: Retry, failed_attempts: int) -> Micros:
+    """Give the wait that follows this many failed attempts."""
+    try:
+        growth = float(retry.factor) ** (failed_attempts - 1)
+    except OverflowError:
+        growth = sys.float_info.max
+    return round(min(micros(retry.delay) * growth, micros(retry.max_delay)))
+
+
 class JobOptions(TypedDict, total=False):
     """The fields of `ScheduleConfig` as keyword options."""
 
@@ -66,7 +92,26 @@ class JobOptions(TypedDict, total=False):
 
 @attrs.frozen(init=False)
 class ScheduleConfig:
-    """A job's name and options. Durations are held as `timedelta`s, and the zone as a `tzinfo`."""
+    """A job's name and options. Each option is also a keyword of `cron` and the others.
+
+    A duration is given as seconds or a `timedelta`, and held as a `timedelta`.
+
+    Args:
+        task_name: The job's name: one line of at most 200 characters.
+        tags: A string or several, for `Scheduler.handle(tag=...)`.
+        initial_delay: How long after `start()`, or a later registration, the schedule begins.
+        time_zone: A name or a `tzinfo`. By default it is the scheduler's, else the system's.
+        max_execution_time: After this long an attempt is cancelled, and counts as timed out.
+        on_success: Called with the job's name and the run's duration after each success.
+        on_error: Called with the job's name, the exception and the run's number after a failure
+            or a timeout. If it returns `False`, the job ends in this process.
+        retry: How to try a failed run again.
+        jitter: Each run is delayed by up to this much. Later ticks do not move.
+        per_process: Keep the job out of the store, so that every process runs it.
+
+    Raises:
+        SchedulerConfigurationError: If an argument is wrong.
+    """
 
     task_name: str
     tags: frozenset[str]

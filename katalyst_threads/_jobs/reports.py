@@ -10,7 +10,16 @@ from .._schedule.record import FinishedRun, Outcome
 
 
 class JobState(StrEnum):
-    """What a job is doing. It is pending until its scheduler starts."""
+    """What a job is doing.
+
+    Attributes:
+        PENDING: Its scheduler has not started.
+        WAITING: It waits for its next tick.
+        RUNNING: A run is in flight, in this process or in another with the same store.
+        PAUSED: Its ticks are dropped until it is resumed.
+        CANCELLED: It was cancelled or replaced, or its scheduler has stopped.
+        COMPLETED: It has no run left, or `on_error` ended it.
+    """
 
     PENDING = "pending"
     WAITING = "waiting"
@@ -22,7 +31,17 @@ class JobState(StrEnum):
 
 @attrs.frozen
 class RunRecord:
-    """One finished run, all its attempts included. `error` is at most 500 characters."""
+    """One finished run, all its attempts included. Its datetimes are in UTC.
+
+    Attributes:
+        name: The job's name.
+        count: Which run of the job it was, from 1.
+        scheduled_at: When it was due, without jitter.
+        started_at: When it began.
+        duration: How long it took, with the waits between attempts but without its callbacks.
+        outcome: How it ended.
+        error: The error's type and message, as one line of at most 500 characters.
+    """
 
     name: str
     count: int
@@ -35,7 +54,23 @@ class RunRecord:
 
 @attrs.frozen
 class JobStatus:
-    """A job at one moment. `history` holds its latest 20 runs, oldest first."""
+    """A job at one moment. With a store, the counts and history are those of all processes.
+
+    Attributes:
+        name: The job's name.
+        schedule: Its schedule in words, such as "every 10 s".
+        tags: Its tags.
+        state: What it is doing.
+        next_run_at: When it runs next, in UTC. `None` if it is paused or has ended.
+        running_for: How long the run in flight has lasted, if there is one.
+        runs: How many runs have finished, with any outcome.
+        successes: How many succeeded.
+        failures: How many raised.
+        timeouts: How many outlasted `max_execution_time`.
+        skipped: How many ticks did not run, because of downtime or a slow run.
+        consecutive_failures: The failures and timeouts since the last success.
+        history: The latest 20 runs, oldest first.
+    """
 
     name: str
     schedule: str
@@ -54,7 +89,11 @@ class JobStatus:
 
 @attrs.frozen
 class Health:
-    """What is wrong with a scheduler, as sentences."""
+    """What is wrong with a scheduler.
+
+    Attributes:
+        problems: A sentence for each thing that needs attention.
+    """
 
     problems: tuple[str, ...]
 
@@ -64,8 +103,8 @@ class Health:
         return not self.problems
 
 
-def run_record(name: str, entry: FinishedRun) -> RunRecord:
-    """Put an entry of a job's record into public types."""
-    scheduled, started = as_datetime(entry.scheduled), as_datetime(entry.started)
-    span = as_timedelta(entry.duration)
-    return RunRecord(name, entry.number, scheduled, started, span, entry.outcome, entry.error)
+def run_record(name: str, run: FinishedRun) -> RunRecord:
+    """Convert an entry of a job's history to the public type."""
+    scheduled, started = as_datetime(run.scheduled), as_datetime(run.started)
+    span = as_timedelta(run.duration)
+    return RunRecord(name, run.number, scheduled, started, span, run.outcome, run.error)

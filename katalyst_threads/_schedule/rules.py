@@ -1,26 +1,36 @@
 """The scheduling rules, written once for memory and for every store.
 
-Each rule changes a record, given the time, and does nothing else: no I/O, no clock, no lock.
+Each rule is given a record and the time. It changes the record and returns its decision, with no
+I/O, clock or lock. So a store can apply a rule again after a conflict, and a test can run the rules
+through any order of events.
 """
 
 import hashlib
-from typing import TypeAlias
 
 import attrs
 
-from .._base.time import HOUR, SECOND, Micros, as_datetime, format_approximate
+from .._base.time import HOUR, NEVER, SECOND, Micros
+from .decisions import (
+    Decision,
+    Finished,
+    RunLost,
+    ScheduleEvent,
+    ScheduleRestarted,
+    Start,
+    TicksMissed,
+    WaitUntil,
+)
 from .record import FinishedRun, Lease, Outcome, Record
 from .triggers import Trigger
 
-Notes: TypeAlias = list[str | FinishedRun]
-"""What a decision found, for the caller to report: warnings, and runs that were lost."""
-
 LONGEST_STEP_BACK = 3 * HOUR
+
+_LOST = "The process that held this run died, froze or lost the store, and its lease ran out."
 
 
 @attrs.frozen
 class Schedule:
-    """A trigger with the options that shift it."""
+    """A job's trigger, with the options that shift its ticks."""
 
     name: str
     trigger: Trigger
@@ -28,149 +38,171 @@ class Schedule:
     jitter: Micros = 0
 
     def next_tick(self, record: Record) -> Micros | None:
-        """Give the first tick that is not spent, in a record that has its anchor."""
+        """Give the first tick that is not used up. The record must have its anchor."""
         return self.trigger.next(record, (record.anchor or 0) + self.initial_delay)
 
-    def jitter_of(self, record: Record, tick: Micros) -> Micros:
-        """Give a tick's delay: the same for all who share the record, and for nobody else."""
+    def start_of(self, record: Record, tick: Micros) -> Micros:
+        """Add a tick's jitter. It is a hash, so all processes with the record agree on it."""
         if not self.jitter:
-            return 0
+            return tick
         digest = hashlib.sha256(f"{self.name} {record.anchor} {tick}".encode()).digest()
-        return int.from_bytes(digest) % self.jitter
+        return tick + int.from_bytes(digest) % self.jitter
 
 
-def claim(
-    record: Record,
-    schedule: Schedule,
-    now: Micros,
-    token: str,
-    lease: Micros,
-    manual: bool,
-    may_have_missed_ticks: bool,
-    notes: Notes,
-) -> Lease | Micros | None:
-    """Take the lease for a run that is due, or say when to look again; `None` if none is left."""
-    if holder := record.holder:
-        if now < holder.until:
-            # Soon, as the holder may hand over at any moment; less often the longer it runs.
-            soon = min(max(now - holder.started, SECOND // 50), SECOND // 2)
-            return min(now + soon, holder.until)
-        notes.append(_lose(record, holder))
-        may_have_missed_ticks = True
+@attrs.define
+class Claimant:
+    """What the rules need to know about the process that asks for a run."""
+
+    token: str = ""
+    lease_length: Micros = NEVER
+    manual: bool = False
+    """It asks for an extra run now, and not for the next tick."""
+    may_have_missed_ticks: bool = False
+    """It could not claim for a while: it has just started, was frozen, or had no store."""
+    clock_step_back: Micros = 0
+    """How far it has seen the clock move back since it last asked."""
+
+
+def claim(record: Record, schedule: Schedule, now: Micros, claimant: Claimant) -> Decision:
+    """Take the lease if a run is due. Otherwise say when to ask again, if ever."""
+    events: tuple[ScheduleEvent, ...] = ()
+    may_have_missed_ticks = claimant.may_have_missed_ticks
+    if lease := record.lease:
+        if now < lease.until:
+            # The holder may finish at any moment. The longer it has run, the less often we ask.
+            interval = min(max(now - lease.started, SECOND // 50), SECOND // 2)
+            return WaitUntil(min(now + interval, lease.until))
+        events, may_have_missed_ticks = (_record_lost_run(record, lease),), True
     tick = None
-    if not manual:
+    if not claimant.manual:
         if record.anchor is None:
             record.anchor = now
         if record.tally.paused:
-            return _wait_in_pause(record, schedule, now)
-        if (upcoming := settle(record, schedule, now, may_have_missed_ticks, notes)) is None:
-            return None
-        tick, start = upcoming
+            at = _next_check_in_pause(record, schedule, now)
+            return Finished(events) if at is None else WaitUntil(at, events)
+        tick, start, missed = skip_late_ticks(record, schedule, now, may_have_missed_ticks)
+        events += missed
+        if tick is None:
+            return Finished(events)
         if now < start:
-            return start
-    holder = record.holder = Lease(token, now + lease, now, tick, record.tick)
+            return WaitUntil(start, events)
+    record.lease = Lease(claimant.token, now + claimant.lease_length, now, tick, record.last_tick)
     if tick is not None:
-        record.tick = tick
-    return holder
+        record.last_tick = tick
+    return Start(record.lease, events)
 
 
-def settle(
-    record: Record, schedule: Schedule, now: Micros, may_have_missed_ticks: bool, notes: Notes
-) -> tuple[Micros, Micros] | None:
-    """Pass over the late ticks that will not run. Give the next that will, and its start."""
-    trigger, earliest = schedule.trigger, (record.anchor or 0) + schedule.initial_delay
-    while (tick := trigger.next(record, earliest)) is not None:
-        jitter = schedule.jitter and schedule.jitter_of(record, tick)
-        if now < tick + jitter or not (
-            skip := trigger.skip(record, tick, now, jitter, may_have_missed_ticks)
+def claim_on_wall_clock(
+    record: Record, schedule: Schedule, now: Micros, claimant: Claimant
+) -> Decision:
+    """`claim`, for a record that follows a clock which can be stepped back."""
+    restarted = _restart_after_step_back(record, schedule, now, claimant)
+    decision = claim(record, schedule, now, claimant)
+    if restarted:
+        decision.events = (restarted, *decision.events)
+    return decision
+
+
+def skip_late_ticks(
+    record: Record, schedule: Schedule, now: Micros, may_have_missed_ticks: bool
+) -> tuple[Micros | None, Micros, tuple[TicksMissed, ...]]:
+    """Use up the late ticks that will not run. Give the next tick, its start, and the missed."""
+    missed: tuple[TicksMissed, ...] = ()
+    while (tick := schedule.next_tick(record)) is not None:
+        start = schedule.start_of(record, tick)
+        if now < start or not (
+            skip := schedule.trigger.skip(record, tick, now, start - tick, may_have_missed_ticks)
         ):
-            return tick, tick + jitter
-        record.tick = skip.through
+            return tick, start, missed
+        record.last_tick = skip.through
         record.tally.skipped += skip.ticks
         if skip.missed:
-            notes.append(
-                f"skipped {skip.ticks} missed run(s), the first due {format_approximate(now - tick)} ago, at "
-                f"{as_datetime(tick)}. Only the latest is made up, and only within max_lateness."
-            )
-    return None
+            missed += (TicksMissed(skip.ticks, tick, now - tick),)
+    return None, NEVER, missed
 
 
 def renew(record: Record, token: str, until: Micros) -> bool:
-    """Extend the lease, if `token` holds it."""
-    if record.holder is None or record.holder.token != token:
+    """Extend the lease if `token` holds it, and tell whether it does."""
+    if record.lease is None or record.lease.token != token:
         return False
-    record.holder.until = until
+    record.lease.until = until
     return True
 
 
-def release(record: Record, token: str, ended: Micros, entry: FinishedRun | None) -> None:
-    """Let go of the lease, if `token` holds it. Without an entry the tick is given back."""
-    holder = record.holder
-    if holder is None or holder.token != token:
+def release(record: Record, token: str, ended: Micros, run: FinishedRun | None) -> None:
+    """End the lease, if `token` holds it. `run` is `None` if none began: its tick is due again."""
+    lease = record.lease
+    if lease is None or lease.token != token:
         return
-    record.holder = None
-    if entry is not None:
-        record.tally.add(entry)
-        record.freed = ended
-        if holder.tick is not None:
-            record.ended = ended
-    elif holder.tick is not None and record.tick == holder.tick:
-        record.tick = holder.previous_tick
+    record.lease = None
+    if run is not None:
+        record.tally.add(run)
+        record.any_run_ended = ended
+        if lease.tick is not None:
+            record.scheduled_run_ended = ended
+    elif lease.tick is not None and record.last_tick == lease.tick:
+        record.last_tick = lease.previous_tick
 
 
 def set_paused(record: Record, schedule: Schedule, now: Micros, paused: bool) -> None:
     """Pause, or resume and drop the ticks that have passed."""
     if record.tally.paused and not paused:
-        _drop_ticks(record, schedule, now)
+        _drop_passed_ticks(record, schedule, now)
     record.tally.paused = paused
 
 
-def meet_step_back(
-    record: Record, schedule: Schedule, now: Micros, step: Micros, lease: Micros, notes: Notes
-) -> None:
-    """Start afresh after a long step back, whether this process saw it or the record shows it."""
-    holder = record.holder
-    facts = (record.anchor, record.tick, record.freed, holder.started if holder else None)
-    ahead = max(now if fact is None else fact for fact in facts) - now
-    if max(step, ahead) <= LONGEST_STEP_BACK:
-        return
-    if ahead > 0 and holder and holder.started > now:
-        holder.started, holder.until = now, min(holder.until, now + lease)
-    if schedule.trigger.repeats:
-        notes.append(
-            f"starts afresh: the clock stepped back by {format_approximate(max(step, ahead))}."
-        )
-        if ahead > 0:  # Otherwise nothing is in the future, or another process has seen to it.
-            record.anchor, record.tick, record.ended, record.freed = now, None, None, None
+def _restart_after_step_back(
+    record: Record, schedule: Schedule, now: Micros, claimant: Claimant
+) -> ScheduleRestarted | None:
+    """Restart the schedule if the clock has moved back by more than three hours.
+
+    Otherwise the job would not run until the clock had caught up. The step shows either to the
+    claimant, or as instants in the record that lie in the future.
+    """
+    lease = record.lease
+    past = (record.anchor, record.last_tick, record.any_run_ended, lease.started if lease else None)
+    ahead = max(now if instant is None else instant for instant in past) - now
+    step_back = max(claimant.clock_step_back, ahead)
+    if step_back <= LONGEST_STEP_BACK:
+        return None
+    if ahead > 0 and lease and lease.started > now:
+        lease.started, lease.until = now, min(lease.until, now + claimant.lease_length)
+    if not schedule.trigger.repeats:
+        return None
+    if ahead > 0:  # Otherwise another process has restarted it, or nothing lay in the future.
+        record.anchor = now
+        record.last_tick = record.scheduled_run_ended = record.any_run_ended = None
+    return ScheduleRestarted(step_back)
 
 
-def _lose(record: Record, holder: Lease) -> FinishedRun:
-    scheduled = holder.started if holder.tick is None else holder.tick
-    error = "The process that held this run died, froze or lost the store, and its lease ran out."
-    span = holder.until - holder.started
-    entry = FinishedRun(record.tally.runs + 1, scheduled, holder.started, span, Outcome.LOST, error)
-    record.tally.add(entry)
-    record.holder = None
-    return entry
+def _record_lost_run(record: Record, lease: Lease) -> RunLost:
+    scheduled = lease.started if lease.tick is None else lease.tick
+    duration = lease.until - lease.started
+    run = FinishedRun(
+        record.tally.runs + 1, scheduled, lease.started, duration, Outcome.LOST, _LOST
+    )
+    record.tally.add(run)
+    record.lease = None
+    return RunLost(run)
 
 
-def _drop_ticks(record: Record, schedule: Schedule, now: Micros) -> None:
-    """Spend the ticks that should have started by now."""
+def _drop_passed_ticks(record: Record, schedule: Schedule, now: Micros) -> None:
+    """Use up the ticks that should have started by now."""
     if record.anchor is None or not schedule.trigger.repeats:
         return
     tick = schedule.next_tick(record)
-    if tick is not None and tick + schedule.jitter_of(record, tick) <= now:
+    if tick is not None and schedule.start_of(record, tick) <= now:
         last = schedule.trigger.latest(tick, now)
-        delayed = last + schedule.jitter_of(record, last) > now
-        record.tick = schedule.trigger.latest(tick, last - 1) if delayed else last
+        delayed_by_jitter = schedule.start_of(record, last) > now
+        record.last_tick = schedule.trigger.latest(tick, last - 1) if delayed_by_jitter else last
 
 
-def _wait_in_pause(record: Record, schedule: Schedule, now: Micros) -> Micros | None:
-    """Wait for the first moment at which a resume from elsewhere could matter."""
+def _next_check_in_pause(record: Record, schedule: Schedule, now: Micros) -> Micros | None:
+    """Give the first time at which the job would run, if another process resumed it now."""
     resumed = record.copy()
-    _drop_ticks(resumed, schedule, now)
+    _drop_passed_ticks(resumed, schedule, now)
     tick = schedule.next_tick(resumed)
     if tick is None:
         return None
-    start = tick + schedule.jitter_of(resumed, tick)
+    start = schedule.start_of(resumed, tick)
     return start if start > now else now + 5 * SECOND

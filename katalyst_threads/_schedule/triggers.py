@@ -1,4 +1,8 @@
-"""The kinds of schedule. Each is a pure function from a job's record to its next tick."""
+"""The kinds of schedule.
+
+A *trigger* is a pure function from a job's record to its next tick. A new kind of schedule is a new
+trigger, and needs no change to the rules or to the job's loop.
+"""
 
 from datetime import datetime
 from typing import ClassVar, Literal, NamedTuple, TypeAlias
@@ -21,11 +25,11 @@ class Skip(NamedTuple):
     through: Micros
     ticks: int
     missed: bool = False
-    """Whether they passed unseen, which earns a warning, or under a slow run."""
+    """True if they passed in downtime, which is logged. False if a slow run covered them."""
 
 
 class Trigger:
-    """Says when a job's ticks fall, and which late ones are passed over."""
+    """Says when a job's ticks fall, and which late ones are skipped."""
 
     __slots__ = ()
 
@@ -33,11 +37,11 @@ class Trigger:
     repeats: ClassVar[bool] = True
 
     def bind(self, zone: Zone) -> "Trigger":
-        """Give this trigger as it works in the job's zone."""
+        """Give a copy of this trigger that works in the job's time zone."""
         return self
 
     def next(self, record: Record, earliest: Micros) -> Micros | None:
-        """Give the first tick that is not spent. The initial delay ends at `earliest`."""
+        """Give the first tick that is not used up. The initial delay ends at `earliest`."""
         raise NotImplementedError
 
     def latest(self, tick: Micros, now: Micros) -> Micros:
@@ -47,17 +51,17 @@ class Trigger:
     def skip(
         self, record: Record, tick: Micros, now: Micros, jitter: Micros, may_have_missed_ticks: bool
     ) -> Skip | None:
-        """Judge a tick that is due. `may_have_missed_ticks` says that this process was not there to see it."""
+        """Say which ticks to skip, beginning with `tick`, which is due. `None` lets it run."""
         return None
 
-    def identity(self) -> str:
-        """Give what, besides its name, identifies the job in a store."""
+    def key_suffix(self) -> str:
+        """Give what follows the job's name in its key in a store."""
         return ""
 
 
 @attrs.frozen
 class FixedDelay(Trigger):
-    """A rest between the end of one run and the start of the next."""
+    """A wait between the end of one run and the start of the next."""
 
     delay: Micros
 
@@ -65,9 +69,9 @@ class FixedDelay(Trigger):
         return f"{format_duration(self.delay)} after each run"
 
     def next(self, record: Record, earliest: Micros) -> Micros:
-        if record.tick is None:
+        if record.last_tick is None:
             return earliest
-        return max(record.tick, record.ended or record.tick) + self.delay
+        return max(record.last_tick, record.scheduled_run_ended or record.last_tick) + self.delay
 
     def latest(self, tick: Micros, now: Micros) -> Micros:
         return now - (now - tick) % self.delay
@@ -75,7 +79,7 @@ class FixedDelay(Trigger):
 
 @attrs.frozen
 class FixedRate(Trigger):
-    """A grid of ticks, one period apart."""
+    """Ticks that are one period apart, however long the runs take."""
 
     period: Micros
     overrun: Overrun
@@ -85,7 +89,7 @@ class FixedRate(Trigger):
         return f"every {format_duration(self.period)}{policy}"
 
     def next(self, record: Record, earliest: Micros) -> Micros:
-        return earliest if record.tick is None else record.tick + self.period
+        return earliest if record.last_tick is None else record.last_tick + self.period
 
     def latest(self, tick: Micros, now: Micros) -> Micros:
         return now - (now - tick) % self.period
@@ -93,26 +97,26 @@ class FixedRate(Trigger):
     def skip(
         self, record: Record, tick: Micros, now: Micros, jitter: Micros, may_have_missed_ticks: bool
     ) -> Skip | None:
-        start, freed = tick + jitter, record.freed
+        start, run_ended = tick + jitter, record.any_run_ended
         if (
             self.overrun == "skip"
-            and freed is not None
-            and start < freed
-            and record.tick is not None
+            and run_ended is not None
+            and start < run_ended
+            and record.last_tick is not None
         ):
-            through = self.latest(tick, freed - jitter - 1)
+            through = self.latest(tick, run_ended - jitter - 1)
         elif now - start < self.period:
             return None
         elif self.overrun != "catch_up" or (
-            may_have_missed_ticks and self._nobody_ran(record.ended, now)
+            may_have_missed_ticks and self._was_downtime(record.scheduled_run_ended, now)
         ):
             through = self.latest(tick, now - jitter) - self.period
         else:
             return None
         return Skip(through, (through - tick) // self.period + 1)
 
-    def _nobody_ran(self, ended: Micros | None, now: Micros) -> bool:
-        """Tell downtime from a backlog that another process is working through."""
+    def _was_downtime(self, ended: Micros | None, now: Micros) -> bool:
+        """Tell whether late ticks come from downtime, and not from another process's backlog."""
         return ended is None or now - ended > max(self.period, SECOND // 2)
 
 
@@ -134,11 +138,11 @@ class Cron(Trigger):
         return attrs.evolve(self, zone=zone)
 
     def next(self, record: Record, earliest: Micros) -> Micros | None:
-        match = self._after(earliest if record.tick is None else record.tick)
+        match = self._after(earliest if record.last_tick is None else record.last_tick)
         return None if match == NEVER else match
 
     def latest(self, tick: Micros, now: Micros) -> Micros:
-        # Bisection, because a year asleep can hold thirty million matches.
+        # A binary search: a year of downtime can hold thirty million matches.
         while now - tick >= SECOND:
             middle = (tick + now) // 2
             match = self._after(middle)
@@ -148,10 +152,12 @@ class Cron(Trigger):
     def skip(
         self, record: Record, tick: Micros, now: Micros, jitter: Micros, may_have_missed_ticks: bool
     ) -> Skip | None:
-        if record.ended is not None and tick + jitter <= record.ended:
-            return self._through(tick, self.latest(tick, record.ended - jitter), missed=False)
+        if record.scheduled_run_ended is not None and tick + jitter <= record.scheduled_run_ended:
+            return self._through(
+                tick, self.latest(tick, record.scheduled_run_ended - jitter), missed=False
+            )
         latest = self.latest(tick, now - jitter)
-        # No thread wakes exactly on time, so under a second is never late.
+        # No thread wakes exactly on time, so less than a second never counts as late.
         if now - jitter - latest > max(self.max_lateness, SECOND):
             return self._through(tick, latest, missed=True)
         return self._through(tick, latest - 1, missed=True) if latest > tick else None
@@ -177,7 +183,7 @@ class Once(Trigger):
         return "once"
 
     def next(self, record: Record, earliest: Micros) -> Micros | None:
-        return earliest if record.tick is None else None
+        return earliest if record.last_tick is None else None
 
 
 @attrs.frozen
@@ -198,7 +204,7 @@ class OnceAt(Trigger):
         return OnceAt(as_datetime(locate(self.at, zone)).astimezone(zone))
 
     def next(self, record: Record, earliest: Micros) -> Micros | None:
-        return micros(self.at) if record.tick is None else None
+        return micros(self.at) if record.last_tick is None else None
 
-    def identity(self) -> str:
-        return f"\t{as_datetime(micros(self.at)).isoformat()}"  # No name holds a tab.
+    def key_suffix(self) -> str:
+        return f"\t{as_datetime(micros(self.at)).isoformat()}"  # No job's name holds a tab.

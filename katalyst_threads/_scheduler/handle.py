@@ -1,4 +1,4 @@
-"""The handle through which users steer one job or a group."""
+"""The handle through which users control one job or a group."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -13,7 +13,15 @@ from .supervisor import Supervisor
 
 
 class JobHandle:
-    """One job or a group, as `Scheduler.jobs` and `Scheduler.handle` give it."""
+    """Controls one job or a group. `Scheduler.jobs` and `Scheduler.handle` give one.
+
+    Every timeout here is in seconds or a `timedelta`, and in real time even on a virtual clock.
+
+    Example:
+        >>> handle = scheduler.jobs(fixed_rate("heartbeat", 10, ping))
+        >>> handle.cancel_and_join(timeout=5)
+        True
+    """
 
     def __init__(self, supervisor: Supervisor, workers: Sequence[Worker]) -> None:
         self._supervisor = supervisor
@@ -54,57 +62,98 @@ class JobHandle:
         return all(worker.ended for worker in self._workers)
 
     def cancel(self) -> None:
-        """Signal and return. No further run begins, and one in flight sees `cancelled`."""
+        """Cancel the jobs in this process, without waiting for them.
+
+        No further run begins. In a run in flight, `current_run().cancelled` turns true.
+        """
         self._supervisor.cancel(self._workers)
 
     def join(self, timeout: Duration | None = None) -> bool:
-        """Wait, in real time, until every job has ended. Tell whether they have."""
+        """Wait until every job has ended, callbacks included.
+
+        Args:
+            timeout: How long to wait at most. `None` is no limit.
+
+        Returns:
+            Whether they have all ended.
+
+        Raises:
+            SchedulerStateError: If the wait could never end: the scheduler was not started, or a
+                job would wait for itself.
+        """
         deadline = Deadline(timeout)
-        process = self._supervisor.prepare_wait(self._workers, "join()")
+        self._supervisor.check_wait_can_end(self._workers, "join()")
         if not all(_wait_for_end(worker, deadline) for worker in self._workers):
             return False
-        if process.own_cancellation():
-            return True  # Completion callbacks that waited for each other would deadlock.
+        if self._supervisor.on_own_thread:
+            return True  # Completion callbacks that waited for each other's thread would deadlock.
         return all(deadline.join(worker.thread) for worker in self._workers if worker.thread)
 
     def cancel_and_join(self, timeout: Duration | None = None) -> bool:
-        """`cancel()`, then `join(timeout)`."""
-        Deadline(timeout)  # A bad timeout is refused before anything is cancelled.
+        """Call `cancel`, then `join`.
+
+        Args:
+            timeout: How long to wait at most. `None` is no limit.
+
+        Returns:
+            Whether the jobs have all ended.
+
+        Raises:
+            SchedulerStateError: If a job would wait for itself.
+        """
+        deadline = Deadline(timeout)  # Made first, so that a bad timeout cancels nothing.
         self.cancel()
-        return self.join(timeout)
+        return self.join(deadline.left())
 
     def wait_for_runs(self, count: int, timeout: Duration | None = None) -> bool:
-        """Wait, in real time, until each job has finished `count` runs in all, in this process.
+        """Wait until each job has finished a number of runs in this process.
 
-        Gives `False` on timeout, or as soon as a job has ended short of that.
+        Args:
+            count: How many runs, with any outcome, counted from the job's registration.
+            timeout: How long to wait at most. `None` is no limit.
+
+        Returns:
+            True once they have. False on timeout, or as soon as a job has ended with fewer.
+
+        Raises:
+            SchedulerConfigurationError: If `count` is not a whole number, 0 or more.
+            SchedulerStateError: If the wait could never end, as for `join`.
         """
         if type(count) is not int or count < 0:
             raise SchedulerConfigurationError(
                 f"wait_for_runs: count must be a whole number, 0 or more; got {show(count)}."
             )
         deadline, waiter = Deadline(timeout), Waiter()
-        short = [worker for worker in self._workers if worker.finished_runs < count]
-        self._supervisor.prepare_wait(short, "wait_for_runs()")
+        behind = [worker for worker in self._workers if worker.finished_runs < count]
+        self._supervisor.check_wait_can_end(behind, "wait_for_runs()")
         with ExitStack() as stack:
-            for worker in short:
-                stack.enter_context(worker.cancellation.ringing(waiter))
+            for worker in behind:
+                stack.enter_context(worker.context.waking(waiter))
             while True:
-                # The end is read first: once it is seen, the count is final.
-                hopeless = any(each.ended and each.finished_runs < count for each in short)
-                short = [worker for worker in short if worker.finished_runs < count]
-                if hopeless or not short or deadline.left() == 0:
-                    return not short
+                # `ended` is read before the count, which is final only once the job has ended.
+                ended_early = any(each.ended and each.finished_runs < count for each in behind)
+                behind = [worker for worker in behind if worker.finished_runs < count]
+                if ended_early or not behind or deadline.left() == 0:
+                    return not behind
                 waiter.wait(deadline.at)
 
     def invoke_on_completion(self, callback: Callable[["JobHandle"], object]) -> None:
-        """Call `callback(handle)` once, when every job has ended, or now if that is past."""
+        """Call back once, when every job has ended, or now if they have.
+
+        Args:
+            callback: Called with this handle, on the thread of the job that ends last. An error
+                in it is logged.
+
+        Raises:
+            SchedulerConfigurationError: If `callback` cannot be called with one argument.
+        """
         check_callable(callback, "invoke_on_completion: the callback", "handle")
-        self._supervisor.process()
+        self._supervisor.reset_if_forked()
         if not self._workers:
             try:
                 callback(self)
             except Exception as error:
-                self._supervisor.settings.log.failure("A completion callback failed", error)
+                self._supervisor.log.failure("A completion callback failed", error)
         left, lock = len(self._workers), threading.Lock()
 
         def one_ended() -> None:
@@ -119,16 +168,32 @@ class JobHandle:
             worker.when_ended(one_ended)
 
     def pause(self) -> None:
-        """Drop ticks until `resume()`. A run in flight goes on. Raises while the store is unavailable."""
+        """Drop the jobs' ticks until `resume()`. A run in flight goes on.
+
+        With a store, the pause holds in every process and survives restarts.
+
+        Raises:
+            SchedulerStateError: If the store is unavailable.
+        """
         self._set_paused(True)
 
     def resume(self) -> None:
-        """End a pause. A one-time job that came due in it runs now."""
+        """End a pause. A one-time job that came due during it runs now.
+
+        Raises:
+            SchedulerStateError: If the store is unavailable.
+        """
         self._set_paused(False)
 
     def run_now(self) -> None:
-        """Ask for one extra run, after the run in flight, paused or not. Pending calls merge."""
-        self._supervisor.process()
+        """Ask for one extra run, without waiting for it or changing the schedule.
+
+        It follows the run in flight, paused or not. Requests that are still waiting become one.
+
+        Raises:
+            SchedulerStateError: If every job has ended or was cancelled.
+        """
+        self._supervisor.reset_if_forked()
         accepted = [worker.request_run() for worker in self._workers]
         if accepted and not any(accepted):
             raise SchedulerStateError(
@@ -137,15 +202,13 @@ class JobHandle:
             )
 
     def _set_paused(self, paused: bool) -> None:
-        self._supervisor.process()
+        self._supervisor.reset_if_forked()
         for worker in self._workers:
-            if worker.active:
-                worker.ledger.set_paused(paused)
-                worker.cancellation.waiter.wake()
+            worker.set_paused(paused)
 
 
 def _wait_for_end(worker: Worker, deadline: Deadline) -> bool:
-    with worker.cancellation.ringing(Waiter()) as waiter:
+    with worker.context.waking(Waiter()) as waiter:
         while not worker.ended and deadline.left() != 0:
             waiter.wait(deadline.at)
     return worker.ended

@@ -1,21 +1,41 @@
-"""Which jobs a scheduler knows. The process's lock guards all of it."""
+"""Which jobs a scheduler knows. The lock of the `ProcessState` guards all of it."""
 
 import difflib
 from collections import OrderedDict
+from collections.abc import Sequence
 
-from .._base.errors import JobNotFoundError, show
+from .._base.errors import JobNotFoundError, SchedulerConfigurationError, show
 from .._execution.worker import Worker
+from .._jobs.job import Job
 
 KEPT_FINISHED = 1000
 
 
 class Registry:
-    """The latest job of each name, and every job that has not yet retired."""
+    """A scheduler's workers, by name."""
 
     def __init__(self) -> None:
         self.latest: dict[str, Worker] = {}
+        """The last worker that was registered under each name, ended or not."""
         self.live: dict[str, list[Worker]] = {}
+        """The workers that have not ended. A replaced one is here until its run has ended."""
         self._finished: OrderedDict[str, None] = OrderedDict()
+
+    def check_names(self, jobs: Sequence[Job], replace: bool) -> dict[str, Worker]:
+        """Refuse a name that is taken, and give the workers that are to be replaced."""
+        names: set[str] = set()
+        for job in jobs:
+            if job.name in names:
+                raise SchedulerConfigurationError(
+                    f'Job "{job.name}" is in this group twice. Rename one.'
+                )
+            if self.active(job.name) and not replace:
+                raise SchedulerConfigurationError(
+                    f'Job "{job.name}" is already registered. Choose another name, cancel that '
+                    "job first, or pass replace=True to jobs()."
+                )
+            names.add(job.name)
+        return {job.name: old for job in jobs if (old := self.active(job.name))}
 
     def add(self, worker: Worker) -> None:
         """Register a job, as the latest of its name."""
@@ -23,14 +43,14 @@ class Registry:
         self.live[worker.name] = [*self.live.get(worker.name, ()), worker]
         self._finished.pop(worker.name, None)
 
-    def retire(self, worker: Worker, *, forget: bool = True) -> None:
-        """Keep a job for look-up only, and forget the oldest of those."""
+    def retire(self, worker: Worker, *, forget_oldest: bool = True) -> None:
+        """Move a job that has ended out of `live`. Only the latest such jobs are kept."""
         if others := [each for each in self.live[worker.name] if each is not worker]:
             self.live[worker.name] = others
             return
         del self.live[worker.name]
         self._finished[worker.name] = None
-        if forget and len(self._finished) > KEPT_FINISHED:
+        if forget_oldest and len(self._finished) > KEPT_FINISHED:
             del self.latest[self._finished.popitem(last=False)[0]]
 
     def active(self, name: str) -> Worker | None:
@@ -39,7 +59,7 @@ class Registry:
         return worker if worker and worker.active else None
 
     def all_live(self) -> list[Worker]:
-        """List the jobs that have not retired. This alone is safe without the lock."""
+        """List the live workers. This is the one method that is safe without the lock."""
         return [worker for workers in self.live.copy().values() for worker in workers]
 
     def named(self, name: str) -> Worker:

@@ -1,10 +1,8 @@
 """The scheduler, as users see it."""
 
 import multiprocessing
-import signal
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from contextvars import ContextVar
 from datetime import tzinfo
 from types import EllipsisType
@@ -16,18 +14,19 @@ from .._base.log import Log, Logger
 from .._base.time import Duration, duration
 from .._base.validation import as_tuple, check_callable
 from .._base.zones import resolve_zone
-from .._execution.process_state import Around, Listener, Settings
+from .._execution.settings import Around, Listener, Settings
 from .._jobs.decorators import JobDecorators
 from .._jobs.job import Job, as_jobs
 from .._jobs.reports import Health, JobStatus
-from ..stores._store import Store
+from ..stores._store import Store, backend_of
 from ..stores._url import open_store
 from .handle import JobHandle
-from .status import Report, inspect
+from .shutdown import close_at_exit, stopping_on_signals
+from .status import report_on
 from .supervisor import Supervisor
 
 IMPORTING_TARGET = ContextVar("katalyst_importing_target", default=False)
-"""Set while the command line imports its target, whose own `start()` must then start nothing."""
+"""Set while the command line imports its target, so that a `start()` there starts nothing."""
 
 _MAIN_GUARD = "under: if __name__ == '__main__':"
 
@@ -47,9 +46,25 @@ class SchedulerOptions(TypedDict, total=False):
 class Scheduler(JobDecorators):
     """Runs jobs, each on a thread of its own.
 
-    `time_zone` is the jobs' default, and `grace` is how long `close()` waits. `around` holds
-    factories of context managers, entered for each attempt and callback. `listeners` get each
-    `RunRecord`. Schedulers with the same `store` run each tick once between them.
+    Args:
+        jobs: Jobs to register now. More can be added with `jobs` or the decorators.
+        time_zone: The jobs' default zone, as a name or a `tzinfo`. `None` is the system's.
+        grace: How long `close` waits for running jobs. `None` is no limit.
+        clock: A `VirtualClock`, for tests.
+        logger: A loguru logger or a `logging.Logger`. By default it is loguru's.
+        around: Functions that each make a context manager. These are entered for every attempt
+            of a body, and for `on_success` and `on_error`.
+        listeners: Functions that get a `RunRecord` after each run, on the job's thread.
+        store: A store or its URL. Schedulers with the same store run each tick once between them.
+
+    Raises:
+        SchedulerConfigurationError: If an option is wrong, or two jobs have the same name.
+
+    Example:
+        >>> scheduler = Scheduler(time_zone="Europe/Madrid", store="sqlite:///jobs.db")
+        >>> @scheduler.cron("nightly", "0 0 2 * * ?")
+        ... def nightly(): ...
+        >>> scheduler.run()
     """
 
     def __init__(
@@ -79,7 +94,7 @@ class Scheduler(JobDecorators):
             check_callable(factory, "around: the factory", makes_context=True)
         for listener in settings.listeners:
             check_callable(listener, "The listener", "record")
-        if clock and settings.store and settings.store._has_clock:
+        if clock and settings.store and backend_of(settings.store).has_clock:
             raise SchedulerConfigurationError(
                 f"The store {settings.store} has a clock of its own, so it cannot follow a "
                 "VirtualClock. Test with no store, or with SQLite."
@@ -101,63 +116,104 @@ class Scheduler(JobDecorators):
     def jobs(self, *jobs: Job, replace: bool = False) -> JobHandle:
         """Register all of the jobs or none. They begin at `start()`, or now if that is past.
 
-        With `replace`, each takes over from the active job of its name, after that one's run in
-        flight, and inherits its pause and history.
+        Args:
+            *jobs: What `cron`, `fixed_rate`, `fixed_delay` and `one_time` return.
+            replace: Let each take over from the active job of its name. That one is cancelled,
+                and the new one waits for its run in flight and inherits its pause and history.
+
+        Returns:
+            One handle for the group.
+
+        Raises:
+            SchedulerConfigurationError: If a name is taken, or a value is no job.
+            SchedulerStateError: If the scheduler has stopped, or no thread could be started.
         """
         return JobHandle(self._supervisor, self._supervisor.add(as_jobs(jobs), replace))
 
     def start(self) -> Self:
-        """Start the jobs' threads, unless that is done. No signal handler is installed."""
+        """Start the jobs' threads and return. A second call does nothing.
+
+        No signal handler is installed. The scheduler is closed at interpreter exit.
+
+        Raises:
+            SchedulerConfigurationError: If the file of a SQLite store cannot be used.
+            SchedulerStateError: If the scheduler has stopped, or a thread could not be started.
+                In that case no job has started.
+        """
         if getattr(multiprocessing.current_process(), "_inheriting", False):
             raise SchedulerStateError(
                 "A spawned process is importing the main script, and would start its scheduler "
                 f"again. Put start() or run() {_MAIN_GUARD}"
             )
         if not IMPORTING_TARGET.get() and self._supervisor.start():
+            close_at_exit(self._supervisor)
             self._log_start()
         return self
 
     def run(self, until: threading.Event | None = None) -> None:
-        """Start, wait for SIGINT, SIGTERM, `stop()`, `until` or the last job's end, and close."""
+        """Start, wait for SIGINT, SIGTERM, `stop()` or the last job's end, and close.
+
+        Signals are handled only on the main thread, and the old handlers are put back.
+
+        Args:
+            until: An event that also ends the wait.
+
+        Raises:
+            SchedulerStateError: As for `start`, or if one of its own jobs calls this.
+        """
         if until is not None and not hasattr(until, "is_set"):
             raise SchedulerConfigurationError(
                 f"until must be a threading.Event; got {show(until)}. To run for a time, use "
                 "`with scheduler:` around a sleep."
             )
-        supervisor = self._supervisor
-        if supervisor.process().own_cancellation():
+        supervisor, registry = self._supervisor, self._supervisor.registry
+        if supervisor.on_own_thread:
             raise SchedulerStateError("run() would wait for ever: a job cannot wait for itself.")
         if IMPORTING_TARGET.get():
             raise SchedulerStateError(
                 f"The target calls run() as it is imported. Put that {_MAIN_GUARD}"
             )
-        with self._stopping_on_signals():
+        with stopping_on_signals(self.stop):
             self.start()
             try:
-                if not supervisor.registry.latest:
-                    self._log.emit("WARNING", "Nothing to run: no jobs registered")
-                while supervisor.registry.live and not (
-                    supervisor.stopped or (until and until.is_set())
-                ):
-                    # Polled: nobody rings for `until`, or for a signal that another thread got.
+                if not registry.latest:
+                    supervisor.log.emit("WARNING", "Nothing to run: no jobs registered")
+                while registry.live and not (supervisor.stopped or (until and until.is_set())):
+                    # Poll, because neither `until` nor a signal sent to another thread wakes us.
                     supervisor.changed.wait(Deadline(0.1).at)
             finally:
                 self.close()
 
     def stop(self) -> None:
-        """Cancel every job and return at once. This one call is safe in a signal handler."""
+        """Cancel every job and return at once. A stopped scheduler cannot be started again.
+
+        This is the one method that is safe in a signal handler.
+        """
         self._supervisor.stop()
 
     def close(self, grace: Duration | EllipsisType | None = ...) -> tuple[str, ...]:
-        """Stop, wait at most `grace` in all (`None`: no limit), and name the jobs still running.
+        """Stop, and wait for the running jobs. Called from one of them, it does not wait.
 
-        On the scheduler's own threads it only signals.
+        Args:
+            grace: How long to wait in all; by default the scheduler's. `None` is no limit.
+
+        Returns:
+            The names of the jobs that are still running. Their stacks are logged.
         """
         limit = self._supervisor.settings.grace if isinstance(grace, EllipsisType) else grace
         return self._supervisor.close(Deadline(limit, "grace"))
 
     def handle(self, name: str | None = None, *, tag: str | None = None) -> JobHandle:
-        """Look up one job by name, or a group by tag. Raises `JobNotFoundError` for none."""
+        """Look up one job, or a group.
+
+        Args:
+            name: The job's name.
+            tag: Instead of a name, a tag. The handle is for all the jobs that have it.
+
+        Raises:
+            JobNotFoundError: If there is no such job.
+            SchedulerConfigurationError: Unless exactly one of the two is given.
+        """
         supervisor = self._supervisor
         with supervisor.process().lock:
             if name is not None and tag is None:
@@ -169,18 +225,28 @@ class Scheduler(JobDecorators):
     def copy(
         self, only: str | Iterable[str] | None = None, **overrides: Unpack[SchedulerOptions]
     ) -> "Scheduler":
-        """Make an unstarted scheduler with the same jobs, or `only` some, and the same settings.
+        """Make an unstarted scheduler with the same jobs and options, but without the store.
 
-        It has no store unless given one.
+        Args:
+            only: The name of the job to copy, or several. By default it is all of them, except
+                those that their handle cancelled.
+            **overrides: Options of `Scheduler` to change, such as `clock` or `store`.
+
+        Raises:
+            JobNotFoundError: If a name in `only` is unknown.
+
+        Example:
+            >>> with scheduler.copy("nightly", clock=clock):
+            ...     clock.advance(timedelta(days=1))
         """
-        supervisor, settings = self._supervisor, self._supervisor.settings
+        registry, settings = self._supervisor.registry, self._supervisor.settings
         names = (
             None if only is None else [only] if isinstance(only, str) else as_tuple(only, "only")
         )
-        with supervisor.process().lock:
-            workers = [each for each in supervisor.registry.latest.values() if not each.dismissed]
+        with self._supervisor.process().lock:
+            workers = [each for each in registry.latest.values() if not each.cancellation.by_user]
             if names is not None:
-                workers = list(dict.fromkeys(supervisor.registry.named(name) for name in names))
+                workers = list(dict.fromkeys(registry.named(name) for name in names))
         options: SchedulerOptions = {
             "time_zone": settings.zone,
             "grace": settings.grace,
@@ -192,43 +258,25 @@ class Scheduler(JobDecorators):
         return Scheduler([worker.job for worker in workers], **(options | overrides))
 
     def status(self) -> tuple[JobStatus, ...]:
-        """Describe each job, in order of registration. Shared jobs are read from the store."""
-        return tuple(job.status for job in self._inspect().jobs)
+        """Describe each job, in order of registration.
+
+        Shared jobs are read from the store. While that is unavailable, they are as last seen.
+        """
+        return tuple(job.status for job in report_on(self._supervisor).jobs)
 
     def health(self) -> Health:
-        """Say what needs attention, if anything."""
-        return self._inspect().health
-
-    @property
-    def _log(self) -> Log:
-        return self._supervisor.settings.log
-
-    def _serve(self) -> None:
-        """Hear that this process serves requests. A web app's scheduler starts then."""
-
-    def _inspect(self) -> Report:
-        return inspect(self._supervisor)
-
-    def _can_drain(self) -> bool:
-        """Tell whether `close()` on this thread waits for the jobs."""
-        return not (self._supervisor.inherited or self._supervisor.process().own_cancellation())
+        """Say what needs attention, if anything. Like `status`, it reads the store."""
+        return report_on(self._supervisor).health
 
     def _register(self, job: Job) -> None:
         self.jobs(job)
 
     def _log_start(self) -> None:
-        store = self._supervisor.settings.store
+        store, count = self._supervisor.settings.store, len(self._supervisor.registry.latest)
         mode = f"shared through {store}" if store else "no store, so this process runs them all"
-        count = len(self._supervisor.registry.latest)
-        self._log.emit("INFO", "Scheduler started with {} job(s): {}", count, mode)
+        self._supervisor.log.emit("INFO", "Scheduler started with {} job(s): {}", count, mode)
 
-    @contextmanager
-    def _stopping_on_signals(self) -> Iterator[None]:
-        on_main = threading.current_thread() is threading.main_thread()
-        numbers = (signal.SIGINT, signal.SIGTERM) if on_main else ()
-        old = {number: signal.signal(number, lambda *_: self.stop()) for number in numbers}
-        try:
-            yield
-        finally:
-            for number, handler in old.items():
-                signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+def supervisor_of(scheduler: Scheduler) -> Supervisor:
+    """Give a scheduler's supervisor. This is the one way in which adapters reach inside it."""
+    return scheduler._supervisor  # noqa: SLF001

@@ -1,4 +1,4 @@
-"""A list of things, look-up by type, and closing in reverse."""
+"""The application: it builds what is registered, starts the jobs, and closes in reverse order."""
 
 import threading
 from typing import Self
@@ -11,7 +11,8 @@ from .._base.errors import (
 )
 from .._base.log import Log
 from .._base.validation import check_callable
-from .._scheduler.scheduler import Scheduler
+from .._scheduler.scheduler import Scheduler, supervisor_of
+from .._scheduler.shutdown import stopping_on_signals
 from .discovery import DiscoveryReport, call_job_methods
 from .injection import Injector, Resolve, finish
 from .methods import looks_like_a_service
@@ -21,7 +22,15 @@ from .service import BUILDER, Service, connect
 class Application:
     """Builds services, has them declare their jobs, and closes them after the jobs have drained.
 
-    `resolve` is another container's look-up by type. It raises `LookupError` for none.
+    Args:
+        resolve: Another container's look-up. It is called with the type of a parameter that
+            nothing registered supplies, and raises `LookupError` if it has none.
+
+    Example:
+        >>> app = Application()
+        >>> scheduler = app.enable_scheduler()
+        >>> app.register(Database(), Maintenance)
+        >>> app.run()
     """
 
     def __init__(self, *, resolve: Resolve | None = None) -> None:
@@ -46,7 +55,14 @@ class Application:
         return self._report
 
     def enable_scheduler(self, scheduler: Scheduler | None = None) -> Scheduler:
-        """Make the application's scheduler, or take this one, and return it."""
+        """Give the application a scheduler, and return that.
+
+        Args:
+            scheduler: The one to use. By default a new one is made.
+
+        Raises:
+            SchedulerStateError: If the application has started, or has another scheduler.
+        """
         if not isinstance(scheduler, Scheduler | None):
             raise SchedulerConfigurationError(
                 f"enable_scheduler() takes a Scheduler or nothing; got {show(scheduler)}."
@@ -59,14 +75,27 @@ class Application:
         return self._scheduler
 
     def register(self, *things: object) -> None:
-        """Add instances, and classes to build at `start()`. All are closed at the end."""
+        """Add services and what they depend on. At the end, each one's `close()` is called.
+
+        Args:
+            *things: Instances, and classes, which are built in order at `start()`.
+
+        Raises:
+            SchedulerStateError: If the application has started.
+        """
         self._refuse_if_begun("register()")
         for thing in things:
             if all(thing is not each for each in self._things):
                 self._things.append(self._connected(thing))
 
     def start(self) -> Self:
-        """Build the classes, call the job methods and start the scheduler. On failure, close."""
+        """Build the classes, call the job methods and start the scheduler. On failure, close.
+
+        Raises:
+            SchedulerConfigurationError: If a constructor's parameter cannot be supplied.
+            SchedulerInvocationError: If job methods raised. No job has run.
+            SchedulerStateError: If the application has closed.
+        """
         try:
             self._prepare()
             if self._scheduler:
@@ -77,26 +106,35 @@ class Application:
         return self
 
     def run(self, until: threading.Event | None = None) -> None:
-        """Start, block as `Scheduler.run` does, and close."""
+        """Start, block as `Scheduler.run` does, and close. It also raises what `start` raises.
+
+        Args:
+            until: An event that also ends the wait.
+
+        Raises:
+            SchedulerServiceNotAvailableError: If `enable_scheduler` was not called.
+        """
         try:
             scheduler = self._require_scheduler()
             self._prepare()
-            with (
-                scheduler._stopping_on_signals()
-            ):  # A second signal must not cut the closing short.
+            # The handlers stay until all is closed, or a second signal would cut that short.
+            with stopping_on_signals(scheduler.stop):
                 scheduler.run(until)
                 self.close()
         finally:
             self.close()
 
     def close(self) -> tuple[str, ...]:
-        """Drain the scheduler, then close what is registered, last first. In a job it only signals.
+        """Drain the scheduler, then close what is registered, last first.
 
-        Returns the names of the jobs that outlasted the grace.
+        Called from a job, it only stops the scheduler.
+
+        Returns:
+            The names of the jobs that outlasted the grace.
         """
         scheduler = self._scheduler
         stuck = scheduler.close() if scheduler else ()
-        if scheduler and not scheduler._can_drain():
+        if scheduler and not supervisor_of(scheduler).close_would_wait:
             return stuck
         with self._lock:
             things, self._things, self._closed = self._things, [], True
@@ -148,7 +186,7 @@ class Application:
 
     @property
     def _log(self) -> Log:
-        return self._scheduler._log if self._scheduler else Log()
+        return supervisor_of(self._scheduler).log if self._scheduler else Log()
 
     def _require_scheduler(self) -> Scheduler:
         if self._scheduler is None:
@@ -160,3 +198,15 @@ class Application:
     def _refuse_if_begun(self, call: str) -> None:
         if self._prepared or self._closed:
             raise SchedulerStateError(f"{call} comes too late. Call it before start().")
+
+
+def scheduler_of(application: Application) -> Scheduler | None:
+    """Give an application's scheduler, for the command line."""
+    return application._scheduler  # noqa: SLF001
+
+
+def declare_jobs(application: Application) -> Scheduler:
+    """Have the services declare their jobs without running any, and give the scheduler."""
+    scheduler = application._require_scheduler()  # noqa: SLF001
+    application._prepare()  # noqa: SLF001
+    return scheduler

@@ -7,7 +7,7 @@ import attrs
 from .._base.errors import SchedulerDiscoveryError, SchedulerInvocationError, show, summarize
 from .._base.log import Log
 from .._base.validation import check_callable
-from .._scheduler.scheduler import Scheduler
+from .._scheduler.scheduler import Scheduler, supervisor_of
 from .injection import Injector, Resolve, finish
 from .methods import classify_methods
 from .service import Service, connect
@@ -36,8 +36,19 @@ def discover(
 ) -> DiscoveryReport:
     """Call each job method of the services, without an `Application`.
 
-    Parameters come from the services and the scheduler, then `resolve`, then their defaults.
-    Raises `SchedulerInvocationError` if any method raised.
+    Args:
+        scheduler: Where the jobs are registered.
+        *services: Instances of `Service`. They and the scheduler also supply the methods'
+            parameters, by annotated type.
+        resolve: Called with the type of a parameter that those do not supply. It raises
+            `LookupError` if it has none, and then the parameter's default is used.
+
+    Returns:
+        The methods that were called, rejected or failed.
+
+    Raises:
+        SchedulerDiscoveryError: If an argument is no scheduler or no service.
+        SchedulerInvocationError: If any method raised. The others were still called.
     """
     if not isinstance(scheduler, Scheduler):
         raise SchedulerDiscoveryError(f"discover() takes a Scheduler first; got {show(scheduler)}.")
@@ -52,7 +63,7 @@ def discover(
     things = list({id(thing): thing for thing in (*services, scheduler)}.values())
     for service in services:
         connect(service, lambda: scheduler)
-    report, error = call_job_methods(Injector(things, resolve), scheduler._log)
+    report, error = call_job_methods(Injector(things, resolve), supervisor_of(scheduler).log)
     if error:
         raise error
     return report

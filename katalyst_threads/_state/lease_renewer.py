@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 
-from .._base.time import NEVER, Micros
+from .._base.time import NEVER, Micros, micros
 from .._schedule.record import FinishedRun
 from .store_client import RETRY, StoreClient
 
@@ -13,7 +13,7 @@ class LeaseRenewer:
 
     def __init__(self, client: StoreClient) -> None:
         self.client = client
-        self.lease = client.store._lease
+        self.lease = micros(client.store.lease)
         self.waiter = client.clock.waiter("katalyst-leases")
         self.pending_releases: dict[str, dict[str, tuple[Micros, FinishedRun | None]]] = {}
         """Releases that the store has not confirmed, by key and token. Only the thread that has

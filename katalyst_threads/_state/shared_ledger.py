@@ -1,17 +1,20 @@
 """The ledger of a job whose record is in a store: the claim protocol, seen from one process."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
+from .._base.clock import Deadline
 from .._base.errors import SchedulerConfigurationError, SchedulerError
 from .._base.time import NEVER, SECOND, Micros
 from .._schedule import rules
-from .._schedule.record import FinishedRun, Lease, Record
-from .._schedule.rules import Notes, Schedule
+from .._schedule.decisions import Decision, Finished, Start, WaitUntil
+from .._schedule.record import FinishedRun, Record
+from .._schedule.rules import Claimant, Schedule
+from ..stores._store import key_in
 from .lease_renewer import LeaseRenewer
-from .ledger import Claim, View
+from .ledger import Claim, Ledger, LedgerView
 from .store_client import RETRY, Snapshot
 
 T = TypeVar("T")
@@ -38,7 +41,7 @@ class SharedLedger:
         self._client = renewer.client
         self._clock = renewer.client.clock
         self._wake = wake
-        self._key = renewer.client.store._key(f"{schedule.name}{schedule.trigger.identity()}")
+        self._key = key_in(renewer.client.store, schedule.name + schedule.trigger.key_suffix())
         self._token = secrets.token_hex(8)
         self._brings_pause = paused  # From the job in memory that it replaces.
         self._in_debt = False
@@ -52,43 +55,41 @@ class SharedLedger:
     def begin(self) -> None:
         pass  # The first claim anchors the schedule, on the store's clock.
 
-    def claim(self, manual: bool, notes: Notes) -> Claim | Micros | None:
+    def note_delay(self) -> None:
+        self.may_have_missed_ticks = True
+
+    def claim(self, manual: bool) -> Claim | WaitUntil | Finished:
         released, self._released = self._released, None
         if released and not manual and (until := self._rest_after(released)):
-            return until
+            return WaitUntil(until)
         self._wall_offset = self._clock.wall_us() - self._clock.monotonic_us()
         try:
-            (result, found), seen = self._change(
-                lambda record, now: self._decide(record, now, manual)
-            )
+            decision, seen = self._change(lambda record, now: self._decide(record, now, manual))
         except SchedulerError:
-            return self._doubt(10 * RETRY if self.problem else RETRY)
-        notes += found
+            return WaitUntil(self._doubt(10 * RETRY if self.problem else RETRY))
         self._clear_pending_releases()
-        now, offset, won = (
-            self._clock.monotonic_us(),
-            seen.now - seen.answered,
-            isinstance(result, Lease),
-        )
+        now, offset = self._clock.monotonic_us(), seen.now - seen.answered
+        won = isinstance(decision, Start)
         if won and now - seen.asked > _STALL and not self.may_have_missed_ticks:
-            return self._doubt(0)  # The decision is stale, so make it again.
-        # An absence is over once the ticks that passed in it have been judged.
-        self.may_have_missed_ticks &= manual or (seen.record.holder is not None and not won)
+            return WaitUntil(self._doubt(0), decision.events)  # It is stale, so decide again.
+        self.may_have_missed_ticks &= manual or (seen.record.lease is not None and not won)
         self._offset, self._expected, self._brings_pause = offset, NEVER, False
-        if not isinstance(result, Lease):
-            self._expected = NEVER if result is None else result
-            return None if result is None else result - offset
-        self._token = secrets.token_hex(8)
-        scheduled = now + offset if result.tick is None else result.tick
-        number = seen.record.tally.runs + 1
-        self._held = Claim(result, number, scheduled, now + offset, now, self._trusted_until(seen))
+        if isinstance(decision, Finished):
+            return decision
+        if isinstance(decision, WaitUntil):
+            self._expected = decision.at
+            return WaitUntil(decision.at - offset, decision.events)
+        self._token, lease = secrets.token_hex(8), decision.lease
+        scheduled = now + offset if lease.tick is None else lease.tick
+        number, expires = seen.record.tally.runs + 1, self._trusted_until(seen)
+        self._held = Claim(lease, decision.events, number, scheduled, now + offset, now, expires)
         self._renewer.hold(self._renew)
         return self._held
 
     def release(self, claim: Claim, entry: FinishedRun | None) -> None:
         self._renewer.drop(self._renew)
         self._held, now = None, self._clock.monotonic_us()
-        self._owe(claim.holder.token, claim.started + now - claim.began, entry)
+        self._owe(claim.lease.token, claim.started + now - claim.started_monotonic, entry)
         with suppress(SchedulerError):  # Then the next claim carries it.
             self._released = self._change(self._pay, guess=self.seen)[1].record
             self._clear_pending_releases()
@@ -100,34 +101,33 @@ class SharedLedger:
             lambda record, now: rules.set_paused(record, self.schedule, now, paused), insist=True
         )
 
-    def view(self, refresh: bool) -> View:
-        seen = self.seen
-        if refresh:
-            with suppress(SchedulerError):
-                _, seen = self._change(lambda record, now: None)
-        if seen is None:
-            return View(Record(), self._clock.wall_us(), 0)
-        return View(seen.record.copy(), seen.now + self._clock.monotonic_us() - seen.answered, 0)
+    def refresh(self) -> None:
+        with suppress(SchedulerError):
+            self._change(lambda record, now: None)
 
-    def end(self) -> None:
+    def view(self) -> LedgerView:
+        record, now = Record(), self._clock.wall_us()
+        if seen := self.seen:
+            record, now = seen.record.copy(), seen.now + self._clock.monotonic_us() - seen.answered
+        return LedgerView(
+            record, now, 0, self.may_have_missed_ticks, self.problem, self._client.problem
+        )
+
+    def close(self) -> None:
         if self._in_debt and not self.problem:
             with suppress(SchedulerError):
                 self._change(self._pay, insist=True)
                 self._clear_pending_releases()
 
-    def _decide(
-        self, record: Record, now: Micros, manual: bool
-    ) -> tuple[Lease | Micros | None, Notes]:
-        notes: Notes = []
-        schedule, lease = self.schedule, self._renewer.lease
+    def _decide(self, record: Record, now: Micros, manual: bool) -> Decision:
         self._pay(record, now)
         record.tally.paused |= self._brings_pause
         step_back = 0 if self._offset is None else self._offset + self._clock.monotonic_us() - now
-        rules.meet_step_back(record, schedule, now, step_back, lease, notes)
         self.may_have_missed_ticks |= max(now - self._expected, -step_back) > _ASLEEP
-        return rules.claim(
-            record, schedule, now, self._token, lease, manual, self.may_have_missed_ticks, notes
-        ), notes
+        claimant = Claimant(
+            self._token, self._renewer.lease, manual, self.may_have_missed_ticks, step_back
+        )
+        return rules.claim_on_wall_clock(record, self.schedule, now, claimant)
 
     def _rest_after(self, released: Record) -> Micros | None:
         """Work out the next wait from the record just written, which saves reading it back."""
@@ -138,7 +138,7 @@ class SharedLedger:
         tick = self.schedule.next_tick(released)
         if tick is None or tick <= now + self._offset:
             return None
-        self._expected = tick + self.schedule.jitter_of(released, tick)
+        self._expected = self.schedule.start_of(released, tick)
         return self._expected - self._offset
 
     def _doubt(self, pause: Micros) -> Micros:
@@ -162,7 +162,7 @@ class SharedLedger:
     def _renew(self) -> bool:
         if (claim := self._held) is None:
             return True
-        token, lease = claim.holder.token, self._renewer.lease
+        token, lease = claim.lease.token, self._renewer.lease
         try:
             held, seen = self._change(
                 lambda record, now: rules.renew(record, token, now + lease), insist=True
@@ -196,3 +196,11 @@ class SharedLedger:
             raise SchedulerConfigurationError(self.problem) from None
         self.seen, self.problem = seen, None
         return result, seen
+
+
+def refresh_ledgers(ledgers: Sequence[Ledger]) -> None:
+    """Read the shared records, the stalest first, for two seconds at most."""
+    shared, deadline = [each for each in ledgers if isinstance(each, SharedLedger)], Deadline(2)
+    for ledger in sorted(shared, key=lambda each: each.seen.answered if each.seen else -1):
+        if deadline.left():
+            ledger.refresh()

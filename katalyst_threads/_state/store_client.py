@@ -10,8 +10,9 @@ from .._base.clock import Clock, Deadline
 from .._base.errors import SchedulerStateError, summarize
 from .._base.log import Log
 from .._base.time import SECOND, Micros
-from .._schedule.record import Record, decode, encode
-from ..stores._store import TIMEOUT, Connection, Store
+from .._schedule.record import Record
+from ..stores._store import TIMEOUT, Connection, Store, backend_of
+from .record_format import decode, encode
 
 T = TypeVar("T")
 
@@ -45,7 +46,7 @@ class StoreClient:
         self._pooling = False
         self._idle: list[Connection] = []
         self._lock = threading.Lock()
-        self._turns = threading.Semaphore(store._connections)
+        self._turns = threading.Semaphore(4 if backend_of(store).has_clock else 1)
         self._spare_turn = threading.Lock()
 
     def pool(self, pooling: bool) -> None:
@@ -64,7 +65,7 @@ class StoreClient:
     ) -> tuple[T, Snapshot]:
         """Apply a rule to a record. A `guess` at the record saves a read when it is right.
 
-        While the store is unavailable one caller at a time tries it, and the others fail at once. One
+        In an outage one caller at a time tries the store, and the others fail at once. One
         that insists has a connection set aside, and fails only on an attempt newer than its call.
         """
         if insist:
@@ -93,7 +94,7 @@ class StoreClient:
                 pooled = self._idle.pop() if self._idle else None
             connection, soon = pooled, Deadline(TIMEOUT / 2)
             try:
-                connection = pooled or self._call(self.store._connect)
+                connection = pooled or self._call(backend_of(self.store).connect)
                 result = self._change(connection, key, decide, guess)
             except StoreUnavailable as error:
                 self._drop_idle(connection)
@@ -123,7 +124,7 @@ class StoreClient:
             seen = guess or self._read(connection, key)
             record = seen.record.copy()
             result = decide(record, seen.now)
-            # A store that reads but cannot write is still unavailable, so only a write ends an outage.
+            # Only a write ends an outage: a store may be able to read and not to write.
             if record != seen.record or self.problem:
                 version = secrets.token_hex(8)
                 if self._call(connection.swap, key, seen.version, version, encode(record)):
@@ -143,7 +144,7 @@ class StoreClient:
         try:
             return operation(*arguments)
         except Exception as error:
-            reason = summarize(error, self.store._redact).rstrip(".")
+            reason = summarize(error, backend_of(self.store).redact).rstrip(".")
         # Raised out here, so that the driver's error, which may quote the URL, is not chained.
         raise StoreUnavailable(f"The store {self.store} is unavailable: {reason}.")
 

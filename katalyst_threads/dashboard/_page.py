@@ -15,8 +15,8 @@ from datetime import UTC, datetime, timedelta
 from html import escape
 from importlib.resources import files
 
-from .._base.log import stacks_of
-from .._hosting.formatting import relative, span, stamp
+from .._base.stacks import stacks_of
+from .._hosting.formatting import format_datetime, format_relative, format_timedelta
 from .._jobs.reports import JobState, JobStatus, RunRecord
 from .._schedule.record import HISTORY, Outcome
 from .._scheduler.status import JobReport, Report
@@ -91,7 +91,7 @@ def page(report: Report, base: str, opened: Collection[str]) -> str:
         _tag(
             "header",
             _tag("h1", "Jobs"),
-            _tag("p", f"As of {stamp(report.now, UTC)}", id="as-of"),
+            _tag("p", f"As of {format_datetime(report.now, UTC)}", id="as-of"),
             _tag("nav", *links),
         ),
         _tag(
@@ -158,14 +158,14 @@ def _job(job: JobReport, now: datetime, opened: Collection[str]) -> _Html:
         _cell(
             "state",
             _tag(f"span.badge.{status.state}", status.state),
-            None if status.running_for is None else f"for {span(status.running_for)}",
+            None if status.running_for is None else f"for {format_timedelta(status.running_for)}",
         ),
         _cell(
             "name",
             _tag("span", _tag("b", status.name), *(_tag("span.tag", each) for each in tags)),
             status.schedule,
         ),
-        _cell("next", relative(at, now), stamp(at, job.zone))
+        _cell("next", format_relative(at, now), format_datetime(at, job.zone))
         if at
         else _cell("next", "none", None),
         _history_bars(status),
@@ -196,7 +196,7 @@ def _history_bars(status: JobStatus) -> _Html:
     bars = [
         _tag(
             f"i.{run.outcome}.h{max(1, math.ceil(_BAR_HEIGHTS * (run.duration / longest)))}",
-            title=f"Run {run.count}: {run.outcome}, {span(run.duration)}",
+            title=f"Run {run.count}: {run.outcome}, {format_timedelta(run.duration)}",
         )
         for run in status.history
     ]
@@ -213,8 +213,8 @@ def _last_run(status: JobStatus, now: datetime) -> _Html:
     if not status.history:
         return _cell("last", "never", None)
     run = status.history[-1]
-    took = _tag("small", f" in {span(run.duration)}".replace(" ", "\N{NO-BREAK SPACE}"))
-    return _cell("last", _tag("span", _outcome(run), took), relative(run.started_at, now))
+    took = _tag("small", f" in {format_timedelta(run.duration)}".replace(" ", "\N{NO-BREAK SPACE}"))
+    return _cell("last", _tag("span", _outcome(run), took), format_relative(run.started_at, now))
 
 
 def _last_error(status: JobStatus, now: datetime) -> _Html | None:
@@ -223,7 +223,9 @@ def _last_error(status: JobStatus, now: datetime) -> _Html | None:
         return None
     kind = "span.error" if run is status.history[-1] else "span.error.past"
     return _tag(
-        kind, _tag("small", f"Last error, {relative(run.started_at, now)}"), _tag("code", run.error)
+        kind,
+        _tag("small", f"Last error, {format_relative(run.started_at, now)}"),
+        _tag("code", run.error),
     )
 
 
@@ -242,8 +244,8 @@ def _details(job: JobReport) -> list[_Html]:
         (
             str(run.count),
             _outcome(run),
-            stamp(run.started_at, job.zone),
-            span(run.duration),
+            format_datetime(run.started_at, job.zone),
+            format_timedelta(run.duration),
             _tag("code", run.error),
         )
         for run in reversed(status.history)

@@ -1,4 +1,4 @@
-"""Who may see what, and the three things that there are to see."""
+"""Authorizing a request, and answering it with the page, `status.json` or `health`."""
 
 import inspect
 import json
@@ -9,7 +9,8 @@ from urllib.parse import parse_qs, quote
 from wsgiref.types import WSGIEnvironment
 
 from .._hosting.formatting import as_json
-from .._scheduler.scheduler import Scheduler
+from .._scheduler.scheduler import Scheduler, supervisor_of
+from .._scheduler.status import report_on
 from ._page import POLICY, page
 
 Response: TypeAlias = tuple[HTTPStatus, dict[str, str], bytes]
@@ -28,7 +29,7 @@ def respond(
         return _refusal(HTTPStatus.NOT_FOUND)
     if environ["REQUEST_METHOD"] not in ("GET", "HEAD"):
         return _refusal(HTTPStatus.METHOD_NOT_ALLOWED)
-    report = scheduler._inspect()
+    report = report_on(supervisor_of(scheduler))
     if route == "/":
         opened = parse_qs(environ.get("QUERY_STRING", "")).get("open", [])
         return _response(
@@ -45,12 +46,12 @@ def respond(
 def _is_allowed(scheduler: Scheduler, authorize: Callable[[], object]) -> bool:
     try:
         answer = authorize()
-        # A check that was named and not called, or not awaited, is true without having said yes.
+        # A method that was not called, or a coroutine that was not awaited, would count as true.
         if inspect.isawaitable(answer) or inspect.isroutine(answer):
             raise TypeError(f"it must return True or False, not a {type(answer).__name__}")
         return bool(answer)
     except Exception as error:
-        scheduler._log.failure("The dashboard's authorize failed", error)
+        supervisor_of(scheduler).log.failure("The dashboard's authorize failed", error)
         return False
 
 

@@ -15,7 +15,7 @@ from django.db import connections, reset_queries
 from .._base.errors import SchedulerConfigurationError, show
 from .._hosting.hosted_scheduler import SETTINGS, HostedScheduler
 from .._hosting.servers import keep_exit_hooks_under_uvicorn, modules_on_stack
-from .._scheduler.scheduler import SchedulerOptions
+from .._scheduler.scheduler import SchedulerOptions, supervisor_of
 
 
 @functools.cache
@@ -36,14 +36,25 @@ def project_scheduler() -> HostedScheduler:
         (),
         options,
         settings={name: getattr(settings, name) for name in SETTINGS if hasattr(settings, name)},
-        context=_own_connections,
+        context=_closing_connections,
         is_testing=lambda: hasattr(mail, "outbox"),  # Django's test environment puts it there.
         is_loading=lambda: not apps.ready,
     )
 
 
 def start() -> None:
-    """Run the jobs in the processes that serve this project. Call it in wsgi.py or asgi.py."""
+    """Run the jobs in the processes that serve this project. Call it in wsgi.py or asgi.py.
+
+    In a server's master, in tests and in commands such as `shell`, it starts nothing.
+
+    Raises:
+        SchedulerConfigurationError: If a `KATALYST_` setting is wrong, or this package is not in
+            `INSTALLED_APPS`.
+
+    Example:
+        >>> application = get_wsgi_application()
+        >>> start()
+    """
     if not apps.ready:
         django.setup(set_prefix=False)
     if not apps.is_installed("katalyst_threads.django"):
@@ -51,30 +62,30 @@ def start() -> None:
             'No jobs.py was imported. Add "katalyst_threads.django" to INSTALLED_APPS.'
         )
     scheduler = project_scheduler()
-    request_started.disconnect(miss_start)
-    request_started.connect(_serve)
+    request_started.disconnect(warn_if_not_started)
+    request_started.connect(_start_on_request)
     keep_exit_hooks_under_uvicorn()
-    if not (scheduler._await_workers() or _in_other_command()):
-        scheduler._serve()
+    if not (scheduler.prepare_for_server() or _in_other_command()):
+        scheduler.start_if_serving()
 
 
-def miss_start(**_: object) -> None:
+def warn_if_not_started(**_: object) -> None:
     """Warn, at the first request, that `start()` was never called."""
     scheduler = project_scheduler()
     if (
-        request_started.disconnect(miss_start)
-        and scheduler._is_wanted()
+        request_started.disconnect(warn_if_not_started)
+        and scheduler.should_run()
         and not scheduler.is_running
     ):
-        scheduler._log.emit(
+        supervisor_of(scheduler).log.emit(
             "WARNING",
             "No job runs here: call katalyst_threads.django.start() in wsgi.py or asgi.py, or set "
             "KATALYST_ENABLED=0 if the jobs have a process of their own.",
         )
 
 
-def _serve(**_: object) -> None:
-    project_scheduler()._serve()
+def _start_on_request(**_: object) -> None:
+    project_scheduler().start_if_serving()
 
 
 def _in_other_command() -> bool:
@@ -86,7 +97,7 @@ def _in_other_command() -> bool:
 
 
 @contextmanager
-def _own_connections() -> Iterator[None]:
+def _closing_connections() -> Iterator[None]:
     try:
         yield
     finally:

@@ -11,9 +11,17 @@ from ._project import project_scheduler
 
 
 def dashboard_urls(*, authorize: Callable[[HttpRequest], object]) -> list[URLPattern]:
-    """Give the status page's routes, for `path("jobs/", include(dashboard_urls(authorize=...)))`.
+    """Give the routes of the status page, `status.json` and `health`.
 
-    `authorize(request)` tells whether this request may see them.
+    Args:
+        authorize: Called with each request, to say whether it may see them. If it returns false
+            or raises, the answer is 403.
+
+    Raises:
+        SchedulerConfigurationError: If `authorize` cannot be called with one argument.
+
+    Example:
+        >>> path("jobs/", include(dashboard_urls(authorize=lambda request: request.user.is_staff)))
     """
     check_callable(authorize, "dashboard_urls: authorize", "request")
 

@@ -5,8 +5,6 @@ from typing import ClassVar
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from .._base.errors import SchedulerConfigurationError, show
-from .._base.time import Duration
-from ._store import Store
 
 
 def masked(url: str) -> str:
@@ -15,18 +13,19 @@ def masked(url: str) -> str:
     return re.sub(r"(?s)^([\w+]+://)?.*@", r"\1***@", url)
 
 
-class NetworkStore(Store):
-    """A store at a URL."""
+class NetworkBackend:
+    """A server at a URL."""
 
-    _schemes: ClassVar[tuple[str, ...]]
+    schemes: ClassVar[tuple[str, ...]]
+    has_clock = True
 
-    def __init__(self, url: str, namespace: str, lease: Duration) -> None:
+    def __init__(self, url: str) -> None:
         scheme, _, rest = str(url).strip().partition("://")
         scheme = scheme.lower().partition("+")[0]  # SQLAlchemy's URLs name a driver.
         self._url = f"{scheme}://{rest}"
-        super().__init__(masked(str(url).strip()), namespace, lease)
-        if scheme not in self._schemes:
-            raise self._bad_url(f"Begin it with {self._schemes[0]}://")
+        self.address = masked(str(url).strip())
+        if scheme not in self.schemes:
+            raise self._bad_url(f"Begin it with {self.schemes[0]}://")
         # A driver would take part of such a password for the host, and quote it in its errors.
         if rest.count("@") > 1 or re.search("[/?#].*@", rest):
             raise self._bad_url("In a password, write @ as %40, / as %2F, ? as %3F and # as %23")
@@ -39,19 +38,25 @@ class NetworkStore(Store):
         except SchedulerConfigurationError:
             raise
         except Exception:
-            pass  # Refused below, unchained, as the parser's own message may quote the password.
+            pass  # Raised below, so that this error, which may quote the password, is not chained.
         else:
             return
-        raise self._bad_url(f"Write {self._schemes[0]}://user:password@host:port/database")
+        raise self._bad_url(f"Write {self.schemes[0]}://user:password@host:port/database")
 
     def _parse(self) -> None:
         """Have the driver check the URL, without connecting."""
         raise NotImplementedError
 
     def _bad_url(self, remedy: str) -> SchedulerConfigurationError:
-        return SchedulerConfigurationError(f"The store URL {show(str(self))} is wrong. {remedy}.")
+        return SchedulerConfigurationError(
+            f"The store URL {show(self.address)} is wrong. {remedy}."
+        )
 
-    def _redact(self, text: str) -> str:
+    def check(self) -> None:
+        """Do nothing: a server that is down now may be up later."""
+
+    def redact(self, text: str) -> str:
+        """Take the password out of a driver's message."""
         for secret in sorted(self._secrets, key=len, reverse=True):
             text = text.replace(secret, "***")
         return text

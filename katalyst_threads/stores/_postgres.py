@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from .._base.clock import Deadline
 from .._base.errors import SchedulerConfigurationError, missing_extra
 from .._base.time import Duration, Micros
-from ._network import NetworkStore
-from ._store import CREATE, SWAP, TIMEOUT, Connection
+from ._network import NetworkBackend
+from ._store import CREATE, SWAP, TIMEOUT, Connection, Store
 
 if TYPE_CHECKING:
     from psycopg.pq.abc import PGresult
@@ -20,17 +20,29 @@ _CREATED_ELSEWHERE = (b"23505", b"42P07", b"42710")
 _SQLSTATE, _MESSAGE = ord("C"), ord("M")
 
 
-class PostgresStore(NetworkStore):
-    """Shares jobs across machines, in the table `katalyst_jobs`, which it creates if need be.
+class PostgresStore(Store):
+    """Shares jobs across machines, in PostgreSQL. It creates its table if that is missing.
 
-    Schedulers with the same `namespace` share their jobs. A run whose process dies is given up
-    after `lease`.
+    Args:
+        url: Such as `postgresql://user:password@host/database`. Nothing connects until it is used.
+        namespace: Schedulers with the same namespace share their jobs. Give each app its own.
+        lease: How long after a process dies its run is given up, in seconds or as a `timedelta`.
+
+    Raises:
+        SchedulerConfigurationError: If an argument is wrong, or the `postgres` extra is missing.
+
+    Example:
+        >>> Scheduler(store=PostgresStore(url, namespace="shop"))
     """
 
-    _schemes = ("postgresql", "postgres")
-
     def __init__(self, url: str, *, namespace: str = "default", lease: Duration = 30) -> None:
-        super().__init__(url, namespace, lease)
+        super().__init__(PostgresBackend(url), namespace, lease)
+
+
+class PostgresBackend(NetworkBackend):
+    """A PostgreSQL database."""
+
+    schemes = ("postgresql", "postgres")
 
     def _parse(self) -> None:
         try:
@@ -40,7 +52,7 @@ class PostgresStore(NetworkStore):
         for port in str(conninfo_to_dict(self._url).get("port") or "").split(","):
             int(port or 0)
 
-    def _connect(self) -> Connection:
+    def connect(self) -> Connection:
         return _PostgresConnection(self._url)
 
 

@@ -4,8 +4,8 @@ from typing import Any
 
 from .._base.errors import SchedulerConfigurationError, missing_extra
 from .._base.time import SECOND, Duration, Micros
-from ._network import NetworkStore
-from ._store import TIMEOUT, Connection
+from ._network import NetworkBackend
+from ._store import TIMEOUT, Connection, Store
 
 # Without arguments it reads, and with them it swaps.
 _SCRIPT = """
@@ -17,25 +17,37 @@ return 1
 """
 
 
-class RedisStore(NetworkStore):
-    """Shares jobs across machines, in keys that begin with `katalyst:`.
+class RedisStore(Store):
+    """Shares jobs across machines, in Redis keys that begin with `katalyst:`.
 
-    Schedulers with the same `namespace` share their jobs. A run whose process dies is given up
-    after `lease`.
+    Args:
+        url: Such as `redis://:password@host`. Nothing connects until it is used.
+        namespace: Schedulers with the same namespace share their jobs. Give each app its own.
+        lease: How long after a process dies its run is given up, in seconds or as a `timedelta`.
+
+    Raises:
+        SchedulerConfigurationError: If an argument is wrong, or the `redis` extra is missing.
+
+    Example:
+        >>> Scheduler(store=RedisStore(url, namespace="shop"))
     """
 
-    _schemes = ("redis", "rediss", "unix")
-
     def __init__(self, url: str, *, namespace: str = "default", lease: Duration = 30) -> None:
-        super().__init__(url, namespace, lease)
+        super().__init__(RedisBackend(url), namespace, lease)
+
+
+class RedisBackend(NetworkBackend):
+    """A Redis server."""
+
+    schemes = ("redis", "rediss", "unix")
 
     def _parse(self) -> None:
         try:
-            self._connect()  # The socket opens only with the first request.
+            self.connect()  # The socket opens only with the first request.
         except ImportError:
             raise SchedulerConfigurationError(missing_extra("RedisStore", "redis")) from None
 
-    def _connect(self) -> Connection:
+    def connect(self) -> Connection:
         return _RedisConnection(self._url)
 
 

@@ -16,14 +16,19 @@ _READ = "SELECT version, record FROM katalyst_jobs WHERE key = $1"
 
 
 class SQLiteStore(Store):
-    """Shares jobs among the processes of one machine, in a file on a local disk.
+    """Shares jobs among the processes of one machine, in a SQLite file.
 
-    Schedulers with the same `namespace` share their jobs. A run whose process dies is given up
-    after `lease`.
+    Args:
+        path: A file of its own, on a local disk. It is created if missing, and put in WAL mode.
+        namespace: Schedulers with the same namespace share their jobs. Give each app its own.
+        lease: How long after a process dies its run is given up, in seconds or as a `timedelta`.
+
+    Raises:
+        SchedulerConfigurationError: If an argument is wrong.
+
+    Example:
+        >>> Scheduler(store=SQLiteStore("jobs.db", lease=60))
     """
-
-    _connections = 1  # It has one writer at a time, and a queue here is fairer than its polling.
-    _has_clock = False
 
     def __init__(
         self, path: str | os.PathLike[str], *, namespace: str = "default", lease: Duration = 30
@@ -33,13 +38,24 @@ class SQLiteStore(Store):
             raise SchedulerConfigurationError(
                 f"A SQLite store needs the path of a file, such as 'jobs.db'; got {show(path)}."
             )
-        self._path = os.path.abspath(os.path.expanduser(name))
-        super().__init__(f"sqlite:///{self._path}", namespace, lease)
+        path = os.path.abspath(os.path.expanduser(name))
+        super().__init__(_SQLiteBackend(path), namespace, lease)
 
-    def _connect(self) -> Connection:
+
+class _SQLiteBackend:
+    has_clock = False
+
+    def __init__(self, path: str) -> None:
+        self.address = f"sqlite:///{path}"
+        self._path = path
+
+    def redact(self, text: str) -> str:
+        return text
+
+    def connect(self) -> Connection:
         return _SQLiteConnection(self._path, TIMEOUT)
 
-    def _check(self) -> None:
+    def check(self) -> None:
         try:
             with closing(_SQLiteConnection(self._path, timeout=0)) as connection:
                 connection.execute(
@@ -48,8 +64,9 @@ class SQLiteStore(Store):
         except sqlite3.Error as error:
             if not _is_busy(error):
                 raise SchedulerConfigurationError(
-                    f"The store {self} cannot be used, and was left untouched: {error}. Give a "
-                    "file of its own, in a folder that exists and that this user can write to."
+                    f"The store {self.address} cannot be used, and was left untouched: {error}. "
+                    "Give a file of its own, in a folder that exists and that this user can "
+                    "write to."
                 ) from None
 
 

@@ -1,6 +1,10 @@
-"""What every store is: settings, and connections that only read, swap and close."""
+"""What every store consists of.
 
-from typing import ClassVar, Protocol
+A `Store` holds what the user configured. Its `Backend` opens `Connection`s, which read and write
+text under keys and know nothing of jobs. To add a store, implement those two protocols.
+"""
+
+from typing import Protocol
 from urllib.parse import quote
 
 from .._base.errors import SchedulerConfigurationError, show
@@ -25,16 +29,31 @@ class Connection(Protocol):
         """Write a record unless it exists with another version than `old_version`."""
 
     def close(self) -> None:
-        """Let go of the connection."""
+        """Close the connection."""
+
+
+class Backend(Protocol):
+    """One database or server, and how to connect to it."""
+
+    address: str
+    """Its URL, without any password."""
+    has_clock: bool
+    """Whether it tells the time. If not, the scheduler's own wall clock is used."""
+
+    def connect(self) -> Connection:
+        """Open a connection."""
+
+    def check(self) -> None:
+        """Refuse a store that can never work, if that can be told without waiting."""
+
+    def redact(self, text: str) -> str:
+        """Take the password out of a driver's message."""
 
 
 class Store:
     """Holds settings only, so it may be made before a fork and shared among schedulers."""
 
-    _connections: ClassVar[int] = 4
-    _has_clock: ClassVar[bool] = True
-
-    def __init__(self, address: str, namespace: str, lease: Duration) -> None:
+    def __init__(self, backend: Backend, namespace: str, lease: Duration) -> None:
         if (
             not isinstance(namespace, str)
             or not namespace.isprintable()
@@ -46,29 +65,25 @@ class Store:
             )
         self.namespace = namespace.strip()
         self.lease = duration(lease, "lease", positive=True)
-        self._lease = micros(self.lease)
-        if self._lease < SECOND // 10:
+        if micros(self.lease) < SECOND // 10:
             raise SchedulerConfigurationError(
                 f"lease must be 0.1 seconds or more, or it cannot be renewed in time; "
                 f"got {show(lease)}."
             )
-        self._address = address
+        self._backend = backend
 
     def __str__(self) -> str:
-        return self._address
+        return self._backend.address
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self._address!r}, namespace={self.namespace!r})"
+        return f"{type(self).__name__}({str(self)!r}, namespace={self.namespace!r})"
 
-    def _key(self, name: str) -> str:
-        return f"{quote(self.namespace, safe='')}:{name}"
 
-    def _connect(self) -> Connection:
-        raise NotImplementedError
+def backend_of(store: Store) -> Backend:
+    """Give a store's backend, which is no part of the public class."""
+    return store._backend  # noqa: SLF001
 
-    def _check(self) -> None:
-        """Refuse a store that can never work, if that can be told without waiting."""
 
-    def _redact(self, text: str) -> str:
-        """Take the password out of a driver's message."""
-        return text
+def key_in(store: Store, name: str) -> str:
+    """Give the key for a name in the store's namespace."""
+    return f"{quote(store.namespace, safe='')}:{name}"

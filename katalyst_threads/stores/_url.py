@@ -1,9 +1,9 @@
-"""From what `store=` was given to a store."""
+"""Making a store from the URL that was given as `store=`."""
 
 from .._base.errors import SchedulerConfigurationError, show
 from ._network import masked
-from ._postgres import PostgresStore
-from ._redis import RedisStore
+from ._postgres import PostgresBackend, PostgresStore
+from ._redis import RedisBackend, RedisStore
 from ._sqlite import SQLiteStore
 from ._store import Store
 
@@ -17,9 +17,10 @@ def open_store(store: str | Store) -> Store:
     scheme = scheme.lower().partition("+")[0]
     if scheme == "sqlite" and rest.startswith("/") and "?" not in rest:
         return SQLiteStore(rest[1:])
-    for kind in (PostgresStore, RedisStore):
-        if scheme in kind._schemes:
-            return kind(url)
+    if scheme in PostgresBackend.schemes:
+        return PostgresStore(url)
+    if scheme in RedisBackend.schemes:
+        return RedisStore(url)
     raise SchedulerConfigurationError(
         f"{show(masked(url))} is no store URL. Write sqlite:///jobs.db (four slashes for an "
         "absolute path, and no options), postgresql://host/database or redis://host."

@@ -1,44 +1,57 @@
-"""A clock that moves only when told to, and knows when its threads have settled."""
+"""A clock that moves only when it is told to.
+
+Jobs run on real threads, so time may move on only when every one of them is waiting. The clock
+knows that because they all wait on its waiters. A thread counts as busy from the moment another
+thread wakes it, not from when it gets to run; otherwise `advance` could return too early.
+"""
 
 import itertools
 import threading
 from bisect import bisect_left, insort
 from collections.abc import Callable
 from datetime import datetime, timedelta
+from typing import TypeAlias
 
 from .._base.clock import REAL_CLOCK, Clock, Waiter
 from .._base.errors import SchedulerConfigurationError, SchedulerStateError, show
-from .._base.log import stacks_of
+from .._base.stacks import stacks_of
 from .._base.time import NEVER, SECOND, Duration, Micros, as_datetime, micros
 from .._base.time import duration as checked_duration
 
-_Alarm = tuple[Micros, bool, int, "_VirtualWaiter"]
+_Timer: TypeAlias = tuple[Micros, bool, int, "_VirtualWaiter"]
+"""Sorts by when it is due, then urgent first, then by when its waiter was made."""
 
 
 class VirtualClock(Clock):
-    """Pass it as `Scheduler(clock=...)`. Jobs run on their real threads, in virtual time.
+    """Runs jobs in virtual time, so that a year of a schedule is an exact test of a moment.
 
-    `start` defaults to the present second; a naive one is in the system's zone. If a job blocks
-    for `patience` real seconds, `advance` raises with its name and stack.
+    Args:
+        start: What the wall clock shows at first; by default the present second. A naive
+            datetime is in the system's zone.
+        patience: How long a job may block in real time, in seconds or as a `timedelta`.
+
+    Raises:
+        SchedulerConfigurationError: If an argument is of the wrong type.
+
+    Example:
+        >>> clock = VirtualClock()
+        >>> with Scheduler([fixed_rate("hourly", 3600, work)], clock=clock) as scheduler:
+        ...     clock.advance(timedelta(days=1))
+        ...     scheduler.status()[0].runs
+        25
     """
 
-    step_poll = NEVER  # The only steps are those of jump(), which wakes everyone.
+    step_check_interval = NEVER  # The only steps are those of jump(), which wakes every thread.
 
     def __init__(self, start: datetime | None = None, *, patience: Duration = 10) -> None:
         if not isinstance(start, datetime | None):
             raise SchedulerConfigurationError(f"start must be a datetime; got {show(start)}.")
-        self._patience = checked_duration(patience, "patience", positive=True)
-        self._offset = (
+        patience = checked_duration(patience, "patience", positive=True)
+        self._timeline = _Timeline(patience, self._after_move)
+        self._moving = threading.Lock()
+        self._wall_offset = (
             micros(start.astimezone()) if start else REAL_CLOCK.wall_us() // SECOND * SECOND
         )
-        self._monotonic = 0
-        self._driver = threading.Lock()
-        self._lock = threading.Condition()
-        self._busy: dict[_VirtualWaiter, None] = {}
-        self._alarms: list[_Alarm] = []
-        self._order = itertools.count()
-        self._target: Micros | None = None
-        self._progress = 0
 
     def now(self) -> datetime:
         """Read the wall clock, in UTC."""
@@ -46,101 +59,137 @@ class VirtualClock(Clock):
 
     def monotonic(self) -> float:
         """Read the monotonic clock, in seconds from 0."""
-        return self._monotonic / SECOND
+        return self._timeline.now / SECOND
 
     def advance(self, duration: Duration) -> None:
-        """Let time pass, from one due time to the next, and return when every job is waiting."""
+        """Let time pass, from one due time to the next, and return when every job is waiting.
+
+        Args:
+            duration: Seconds, or a `timedelta`. What is due at its very end runs too, so 0 waits
+                for what is due now.
+
+        Raises:
+            SchedulerStateError: If a job blocks for longer than `patience` (the message has its
+                name and stack), or if a job calls this.
+        """
         span = micros(checked_duration(duration, "advance: the duration"))
-        self._refuse_own_threads()
-        with self._driver, self._lock:
-            self._run_until(self._monotonic + span)
+        self._timeline.refuse_own_threads()
+        with self._moving, self._timeline.lock:
+            self._timeline.run_for(span)
 
     def jump(self, duration: Duration) -> None:
-        """Step only the wall clock, forward or back, and let the jobs react."""
+        """Step only the wall clock, as a suspend or a correction would, and let the jobs react.
+
+        Args:
+            duration: Seconds, or a `timedelta`. A negative one steps back.
+
+        Raises:
+            SchedulerStateError: As for `advance`.
+        """
         zero = timedelta() if isinstance(duration, timedelta) else 0
         back = isinstance(duration, timedelta | int | float) and duration < zero  # type: ignore[operator]
         span = micros(checked_duration(-duration if back else duration, "jump: the duration"))
-        self._refuse_own_threads()
-        with self._driver, self._lock:
-            self._run_until(self._monotonic)
-            self._offset += -span if back else span
-            self._moved()
-            for *_, waiter in self._alarms.copy():
-                self._unset(waiter)
-                self._set(waiter, self._monotonic, urgent=False)
-            self._run_until(self._monotonic)
+        self._timeline.refuse_own_threads()
+        with self._moving, self._timeline.lock:
+            self._timeline.run_for(0)
+            self._wall_offset += -span if back else span
+            self._after_move()
+            self._timeline.make_all_due()
+            self._timeline.run_for(0)
 
     def wall_us(self) -> Micros:
         """Read the wall clock in microseconds, for the scheduler."""
-        return self._offset + self._monotonic
+        return self._wall_offset + self._timeline.now
 
     def monotonic_us(self) -> Micros:
         """Read the monotonic clock in microseconds, for the scheduler."""
-        return self._monotonic
+        return self._timeline.now
 
     def waiter(self, name: str) -> Waiter:
-        """Make a place to wait, for the scheduler."""
-        with self._lock:
-            return _VirtualWaiter(name, self, next(self._order))
+        """Make a waiter that follows this clock, for the scheduler."""
+        return _VirtualWaiter(name, self._timeline)
 
-    def _moved(self) -> None:
-        """Hear that the wall clock has moved, before any job wakes."""
+    def _after_move(self) -> None:
+        """Called when the wall clock has moved, before any job wakes."""
 
-    def _refuse_own_threads(self) -> None:
-        with self._lock:
-            if any(waiter.thread_id == threading.get_ident() for waiter in self._busy):
+
+class _Timeline:
+    """Virtual time, the timers that are set in it, and the threads that are busy."""
+
+    def __init__(self, patience: timedelta, after_move: Callable[[], None]) -> None:
+        self.now: Micros = 0
+        self.lock = threading.Condition()
+        """Guards all of this class, and the state of its waiters."""
+        self.busy: dict[_VirtualWaiter, None] = {}
+        self.order = itertools.count()
+        self._patience = patience
+        self._after_move = after_move
+        self._timers: list[_Timer] = []
+        self._target: Micros | None = None
+        self._last_progress: Micros = 0
+
+    def refuse_own_threads(self) -> None:
+        with self.lock:
+            if any(waiter.thread_id == threading.get_ident() for waiter in self.busy):
                 raise SchedulerStateError(
                     "A job cannot move the clock, which would wait for that job. To let time "
                     "pass in a body, call katalyst_threads.sleep()."
                 )
 
-    def _run_until(self, target: Micros) -> None:
-        self._target, self._progress = target, REAL_CLOCK.monotonic_us()
+    def run_for(self, span: Micros) -> None:
+        self._target, self._last_progress = self.now + span, REAL_CLOCK.monotonic_us()
         try:
-            self._step()
+            self.step()
             while self._target is not None:
-                left = self._progress + micros(self._patience) - REAL_CLOCK.monotonic_us()
+                left = self._last_progress + micros(self._patience) - REAL_CLOCK.monotonic_us()
                 if left <= 0:
                     raise SchedulerStateError(self._describe_blocked())
-                self._lock.wait(min(left / SECOND, 60))
+                self.lock.wait(min(left / SECOND, 60))
         finally:
             self._target = None
 
-    def _step(self) -> None:
-        """Once all have settled, wake the next. The last to settle does so, saving a switch."""
-        if self._busy or self._target is None:
+    def step(self) -> None:
+        """If no thread is busy, move to the next timer and wake its thread.
+
+        The thread that was busy last calls this, which saves a switch to the test's thread.
+        """
+        if self.busy or self._target is None:
             return
-        due = self._alarms[0] if self._alarms and self._alarms[0][0] <= self._target else None
-        if (instant := due[0] if due else self._target) > self._monotonic:
-            self._monotonic = instant
-            self._moved()
-        self._progress = REAL_CLOCK.monotonic_us()
+        due = self._timers[0] if self._timers and self._timers[0][0] <= self._target else None
+        if (instant := due[0] if due else self._target) > self.now:
+            self.now = instant
+            self._after_move()
+        self._last_progress = REAL_CLOCK.monotonic_us()
         if due:
-            self._wake(due[-1])
+            self.wake(due[-1])
         else:
             self._target = None
-            self._lock.notify()
+            self.lock.notify()
 
-    def _set(self, waiter: "_VirtualWaiter", until: Micros, urgent: bool) -> None:
-        waiter.alarm = (until, not urgent, waiter.order, waiter)
-        insort(self._alarms, waiter.alarm)
+    def set_timer(self, waiter: "_VirtualWaiter", until: Micros, urgent: bool) -> None:
+        waiter.timer = (until, not urgent, waiter.order, waiter)
+        insort(self._timers, waiter.timer)
 
-    def _unset(self, waiter: "_VirtualWaiter") -> None:
-        if waiter.alarm:
-            del self._alarms[bisect_left(self._alarms, waiter.alarm[:3])]
-            waiter.alarm = None
+    def make_all_due(self) -> None:
+        for *_, waiter in self._timers.copy():
+            self._remove_timer(waiter)
+            self.set_timer(waiter, self.now, urgent=False)
 
-    def _wake(self, waiter: "_VirtualWaiter") -> None:
-        # Marked busy by whoever wakes it, or advance() could return before it has run.
-        self._unset(waiter)
-        self._busy[waiter] = None
+    def wake(self, waiter: "_VirtualWaiter") -> None:
+        self._remove_timer(waiter)
+        self.busy[waiter] = None
         Waiter.wake(waiter)
 
+    def _remove_timer(self, waiter: "_VirtualWaiter") -> None:
+        if waiter.timer:
+            del self._timers[bisect_left(self._timers, waiter.timer[:3])]
+            waiter.timer = None
+
     def _describe_blocked(self) -> str:
-        stacks = stacks_of(waiter.thread_id for waiter in self._busy)
+        stacks = stacks_of(waiter.thread_id for waiter in self.busy)
         places = [
             f'"{waiter.name}" is at:\n{stack}'
-            for waiter, stack in zip(self._busy, stacks, strict=True)
+            for waiter, stack in zip(self.busy, stacks, strict=True)
         ]
         return (
             f"The virtual clock waited {self._patience.total_seconds():g} real seconds for a job "
@@ -150,53 +199,54 @@ class VirtualClock(Clock):
 
 
 class _VirtualWaiter(Waiter):
-    """Tells its clock when its thread waits, and for what."""
+    """Tells the timeline when its thread waits, and until when."""
 
-    __slots__ = ("_clock", "_rung", "alarm", "order", "thread_id")
+    __slots__ = ("_timeline", "_woken", "order", "thread_id", "timer")
 
-    def __init__(self, name: str, clock: VirtualClock, order: int) -> None:
+    def __init__(self, name: str, timeline: _Timeline) -> None:
         super().__init__(name)
-        self.order = order
-        self.alarm: _Alarm | None = None
+        with timeline.lock:
+            self.order = next(timeline.order)
+        self.timer: _Timer | None = None
         self.thread_id: int | None = None
-        self._clock = clock
-        self._rung = False
+        self._timeline = timeline
+        self._woken = False
 
     def wake(self) -> None:
-        with self._clock._lock:
-            if self.alarm:
-                self._clock._wake(self)
+        with self._timeline.lock:
+            if self.timer:
+                self._timeline.wake(self)
             else:
-                self._rung = True
+                self._woken = True
 
     def wait(self, until: Micros = NEVER, urgent: bool = False) -> None:
-        clock = self._clock
-        with clock._lock:
-            if self._rung or until <= clock._monotonic:
-                self._rung = False
+        timeline = self._timeline
+        with timeline.lock:
+            if self._woken or until <= timeline.now:
+                self._woken = False
                 return
             self.thread_id = threading.get_ident()
-            clock._set(self, until, urgent)
+            timeline.set_timer(self, until, urgent)
             self.leave()
-        self._silent.acquire()
+        self._asleep.acquire()
 
     def start(self, target: Callable[[], None]) -> threading.Thread:
-        def serve() -> None:
+        def run_and_leave() -> None:
             self.thread_id = threading.get_ident()
             try:
                 target()
             finally:
                 self.leave()
 
-        with self._clock._lock:
-            self._clock._busy[self] = None
+        with self._timeline.lock:
+            self._timeline.busy[self] = None
         try:
-            return super().start(serve)
+            return super().start(run_and_leave)
         except BaseException:
             self.leave()
             raise
 
     def leave(self) -> None:
-        with self._clock._lock:
-            self._clock._busy.pop(self, None)
-            self._clock._step()
+        with self._timeline.lock:
+            self._timeline.busy.pop(self, None)
+            self._timeline.step()

@@ -135,7 +135,7 @@ def test_misuse_gets_one_line_and_exit_2(cli, tmp_path, arguments, remedy):
         ("0 */20 2 * * ?", "katalyst", "2027-03-28", "dropped: 02:20, 02:40"),
         ("0 0 * * * ?", "katalyst", "2027-03-28", "03:00; dropped: 02:00"),
         ("*/10 2 * * *", "crontab", "2027-03-28", "forward from 02:00 to 03:00; dropped: 6 runs, 02:00 to 02:50"),
-        ("0 */30 * * * ?", "katalyst", "2027-10-31 01:45", "back from 03:00 to 02:00; it rests through the repeat"),
+        ("0 */30 * * * ?", "katalyst", "2027-10-31 01:45", "back from 03:00 to 02:00; it does not run in the second pass"),
         ("*/30 * * * *", "crontab", "2027-10-31T01:45+02:00", "it runs in both passes"),
         ("0 0 9 ? * 2 2027", "quartz", "2027-12-15", "no more runs"),
         ("0 0 9 ? * 2", "katalyst", "2027-01-01", "other days there: MON"),

@@ -353,7 +353,7 @@ def test_a_request_that_stalls_is_an_outage(start, clock, monkeypatch, stalled):
 
     def slow_swap(*arguments):
         if next(swaps) == stalled:
-            clock._monotonic += 1_750_000
+            clock._timeline.now += 1_750_000
         return swap(*arguments)
 
     monkeypatch.setattr(_sqlite._SQLiteConnection, "swap", slow_swap)

@@ -9,8 +9,10 @@ from datetime import UTC
 from katalyst_threads import CronExpression
 from katalyst_threads._base.time import MINUTE, SECOND
 from katalyst_threads._schedule import rules
-from katalyst_threads._schedule.record import FinishedRun, Lease, Outcome, decode, encode
+from katalyst_threads._schedule.decisions import Start
+from katalyst_threads._schedule.record import FinishedRun, Outcome
 from katalyst_threads._schedule.triggers import Cron, FixedDelay, FixedRate
+from katalyst_threads._state.record_format import decode, encode
 from support import DATA
 
 LEASE = 3 * SECOND
@@ -47,7 +49,7 @@ class World:
             self.seen["conflicts"] += 1
 
     def check(self, record, now):
-        old, new = decode(self.text).holder, record.holder
+        old, new = decode(self.text).lease, record.lease
         if old and new and old.token != new.token:
             assert old.until <= now, "a second holder"
             self.seen["takeovers"] += 1
@@ -55,16 +57,16 @@ class World:
     def process(self, schedule):
         rng, token = self.rng, str(next(self.ids))
         while True:
-            manual, absent = rng.random() < 0.03, rng.random() < 0.2
+            manual, may_have_missed = rng.random() < 0.03, rng.random() < 0.2
 
-            def claim(record, now, token=token, manual=manual, absent=absent):
+            def claim(record, now, token=token, manual=manual, may_have_missed=may_have_missed):
                 rules.release(record, token, now, None)  # In case the last reply was lost.
-                rules.meet_step_back(record, schedule, now, 0, LEASE, [])
-                return rules.claim(record, schedule, now, token, LEASE, manual, absent, [])
+                claimant = rules.Claimant(token, LEASE, manual, may_have_missed)
+                return rules.claim_on_wall_clock(record, schedule, now, claimant)
 
-            holder = yield from self.change(claim)
-            if isinstance(holder, Lease):
-                yield from self.run(holder)
+            decision = yield from self.change(claim)
+            if isinstance(decision, Start):
+                yield from self.run(decision.lease)
                 token = str(next(self.ids))
             elif rng.random() < 0.03:
                 paused = rng.random() < 0.2
@@ -88,7 +90,7 @@ class World:
         def release(record, now):
             before = record.copy()
             rules.release(record, holder.token, now, entry)
-            if not (before.holder and before.holder.token == holder.token):
+            if not (before.lease and before.lease.token == holder.token):
                 assert record == before, "a former holder wrote"
                 self.seen["late releases"] += 1
 

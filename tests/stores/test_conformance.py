@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from katalyst_threads import SchedulerStateError, current_run, fixed_rate, one_time, sleep
+from katalyst_threads.stores._store import backend_of
 from support import DATA, PATIENCE, boom, eventually, nothing
 from support.servers import PASSWORD
 
@@ -16,7 +17,7 @@ NETWORK = pytest.mark.parametrize("server", ["postgres", "redis"], indirect=True
 
 @pytest.fixture
 def connection(server):
-    with closing(server.store()._connect()) as connection:
+    with closing(backend_of(server.store()).connect()) as connection:
         yield connection
 
 
@@ -42,7 +43,7 @@ def test_keys_and_text_stay_text(connection):
 
 def test_racing_swaps_lose_no_update(server):
     def increment(writer):
-        with closing(server.store()._connect()) as connection:
+        with closing(backend_of(server.store()).connect()) as connection:
             done = 0
             while done < 25:
                 version, text, _ = connection.read("counter")
@@ -176,7 +177,7 @@ def test_a_wrong_password_is_reported_and_never_shown(start, server, logs):
 
 @pytest.mark.parametrize("server", ["postgres"], indirect=True)
 def test_a_request_that_times_out_leaves_no_connection_waiting(server):
-    with closing(server.store()._connect()) as connection:
+    with closing(backend_of(server.store()).connect()) as connection:
         connection.read("key")
         with server.hung():
             with pytest.raises(TimeoutError):

@@ -37,7 +37,7 @@ class Command(BaseCommand):
                     raise CommandError(text)
                 return text
             show_log()
-            with commands.elapsing(options["seconds"]) as until:
+            with commands.event_set_after(options["seconds"]) as until:
                 scheduler.run(until)
         except SchedulerError as error:
             raise CommandError(error, returncode=2) from None

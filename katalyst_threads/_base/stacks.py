@@ -1,0 +1,27 @@
+"""Showing where other threads are, to explain a job that is stuck."""
+
+import sys
+import threading
+import traceback
+from collections.abc import Iterable
+from itertools import dropwhile
+from pathlib import Path
+from types import FrameType
+
+_LIBRARY_PATHS = (threading.__file__, str(Path(__file__).parents[1] / "_"))
+_MOST_FRAMES = 40
+
+
+def stacks_of(thread_ids: Iterable[int | None]) -> list[str]:
+    """Give each thread's stack as text, which is empty for a thread that has ended."""
+    frames = sys._current_frames()  # noqa: SLF001  Documented, despite its name.
+    found = [frames.get(thread_id or 0) for thread_id in thread_ids]
+    del frames  # It refers to this frame, and that cycle would keep every thread's locals alive.
+    return [_stack_of(frame) if frame else "" for frame in found]
+
+
+def _stack_of(frame: FrameType) -> str:
+    """Leave out the library's frames above the user's code, if the thread is in any."""
+    stack = traceback.extract_stack(frame, _MOST_FRAMES)
+    users = list(dropwhile(lambda each: each.filename.startswith(_LIBRARY_PATHS), stack))
+    return "".join(traceback.format_list(users or stack)).rstrip()

@@ -1,0 +1,80 @@
+"""What happens as a job runs, and how other code subscribes to it.
+
+The job's loop only emits events. Logging, callbacks, listeners, the pytest plugin and the `trigger`
+command are subscribers. The events of the rules, in `_schedule.decisions`, are emitted too.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import attrs
+
+from .._base.time import Micros
+from .._schedule.record import FinishedRun, Outcome
+from .._state.ledger import Claim
+from .job_context import JobContext
+
+Event = TypeVar("Event")
+
+
+@attrs.define
+class RetryScheduled:
+    """An attempt failed, and the next begins after `delay`."""
+
+    claim: Claim
+    attempt: int
+    attempts: int
+    error: BaseException
+    delay: Micros
+
+
+@attrs.define
+class RunEnded:
+    """The last attempt of a run has ended. The job still holds its lease."""
+
+    claim: Claim
+    run: FinishedRun
+    error: BaseException | None
+    give_up: bool = False
+    """A subscriber sets this to end the job."""
+
+    @property
+    def failure(self) -> BaseException | None:
+        """The error, if the run failed or timed out."""
+        return self.error if self.run.outcome in (Outcome.FAILURE, Outcome.TIMEOUT) else None
+
+
+@attrs.define
+class RunRecorded:
+    """A run is in the job's history, and its lease is released."""
+
+    run: FinishedRun
+
+
+@attrs.define
+class RunStuck:
+    """A body is still running after its time limit. This one is not emitted on the job's thread."""
+
+    number: int
+    overtime: Micros
+    stack: str
+
+
+class Events:
+    """Passes a scheduler's events to their subscribers, in the order in which they subscribed."""
+
+    def __init__(self) -> None:
+        self._subscribers: dict[type, tuple[Callable[[JobContext, Any], None], ...]] = {}
+
+    def subscribe(self, kind: type[Event], subscriber: Callable[[JobContext, Event], None]) -> None:
+        """Call `subscriber` with each event of that class. It must not raise."""
+        self._subscribers[kind] = (*self._subscribers.get(kind, ()), subscriber)
+
+    def emit(self, job: JobContext, event: object) -> None:
+        """Call the event's subscribers, on this thread."""
+        for subscriber in self._subscribers.get(type(event), ()):
+            subscriber(job, event)
+
+
+on_new_scheduler: list[Callable[[Events], None]] = []
+"""Called with the events of each scheduler that is made. The pytest plugin subscribes here."""

@@ -1,0 +1,45 @@
+"""Logging a job's failures, so that one which keeps failing does not flood the log."""
+
+import re
+import traceback
+
+from .._base.errors import summarize
+from .._base.log import Log
+
+
+class FailureLog:
+    """Logs a new failure as an ERROR with its traceback, and a repeat as a one-line WARNING.
+
+    `source` says what failed, such as the body or a callback. Each has its own last failure.
+    """
+
+    __slots__ = ("_job", "_last", "_log")
+
+    def __init__(self, job: str, log: Log) -> None:
+        self._job = job
+        self._log = log
+        self._last: dict[str, str] = {}
+
+    def failed(
+        self, source: str, error: BaseException, run: int | None, duration: float | None = None
+    ) -> None:
+        """Log a failure. An empty `source` is the body."""
+        before, self._last[source] = self._last.get(source), _fingerprint(error)
+        what = f'{source} of job "{self._job}"' if source else f'Job "{self._job}"'
+        repeat = before == self._last[source]
+        self._log.failure(
+            f"{what} failed", error, repeat=repeat, job=self._job, run=run, duration=duration
+        )
+
+    def succeeded(self, source: str) -> None:
+        """Forget the last failure, so that the next is an ERROR again."""
+        self._last.pop(source, None)
+
+
+def _fingerprint(error: BaseException) -> str:
+    """Identify a failure by its type, line and message, ignoring the numbers and ids in that."""
+    places = [
+        (frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)
+    ]
+    words = ["#" if re.search(r"\d", word) else word for word in summarize(error).split()]
+    return f"{type(error).__qualname__} {places[-1:]} {words}"

@@ -1,0 +1,78 @@
+"""What a job's thread and its runs know about the job, in one process."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from .._base.clock import Waiter
+from .._jobs.options import ScheduleConfig
+from .cancellation import Cancellation
+from .failure_log import FailureLog
+from .settings import Settings
+
+_this_thread = threading.local()
+
+
+class JobContext:
+    """A job's options, cancellation and waiters. It takes no lock: `stop()` uses it."""
+
+    __slots__ = (
+        "cancellation",
+        "clock",
+        "config",
+        "failure_log",
+        "has_succeeded",
+        "log",
+        "name",
+        "other_waiters",
+        "pid",
+        "settings",
+        "waiter",
+    )
+
+    def __init__(
+        self, config: ScheduleConfig, settings: Settings, cancellation: Cancellation
+    ) -> None:
+        self.name = config.task_name
+        self.config = config
+        self.settings = settings
+        self.clock = settings.clock
+        self.log = settings.log
+        self.pid = os.getpid()
+        self.cancellation = cancellation
+        self.failure_log = FailureLog(self.name, self.log)
+        self.has_succeeded = False
+        self.waiter = settings.clock.waiter(self.name)
+        """Where the job's own thread waits."""
+        self.other_waiters: dict[Waiter, None] = {}
+        """Where other threads wait for the job: in `join`, `on_cancel` or `sleep`, for instance."""
+
+    def wake_all(self) -> None:
+        """Wake every thread that waits for this job, so that it checks its condition again."""
+        self.waiter.wake()
+        self.wake_others()
+
+    def wake_others(self) -> None:
+        """Wake them all, except the job's own thread."""
+        for waiter in self.other_waiters.copy():
+            waiter.wake()
+
+    @contextmanager
+    def waking(self, waiter: Waiter) -> Iterator[Waiter]:
+        """Count `waiter` among the other waiters, while the block lasts."""
+        self.other_waiters[waiter] = None
+        try:
+            yield waiter
+        finally:
+            del self.other_waiters[waiter]
+
+    def adopt_thread(self) -> None:
+        """Mark the calling thread as this job's, so that it is never made to wait for the job."""
+        _this_thread.job = self
+
+
+def job_of_this_thread(settings: Settings) -> JobContext | None:
+    """Give the job that the calling thread works for, if its scheduler has these settings."""
+    job: JobContext | None = getattr(_this_thread, "job", None)
+    return job if job and job.settings is settings and job.pid == os.getpid() else None

@@ -1,0 +1,86 @@
+"""The subscribers that write a job's events to the log."""
+
+from .._base.errors import summarize
+from .._base.time import SECOND, as_datetime, format_approximate, format_duration
+from .._schedule.decisions import RunLost, ScheduleRestarted, TicksMissed
+from .._schedule.record import SUCCESS, Outcome
+from .events import Events, RetryScheduled, RunEnded, RunStuck
+from .job_context import JobContext
+
+
+def subscribe_log(events: Events) -> None:
+    """Log each kind of event."""
+    events.subscribe(RunEnded, _run_ended)
+    events.subscribe(RetryScheduled, _retry_scheduled)
+    events.subscribe(RunStuck, _run_stuck)
+    events.subscribe(RunLost, _run_lost)
+    events.subscribe(TicksMissed, _ticks_missed)
+    events.subscribe(ScheduleRestarted, _schedule_restarted)
+
+
+def _run_ended(job: JobContext, event: RunEnded) -> None:
+    run = event.run
+    if run.outcome is SUCCESS:
+        job.failure_log.succeeded("")
+        if job.has_succeeded and not job.log.wants_trace():
+            return
+        level = "TRACE" if job.has_succeeded else "INFO"
+        template, job.has_succeeded = 'Job "{job}" succeeded in {duration:.3f} s', True
+    elif event.failure is not None:
+        job.failure_log.failed("", event.failure, run.number, run.duration / SECOND)
+        return
+    elif run.outcome is Outcome.LOST:
+        level, template = "ERROR", 'Job "{job}" lost its run: {error}'
+    elif run.error is None:
+        level, template = "INFO", 'Job "{job}" was cancelled'
+    else:
+        level, template = "WARNING", 'Job "{job}" was cancelled, and raised {error}'
+    seconds = run.duration / SECOND
+    job.log.emit(level, template, job=job.name, run=run.number, duration=seconds, error=run.error)
+
+
+def _retry_scheduled(job: JobContext, event: RetryScheduled) -> None:
+    job.log.emit(
+        "WARNING",
+        'Job "{job}" failed attempt {} of {}, and tries again in {}: {error}',
+        event.attempt,
+        event.attempts,
+        format_duration(event.delay),
+        job=job.name,
+        run=event.claim.number,
+        error=summarize(event.error),
+    )
+
+
+def _run_stuck(job: JobContext, event: RunStuck) -> None:
+    job.log.emit(
+        "ERROR",
+        'Job "{job}" is still running {} past its max_execution_time, and a thread cannot be '
+        "killed. Break the call with on_cancel, or use in_subprocess. It is at:\n{}",
+        format_approximate(event.overtime),
+        event.stack,
+        job=job.name,
+        run=event.number,
+    )
+
+
+def _run_lost(job: JobContext, event: RunLost) -> None:
+    template = 'Job "{job}" lost a run: {error}'
+    job.log.emit("ERROR", template, job=job.name, run=event.run.number, error=event.run.error)
+
+
+def _ticks_missed(job: JobContext, event: TicksMissed) -> None:
+    job.log.emit(
+        "WARNING",
+        'Job "{job}" skipped {} missed run(s), the first due {} ago, at {}. Only the latest is '
+        "made up, and only within max_lateness.",
+        event.count,
+        format_approximate(event.lateness),
+        as_datetime(event.first),
+        job=job.name,
+    )
+
+
+def _schedule_restarted(job: JobContext, event: ScheduleRestarted) -> None:
+    template = 'Job "{job}" starts afresh: the clock stepped back by {}.'
+    job.log.emit("WARNING", template, format_approximate(event.step_back), job=job.name)

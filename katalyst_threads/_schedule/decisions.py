@@ -1,0 +1,60 @@
+"""What the rules answer when a process asks for a run, and what they found on the way."""
+
+from typing import TypeAlias
+
+import attrs
+
+from .._base.time import Micros
+from .record import FinishedRun, Lease
+
+
+@attrs.frozen
+class TicksMissed:
+    """Ticks passed while no process could run them, and will not be made up."""
+
+    count: int
+    first: Micros
+    lateness: Micros
+
+
+@attrs.frozen
+class ScheduleRestarted:
+    """The clock moved so far back that the schedule begins again."""
+
+    step_back: Micros
+
+
+@attrs.frozen
+class RunLost:
+    """A lease ran out before its holder recorded the run."""
+
+    run: FinishedRun
+
+
+ScheduleEvent: TypeAlias = TicksMissed | ScheduleRestarted | RunLost
+
+
+@attrs.define
+class Start:
+    """A run is due, and the caller now holds its lease."""
+
+    lease: Lease
+    events: tuple[ScheduleEvent, ...] = ()
+
+
+@attrs.define
+class WaitUntil:
+    """Nothing can run before `at`."""
+
+    at: Micros
+    events: tuple[ScheduleEvent, ...] = ()
+
+
+@attrs.define
+class Finished:
+    """The schedule has no tick left."""
+
+    events: tuple[ScheduleEvent, ...] = ()
+
+
+Decision: TypeAlias = Start | WaitUntil | Finished

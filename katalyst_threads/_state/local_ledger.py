@@ -1,0 +1,103 @@
+"""The ledger of a job whose record is in this process's memory."""
+
+import threading
+
+from .._base.clock import Clock
+from .._base.time import NEVER, Micros
+from .._schedule import rules
+from .._schedule.decisions import Finished, Start, WaitUntil
+from .._schedule.record import FinishedRun, Record, Tally
+from .._schedule.rules import Claimant, Schedule
+from .ledger import Claim, Ledger, LedgerView
+
+
+class LocalLedger:
+    """A record under a lock. Interval jobs follow the monotonic clock here."""
+
+    __slots__ = (
+        "_claimant",
+        "_clock",
+        "_lock",
+        "_record",
+        "_wall_offset",
+        "follows_wall_clock",
+        "schedule",
+    )
+
+    def __init__(self, schedule: Schedule, clock: Clock, replaces: Ledger | None) -> None:
+        self.schedule = schedule
+        self.follows_wall_clock = schedule.trigger.follows_wall_clock
+        self._clock = clock
+        self._claimant = Claimant()
+        self._wall_offset = 0
+        self._lock: threading.Lock = threading.Lock()
+        self._record: Record = Record()
+        if isinstance(replaces, LocalLedger):
+            self._lock, self._record.tally = replaces.share_tally()
+        elif replaces is not None:
+            self._record.tally = replaces.view().record.tally
+
+    @property
+    def paused(self) -> bool:
+        """Whether the job is paused. It takes no lock, which after a fork may be held for good."""
+        return self._record.tally.paused
+
+    def share_tally(self) -> "tuple[threading.Lock, Tally]":
+        """Give a successor the tally itself and its lock: a run in flight may yet add to it."""
+        return self._lock, self._record.tally
+
+    def begin(self) -> None:
+        with self._lock:
+            self._wall_offset = self._clock.wall_us() - self._clock.monotonic_us()
+            self._record.anchor = self._now()
+
+    def note_delay(self) -> None:
+        self._claimant.may_have_missed_ticks = True
+
+    def claim(self, manual: bool) -> Claim | WaitUntil | Finished:
+        record, claimant = self._record, self._claimant
+        claimant.manual = manual
+        with self._lock:
+            now = monotonic = self._clock.monotonic_us()
+            if self.follows_wall_clock:
+                now = self._clock.wall_us()
+                claimant.clock_step_back = self._wall_offset - (now - monotonic)
+                self._wall_offset = now - monotonic
+                decision = rules.claim_on_wall_clock(record, self.schedule, now, claimant)
+            else:
+                decision = rules.claim(record, self.schedule, now, claimant)
+            claimant.may_have_missed_ticks = False
+            if isinstance(decision, Start):
+                lease, number = decision.lease, record.tally.runs + 1
+                wall = now if self.follows_wall_clock else self._clock.wall_us()
+                scheduled = wall if lease.tick is None else lease.tick + wall - now
+                return Claim(lease, decision.events, number, scheduled, wall, monotonic)
+            if isinstance(decision, WaitUntil):
+                # Only this process can resume the job, and that wakes its thread.
+                decision.at = NEVER if record.tally.paused else decision.at + monotonic - now
+            return decision
+
+    def release(self, claim: Claim, run: FinishedRun | None) -> None:
+        with self._lock:
+            # The end is the start plus the duration. If the wall clock was stepped forward during
+            # the run, the ticks that it jumped over then count as missed, not as overrun.
+            ended = claim.lease.started + self._clock.monotonic_us() - claim.started_monotonic
+            rules.release(self._record, claim.lease.token, ended, run)
+
+    def set_paused(self, paused: bool) -> None:
+        with self._lock:
+            rules.set_paused(self._record, self.schedule, self._now(), paused)
+
+    def view(self) -> LedgerView:
+        with self._lock:
+            now = self._now()
+            offset = 0 if self.follows_wall_clock else self._clock.wall_us() - now
+            return LedgerView(
+                self._record.copy(), now, offset, self._claimant.may_have_missed_ticks
+            )
+
+    def close(self) -> None:
+        pass
+
+    def _now(self) -> Micros:
+        return self._clock.wall_us() if self.follows_wall_clock else self._clock.monotonic_us()

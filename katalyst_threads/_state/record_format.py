@@ -1,0 +1,77 @@
+"""A job's record as the JSON that stores hold: format 1.
+
+Its shape must never change. Released versions call a record with one more field damaged, so a new
+field would stop the old processes in a rolling deploy, and rule out a rollback.
+"""
+
+import json
+from typing import Any
+
+import attrs
+
+from .._base.errors import SchedulerConfigurationError, show
+from .._schedule.record import FinishedRun, Lease, Outcome, Record, Tally
+
+FORMAT = 1
+
+_STORED_NAMES = {
+    "anchor": "anchor",
+    "tick": "last_tick",
+    "ended": "scheduled_run_ended",
+    "freed": "any_run_ended",
+}
+_OUTCOMES = {outcome.value: outcome for outcome in Outcome}
+
+
+def encode(record: Record) -> str:
+    """Write a record as JSON."""
+    fields = {
+        "format": FORMAT,
+        **{stored: getattr(record, name) for stored, name in _STORED_NAMES.items()},
+        "holder": record.lease and attrs.asdict(record.lease, recurse=False),
+        "tally": attrs.asdict(record.tally, recurse=False),
+    }
+    return json.dumps(fields, separators=(",", ":"))
+
+
+def decode(text: str | None) -> Record:
+    """Read a record, and refuse one that is damaged or of a newer format. `None` is a new one."""
+    if text is None:
+        return Record()
+    try:
+        fields = json.loads(text)
+        if (version := fields.pop("format")) == FORMAT:
+            return _check_types(_from_fields(fields))
+    except (ValueError, TypeError, KeyError, AttributeError):
+        raise SchedulerConfigurationError(
+            f"its record in the store is damaged, and was left untouched: {show(text)}. "
+            "Delete that record to start the job afresh."
+        ) from None
+    raise SchedulerConfigurationError(
+        f"its record in the store has format {show(version)}, newer than format {FORMAT} of this "
+        "release, and was left untouched. Upgrade katalyst-threads, or use another namespace."
+    )
+
+
+def _from_fields(fields: dict[str, Any]) -> Record:
+    lease, tally = fields.pop("holder"), Tally(**fields.pop("tally"))
+    tally.history = [
+        FinishedRun(number, scheduled, started, duration, _OUTCOMES[outcome], error)
+        for number, scheduled, started, duration, outcome, error in tally.history
+    ]
+    instants = {_STORED_NAMES[stored]: value for stored, value in fields.items()}
+    return Record(**instants, lease=lease and Lease(**lease), tally=tally)
+
+
+def _check_types(record: Record) -> Record:
+    """Raise `TypeError` now for a field that is no number, and not in the middle of a rule."""
+    *counts, history = attrs.astuple(record.tally, recurse=False)
+    numbers = [*counts, *(number for run in history for number in run[:4])]
+    optional = [getattr(record, name) for name in _STORED_NAMES.values()]
+    if lease := record.lease:
+        numbers += [lease.until, lease.started]
+        optional += [lease.tick, lease.previous_tick]
+    numbers += [each for each in optional if each is not None]
+    if not {int, bool}.issuperset(map(type, numbers)):
+        raise TypeError
+    return record
