@@ -1,6 +1,10 @@
 """Logging through loguru or the standard library, with the same fields on every record."""
 
 import logging
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, TypeAlias
 
 import loguru
@@ -21,15 +25,31 @@ _LEVELS = {
 }
 
 
+Deliver: TypeAlias = Callable[[Callable[[], object]], None]
+"""Is given a function that passes one record to the sinks, and decides where to call it."""
+
+
+def deliver_now(write: Callable[[], object]) -> None:
+    """Write a record on this thread."""
+    try:
+        write()
+    except BaseException as error:
+        # A broken sink must not end a thread, and cannot be reported. Only Ctrl-C goes on.
+        on_main = threading.current_thread() is threading.main_thread()
+        if on_main and not issubclass(type(error), Exception):
+            raise
+
+
 class Log:
     """Writes log records. Users' text is only ever a template's argument, so it stays text."""
 
-    def __init__(self, logger: Logger | None = None) -> None:
+    def __init__(self, logger: Logger | None = None, deliver: Deliver = deliver_now) -> None:
         if not isinstance(logger, logging.Logger | type(loguru.logger) | None):
             raise SchedulerConfigurationError(
                 f"logger must be loguru's logger or a logging.Logger; got {show(logger)}."
             )
         self.logger = loguru.logger if logger is None else logger
+        self._deliver = deliver
 
     def wants_trace(self) -> bool:
         """Tell whether any sink takes TRACE records. Asking is far cheaper than writing one."""
@@ -51,17 +71,16 @@ class Log:
         error: str | None = None,
     ) -> None:
         """Write one record. The template takes the fields by name, and `details` in order."""
-        logger = self.logger
-        try:
-            if not isinstance(logger, logging.Logger):
-                logger.log(
-                    level, template, *details, job=job, run=run, duration=duration, error=error
-                )
-            elif logger.isEnabledFor(_LEVELS[level]):
-                fields = {"job": job, "run": run, "duration": duration, "error": error}
-                logger.log(_LEVELS[level], template.format(*details, **fields), extra=fields)
-        except Exception:
-            pass  # A broken sink must not end a job's thread, and cannot be reported.
+        fields = {"job": job, "run": run, "duration": duration, "error": error}
+        with suppress(Exception):  # A record factory of the user's may raise.
+            if isinstance(self.logger, logging.Logger):
+                if self.logger.isEnabledFor(_LEVELS[level]):
+                    message = template.format(*details, **fields)
+                    record = _standard_record(self.logger, level, message, fields)
+                    self._deliver(partial(self.logger.handle, record))
+            else:
+                logger = self.logger.patch(partial(_set_thread, threading.current_thread()))
+                self._deliver(partial(logger.log, level, template, *details, **fields))
 
     def failure(
         self,
@@ -79,3 +98,17 @@ class Log:
         self.emit(
             level, "{}: {error}{}", what, tail, job=job, run=run, duration=duration, error=text
         )
+
+
+def _standard_record(
+    logger: logging.Logger, level: str, message: str, fields: Mapping[str, object]
+) -> logging.LogRecord:
+    path, line, function, _ = logger.findCaller()
+    return logger.makeRecord(
+        logger.name, _LEVELS[level], path, line, message, (), None, function, fields
+    )
+
+
+def _set_thread(thread: threading.Thread, record: "loguru.Record") -> None:
+    """Name the thread that emitted the record, which may not be the one that writes it."""
+    record["thread"].id, record["thread"].name = thread.ident or 0, thread.name

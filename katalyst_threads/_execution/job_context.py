@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from .._base.clock import Waiter
+from .._base.log import Log
 from .._jobs.options import ScheduleConfig
 from .cancellation import Cancellation
 from .failure_log import FailureLog
@@ -32,13 +33,13 @@ class JobContext:
     )
 
     def __init__(
-        self, config: ScheduleConfig, settings: Settings, cancellation: Cancellation
+        self, config: ScheduleConfig, settings: Settings, cancellation: Cancellation, log: Log
     ) -> None:
         self.name = config.task_name
         self.config = config
         self.settings = settings
         self.clock = settings.clock
-        self.log = settings.log
+        self.log = log
         self.pid = os.getpid()
         self.cancellation = cancellation
         self.failure_log = FailureLog(self.name, self.log)

@@ -8,10 +8,12 @@ by its pid, makes a new `ProcessState`.
 import os
 import threading
 
+from .._base.log_thread import LogThread
 from .._state.lease_renewer import LeaseRenewer
 from .._state.store_client import StoreClient
 from .events import Events
 from .settings import Settings
+from .wake_queue import WakeQueue
 from .watchdog import Watchdog
 
 
@@ -26,4 +28,6 @@ class ProcessState:
         self.lock = threading.Lock()
         """Guards the registry, and the phase of every worker."""
         self.watchdog = Watchdog(clock, events)
-        self.renewer = LeaseRenewer(StoreClient(store, clock, log)) if store else None
+        self.wake_queue = WakeQueue(clock)
+        self.log_thread = LogThread(log)
+        self.renewer = LeaseRenewer(StoreClient(store, clock, self.log_thread)) if store else None

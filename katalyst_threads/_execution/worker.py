@@ -103,11 +103,14 @@ class Worker:
         config, settings = self.job.config, process.settings
         trigger = trigger_of(self.job).bind(config.time_zone or settings.zone)
         schedule = Schedule(self.name, trigger, micros(config.initial_delay), micros(config.jitter))
-        self.context = JobContext(config, settings, self.cancellation)
+        renewer = process.renewer if self._shared else None
+        # A shared job logs while it holds its lease, so a blocked sink must not block the job.
+        log = process.log_thread.log if renewer else settings.log
+        self.context = JobContext(config, settings, self.cancellation, log)
         self.ledger: Ledger
-        if process.renewer and self._shared:
-            paused = _is_paused_in_memory(replaces)
-            self.ledger = SharedLedger(schedule, process.renewer, self.context.wake_all, paused)
+        if renewer:
+            wake, paused = self.context.wake_all, _is_paused_in_memory(replaces)
+            self.ledger = SharedLedger(schedule, renewer, log, wake, paused=paused)
         else:
             self.ledger = LocalLedger(schedule, settings.clock, replaces)
         self.thread: threading.Thread | None = None
@@ -212,12 +215,13 @@ class Worker:
             for predecessor in predecessors:
                 self._wait_for(predecessor)
             self._loop()
-        except Exception as error:
+        except BaseException as error:
             job.log.failure(f'Job "{self.name}" ended on a fault', error, job=self.name)
             self._ended_by = "a fault in the scheduler"
         finally:
             wall_clock_waiters.pop(job.waiter, None)
             self.ledger.close()
+            self._claim = None
 
     def end(self) -> bool:
         """Mark the job as ended and call its completion callbacks. False if that was done."""
@@ -249,10 +253,11 @@ class Worker:
             if isinstance(decision, Claim):
                 self._run(decision)
             elif isinstance(decision, WaitUntil):
-                at = decision.at
-                job.waiter.wait(
-                    process.watchdog.limit_wait(at) if ledger.follows_wall_clock else at
-                )
+                if decision.due is None:
+                    job.waiter.wait(decision.at)
+                else:
+                    until = process.watchdog.limit_wait(decision.at)
+                    process.wake_queue.wait(job.waiter, until, decision.due)
             else:
                 with process.lock:
                     if not self._manual_run_wanted:

@@ -48,6 +48,8 @@ class WaitUntil:
 
     at: Micros
     events: tuple[ScheduleEvent, ...] = ()
+    due: Micros | None = None
+    """If a ledger has moved `at` from the wall clock to the monotonic one, what it was before."""
 
 
 @attrs.define

@@ -106,8 +106,6 @@ class Record:
 
     def copy(self) -> "Record":
         """Make a copy that shares nothing mutable."""
-        return attrs.evolve(
-            self,
-            lease=self.lease and attrs.evolve(self.lease),
-            tally=attrs.evolve(self.tally, history=self.tally.history.copy()),
-        )
+        record = attrs.evolve(self, lease=self.lease and attrs.evolve(self.lease))
+        record.tally = attrs.evolve(self.tally, history=self.tally.history.copy())
+        return record

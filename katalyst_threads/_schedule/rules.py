@@ -61,6 +61,8 @@ class Claimant:
     """It could not claim for a while: it has just started, was frozen, or had no store."""
     clock_step_back: Micros = 0
     """How far it has seen the clock move back since it last asked."""
+    may_take_over: bool = True
+    """It can trust that a lease which looks expired really is."""
 
 
 def claim(record: Record, schedule: Schedule, now: Micros, claimant: Claimant) -> Decision:
@@ -68,10 +70,8 @@ def claim(record: Record, schedule: Schedule, now: Micros, claimant: Claimant) -
     events: tuple[ScheduleEvent, ...] = ()
     may_have_missed_ticks = claimant.may_have_missed_ticks
     if lease := record.lease:
-        if now < lease.until:
-            # The holder may finish at any moment. The longer it has run, the less often we ask.
-            interval = min(max(now - lease.started, SECOND // 50), SECOND // 2)
-            return WaitUntil(min(now + interval, lease.until))
+        if now < lease.until or not claimant.may_take_over:
+            return WaitUntil(lease.until)
         events, may_have_missed_ticks = (_record_lost_run(record, lease),), True
     tick = None
     if not claimant.manual:

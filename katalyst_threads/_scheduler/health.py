@@ -15,7 +15,7 @@ def scheduler_problems(supervisor: Supervisor) -> Iterator[str]:
     if supervisor.stopped or not supervisor.started:
         reason = "it has stopped" if supervisor.stopped else "it was not started in this process"
         yield f"The scheduler is not running: {reason}."
-    if (renewer := supervisor.process().renewer) and (outage := renewer.client.problem):
+    if (renewer := supervisor.process().renewer) and (outage := renewer.client.pool.outage):
         yield outage
 
 

@@ -16,6 +16,7 @@ from typing import TypeAlias
 
 from .._base.clock import Deadline, Waiter
 from .._base.errors import SchedulerStateError
+from .._base.log import Log
 from .._base.stacks import stacks_of
 from .._execution.callbacks import subscribe_callbacks
 from .._execution.cancellation import CancelReason
@@ -119,6 +120,7 @@ class Supervisor:
             spawn(process.watchdog.waiter, partial(self._run_watchdog, process))
             if renewer := process.renewer:
                 spawn(renewer.waiter, partial(renewer.serve, self._needs_renewer))
+                process.watchdog.wall_clock_waiters[renewer.waiter] = None
             self._start_workers([each for each in self.registry.all_live() if each.active], spawn)
             self._started_in = process.pid
         return True
@@ -155,9 +157,11 @@ class Supervisor:
         for thread in threads:
             deadline.join(thread)
         stuck = [each for each in self.registry.all_live() if each.busy]
-        self._log_stuck(stuck)
+        log_thread = self._process.log_thread
+        self._log_stuck(log_thread.log_without_waiting, stuck)
         if is_first_close:
-            self._log_closed(workers)
+            self._log_closed(log_thread.log_without_waiting, workers)
+        log_thread.finish(deadline)
         return tuple(dict.fromkeys(worker.name for worker in stuck))
 
     def check_wait_can_end(self, workers: Sequence[Worker], call: str) -> None:
@@ -277,16 +281,16 @@ class Supervisor:
         self._threads, self.changed = weakref.WeakSet(), Waiter()
         self._process_by_pid, self._process = {process.pid: process}, process
 
-    def _log_stuck(self, stuck: list[Worker]) -> None:
+    def _log_stuck(self, log: Log, stuck: list[Worker]) -> None:
         stacks = stacks_of(worker.thread.ident if worker.thread else None for worker in stuck)
         for worker, stack in zip(stuck, stacks, strict=True):
             template = 'Job "{job}" is still running after the grace. It is at:\n{}'
-            self.log.emit("WARNING", template, stack, job=worker.name)
+            log.emit("WARNING", template, stack, job=worker.name)
 
-    def _log_closed(self, workers: list[Worker]) -> None:
+    def _log_closed(self, log: Log, workers: list[Worker]) -> None:
         for worker in workers:
             if worker.dropped:
                 template = 'Job "{job}" was dropped before it ran: it was due {}'
-                self.log.emit("WARNING", template, worker.ledger.schedule.trigger, job=worker.name)
+                log.emit("WARNING", template, worker.ledger.schedule.trigger, job=worker.name)
         if self.started:
-            self.log.emit("INFO", "Scheduler stopped")
+            log.emit("INFO", "Scheduler stopped")

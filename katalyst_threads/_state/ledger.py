@@ -10,7 +10,7 @@ import attrs
 
 from .._base.time import NEVER, Micros
 from .._schedule.decisions import Finished, ScheduleEvent, WaitUntil
-from .._schedule.record import FinishedRun, Lease, Record
+from .._schedule.record import FinishedRun, Lease, Outcome, Record
 from .._schedule.rules import Schedule
 
 
@@ -27,7 +27,15 @@ class Claim:
     """When the claim was granted, on the wall clock."""
     started_monotonic: Micros
     expires: Micros = NEVER
-    """When the run must stop trusting its lease, on the monotonic clock."""
+    """When the run must stop trusting its lease, on the monotonic clock.
+
+    Once the run has begun, only the lease renewer moves it.
+    """
+
+    def as_lost(self, now: Micros) -> FinishedRun:
+        """Give the history's entry for this run, if an error of ours keeps it from finishing."""
+        error, duration = "A fault in the scheduler ended this run.", now - self.started_monotonic
+        return FinishedRun(self.number, self.scheduled, self.started, duration, Outcome.LOST, error)
 
 
 class LedgerView(NamedTuple):

@@ -73,6 +73,8 @@ class LocalLedger:
                 scheduled = wall if lease.tick is None else lease.tick + wall - now
                 return Claim(lease, decision.events, number, scheduled, wall, monotonic)
             if isinstance(decision, WaitUntil):
+                if self.follows_wall_clock and not record.tally.paused:
+                    decision.due = decision.at
                 # Only this process can resume the job, and that wakes its thread.
                 decision.at = NEVER if record.tally.paused else decision.at + monotonic - now
             return decision

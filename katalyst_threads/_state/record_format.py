@@ -42,7 +42,7 @@ def decode(text: str | None) -> Record:
         fields = json.loads(text)
         if (version := fields.pop("format")) == FORMAT:
             return _check_types(_from_fields(fields))
-    except (ValueError, TypeError, KeyError, AttributeError):
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         raise SchedulerConfigurationError(
             f"its record in the store is damaged, and was left untouched: {show(text)}. "
             "Delete that record to start the job afresh."

@@ -1,206 +1,277 @@
-"""The ledger of a job whose record is in a store: the claim protocol, seen from one process."""
+"""The ledger of a job whose record is in a store: the claim protocol, as one process sees it.
+
+Any write may have been made although no reply came. So every claim has a token of its own, and a
+claim that is in doubt is released again, which makes its tick due once more. Releases are kept
+until one is confirmed, and are written before any later claim.
+"""
 
 import secrets
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import TypeVar
+from functools import partial
+from typing import Any
 
-from .._base.clock import Deadline
-from .._base.errors import SchedulerConfigurationError, SchedulerError
+from .._base.errors import SchedulerConfigurationError, SchedulerError, SchedulerStateError
+from .._base.log import Log
 from .._base.time import NEVER, SECOND, Micros
 from .._schedule import rules
-from .._schedule.decisions import Decision, Finished, Start, WaitUntil
-from .._schedule.record import FinishedRun, Record
+from .._schedule.decisions import Decision, Finished, RunLost, Start, WaitUntil
+from .._schedule.record import FinishedRun, Lease, Record
 from .._schedule.rules import Claimant, Schedule
 from ..stores._store import key_in
-from .lease_renewer import LeaseRenewer
+from . import record_format
+from .batch import DocumentLocked
+from .connection_pool import RETRY_INTERVAL
+from .document import Change, Document
+from .lease_renewer import LeaseRenewer, Release, apply_releases
 from .ledger import Claim, Ledger, LedgerView
-from .store_client import RETRY, Snapshot
-
-T = TypeVar("T")
 
 _STALL = SECOND
-"""A request that takes this long was an outage."""
-_ASLEEP = 5 * SECOND
+"""A request that takes this long counts as an outage."""
+_OVERSLEPT = 5 * SECOND
 """A process that wakes this late was frozen or suspended."""
+_LOCKED_TOO_LONG = SECOND // 2
 
 
 class SharedLedger:
-    """A record that other processes change too. Every job follows the store's clock here."""
+    """A record that other processes change too. Every job follows the store's clock here.
+
+    The job's thread owns all of its state. Other threads only call `set_paused` and `view`, which
+    go through the store client and the document.
+    """
 
     follows_wall_clock = True
 
     def __init__(
-        self, schedule: Schedule, renewer: LeaseRenewer, wake: Callable[[], None], paused: bool
+        self,
+        schedule: Schedule,
+        renewer: LeaseRenewer,
+        log: Log,
+        wake: Callable[[], None],
+        *,
+        paused: bool,
     ) -> None:
         self.schedule = schedule
-        self.may_have_missed_ticks = True
-        self.problem: str | None = None
-        self.seen: Snapshot | None = None
+        self.client = renewer.client
+        key = key_in(self.client.store, schedule.name + schedule.trigger.key_suffix())
+        self.document = Document(key, record_format.decode, record_format.encode)
         self._renewer = renewer
-        self._client = renewer.client
-        self._clock = renewer.client.clock
+        self._clock = self.client.clock
+        self._log = log
         self._wake = wake
-        self._key = key_in(renewer.client.store, schedule.name + schedule.trigger.key_suffix())
-        self._token = secrets.token_hex(8)
-        self._brings_pause = paused  # From the job in memory that it replaces.
-        self._in_debt = False
-        self._held: Claim | None = None
-        self._released: Record | None = None
+        self._inherited_pause = paused
+        """The job that this one replaces was paused, in memory. Only rules touch this."""
+        self._may_have_missed_ticks = True
+        self._claim: Claim | None = None
+        self._awaited: Lease | None = None
+        self._just_released = False
+        self._unconfirmed_losses: list[RunLost] = []
+        self._logged_problem = False
         self._expected: Micros = NEVER
+        """When the thread should next wake, on the store's clock."""
         # How far the store's clock and the wall clock were from the monotonic at the last claim.
-        self._offset: Micros | None = None
+        self._store_offset: Micros | None = None
         self._wall_offset: Micros = 0
 
     def begin(self) -> None:
-        pass  # The first claim anchors the schedule, on the store's clock.
+        pass  # The first claim begins the schedule, on the store's clock.
 
     def note_delay(self) -> None:
-        self.may_have_missed_ticks = True
+        self._may_have_missed_ticks = True
 
     def claim(self, manual: bool) -> Claim | WaitUntil | Finished:
-        released, self._released = self._released, None
-        if released and not manual and (until := self._rest_after(released)):
-            return WaitUntil(until)
+        is_fresh, self._just_released = self._just_released or self._end_wait_for_lease(), False
+        if is_fresh and not manual and (wait := self._wait_without_reading()):
+            return wait
         self._wall_offset = self._clock.wall_us() - self._clock.monotonic_us()
-        try:
-            decision, seen = self._change(lambda record, now: self._decide(record, now, manual))
-        except SchedulerError:
-            return WaitUntil(self._doubt(10 * RETRY if self.problem else RETRY))
-        self._clear_pending_releases()
-        now, offset = self._clock.monotonic_us(), seen.now - seen.answered
-        won = isinstance(decision, Start)
-        if won and now - seen.asked > _STALL and not self.may_have_missed_ticks:
-            return WaitUntil(self._doubt(0), decision.events)  # It is stale, so decide again.
-        self.may_have_missed_ticks &= manual or (seen.record.lease is not None and not won)
-        self._offset, self._expected, self._brings_pause = offset, NEVER, False
-        if isinstance(decision, Finished):
-            return decision
-        if isinstance(decision, WaitUntil):
-            self._expected = decision.at
-            return WaitUntil(decision.at - offset, decision.events)
-        self._token, lease = secrets.token_hex(8), decision.lease
-        scheduled = now + offset if lease.tick is None else lease.tick
-        number, expires = seen.record.tally.runs + 1, self._trusted_until(seen)
-        self._held = Claim(lease, decision.events, number, scheduled, now + offset, now, expires)
-        self._renewer.hold(self._renew)
-        return self._held
+        token, releases = secrets.token_hex(8), self._renewer.pending_releases(self.document.key)
+        change = Change(self.document, partial(self._claim_rule, token, manual, releases))
+        self.client.apply([change])
+        self._log_new_problem()
+        if change.error is not None:
+            return self._after_failed_claim(change, token)
+        if releases:
+            self._renewer.confirm(self.document.key, releases)
+        return self._after_claim(change, manual)
 
-    def release(self, claim: Claim, entry: FinishedRun | None) -> None:
-        self._renewer.drop(self._renew)
-        self._held, now = None, self._clock.monotonic_us()
-        self._owe(claim.lease.token, claim.started + now - claim.started_monotonic, entry)
-        with suppress(SchedulerError):  # Then the next claim carries it.
-            self._released = self._change(self._pay, guess=self.seen)[1].record
-            self._clear_pending_releases()
-        self.may_have_missed_ticks |= self._in_debt or self._clock.monotonic_us() - now > _STALL
+    def release(self, claim: Claim, run: FinishedRun | None) -> None:
+        now, self._claim = self._clock.monotonic_us(), None
+        ended = claim.started + now - claim.started_monotonic
+        self._renewer.release(self.document, Release(claim.lease.token, ended, run))
+        self._just_released = self._write_releases(skip_read=True)  # Or the next claim writes it.
+        if not self._just_released or self._clock.monotonic_us() - now > _STALL:
+            self._may_have_missed_ticks = True
 
     def set_paused(self, paused: bool) -> None:
-        self._brings_pause = False
-        self._change(
-            lambda record, now: rules.set_paused(record, self.schedule, now, paused), insist=True
-        )
+        def rule(record: Record, now: Micros) -> None:
+            self._inherited_pause = False
+            rules.set_paused(record, self.schedule, now, paused)
 
-    def refresh(self) -> None:
-        with suppress(SchedulerError):
-            self._change(lambda record, now: None)
+        change = Change(self.document, rule, urgent=True)
+        self.client.apply([change])
+        if isinstance(change.error, SchedulerConfigurationError):
+            raise SchedulerConfigurationError(self._problem())
+        if isinstance(change.error, DocumentLocked):
+            raise SchedulerStateError(self._problem())
+        if change.error is not None:
+            raise change.error
 
     def view(self) -> LedgerView:
         record, now = Record(), self._clock.wall_us()
-        if seen := self.seen:
-            record, now = seen.record.copy(), seen.now + self._clock.monotonic_us() - seen.answered
-        return LedgerView(
-            record, now, 0, self.may_have_missed_ticks, self.problem, self._client.problem
-        )
+        if seen := self.document.last_seen:
+            record, now = seen.value, seen.time.offset + self._clock.monotonic_us()
+        problem, outage = self._problem(), self.client.pool.outage
+        return LedgerView(record.copy(), now, 0, self._may_have_missed_ticks, problem, outage)
 
     def close(self) -> None:
-        if self._in_debt and not self.problem:
-            with suppress(SchedulerError):
-                self._change(self._pay, insist=True)
-                self._clear_pending_releases()
+        self._renewer.stop_waiting(self.document)
+        if claim := self._claim:  # The loop ended on an error. The body may have run.
+            self.release(claim, claim.as_lost(self._clock.monotonic_us()))
+        if not (self.document.damage or self._write_releases(urgent=True)):
+            self._renewer.retry_releases()
 
-    def _decide(self, record: Record, now: Micros, manual: bool) -> Decision:
-        self._pay(record, now)
-        record.tally.paused |= self._brings_pause
-        step_back = 0 if self._offset is None else self._offset + self._clock.monotonic_us() - now
-        self.may_have_missed_ticks |= max(now - self._expected, -step_back) > _ASLEEP
+    def _claim_rule(
+        self, token: str, manual: bool, releases: list[Release], record: Record, now: Micros
+    ) -> Decision:
+        apply_releases(releases, record, now)
+        rules.release(record, token, now, None)  # In case an earlier try of this claim was written.
+        record.tally.paused |= self._inherited_pause
+        step_back = self._step_back(now)
         claimant = Claimant(
-            self._token, self._renewer.lease, manual, self.may_have_missed_ticks, step_back
+            token,
+            self.client.lease_length,
+            manual,
+            may_have_missed_ticks=self._may_have_missed_ticks or self._overslept(now, step_back),
+            clock_step_back=step_back,
+            may_take_over=self.client.may_take_over,
         )
         return rules.claim_on_wall_clock(record, self.schedule, now, claimant)
 
-    def _rest_after(self, released: Record) -> Micros | None:
-        """Work out the next wait from the record just written, which saves reading it back."""
-        now = self._clock.monotonic_us()
-        stepped = abs(self._clock.wall_us() - now - self._wall_offset) > SECOND // 10
-        if stepped or self.may_have_missed_ticks or self._offset is None or released.anchor is None:
-            return None
-        tick = self.schedule.next_tick(released)
-        if tick is None or tick <= now + self._offset:
-            return None
-        self._expected = self.schedule.start_of(released, tick)
-        return self._expected - self._offset
+    def _step_back(self, now: Micros) -> Micros:
+        """Give how far the store's clock has moved back since the last claim."""
+        if self._store_offset is None:
+            return 0
+        return self._store_offset + self._clock.monotonic_us() - now
 
-    def _doubt(self, pause: Micros) -> Micros:
-        """The token may hold a lease for a run that will not begin, so owe its tick back."""
-        self.may_have_missed_ticks = True
-        self._owe(self._token, 0, None)
-        return self._clock.monotonic_us() + pause
+    def _overslept(self, now: Micros, step_back: Micros) -> bool:
+        return max(now - self._expected, -step_back) > _OVERSLEPT
 
-    def _owe(self, token: str, ended: Micros, entry: FinishedRun | None) -> None:
-        self._in_debt = True
-        self._renewer.pending_releases.setdefault(self._key, {})[token] = (ended, entry)
+    def _after_failed_claim(self, change: Change[Record, Decision], token: str) -> WaitUntil:
+        if change.unconfirmed:
+            # The claim may have been written although we saw no reply. Queue a release, so that
+            # the tick can run again, and keep what the claim found until we know.
+            self._renewer.release(self.document, Release(token, 0, None))
+            events = change.result.events
+            self._unconfirmed_losses += [each for each in events if isinstance(each, RunLost)]
+        if not isinstance(change.error, SchedulerError) and change.error is not None:
+            raise change.error
+        self._may_have_missed_ticks = True
+        wait = 10 * RETRY_INTERVAL if self.document.damage else RETRY_INTERVAL
+        return WaitUntil(self._clock.monotonic_us() + wait)
 
-    def _pay(self, record: Record, now: Micros) -> None:
-        for token, (ended, entry) in self._renewer.pending_releases.get(self._key, {}).items():
-            rules.release(record, token, ended, entry)
+    def _after_claim(
+        self, change: Change[Record, Decision], manual: bool
+    ) -> Claim | WaitUntil | Finished:
+        decision, record, time = change.result, change.snapshot.value, change.snapshot.time
+        self._add_confirmed_losses(decision, record)
+        self._inherited_pause = False
+        self._may_have_missed_ticks |= self._overslept(time.now, self._step_back(time.now))
+        self._store_offset, self._expected = time.offset, NEVER
+        if isinstance(decision, Start):
+            if change.finished - time.asked > _STALL and not self._may_have_missed_ticks:
+                # The store stalled, so the decision is out of date. Undo it and decide again.
+                self._renewer.release(self.document, Release(decision.lease.token, 0, None))
+                self._may_have_missed_ticks = True
+                return WaitUntil(0, decision.events)
+            self._may_have_missed_ticks &= manual  # A manual claim does not look at the ticks.
+            return self._hold(decision, change)
+        if record.lease:
+            self._awaited = record.lease
+            self._renewer.wake_when_free(self.document, record.lease, time, self._wake)
+            return WaitUntil(NEVER, decision.events)
+        self._may_have_missed_ticks = False
+        if isinstance(decision, WaitUntil):
+            self._expected = decision.due = decision.at
+            decision.at -= time.offset
+        return decision
 
-    def _clear_pending_releases(self) -> None:
-        self._in_debt = False
-        self._renewer.pending_releases.pop(self._key, None)
+    def _hold(self, decision: Start, change: Change[Record, Decision]) -> Claim:
+        lease, time, now = decision.lease, change.snapshot.time, self._clock.monotonic_us()
+        self._claim = Claim(
+            lease,
+            decision.events,
+            number=change.snapshot.value.tally.runs + 1,
+            scheduled=now + time.offset if lease.tick is None else lease.tick,
+            started=now + time.offset,
+            started_monotonic=now,
+            expires=self._renewer.trusted_until(time),
+        )
+        self._renewer.hold(self.document, self._claim, self._wake)
+        return self._claim
 
-    def _renew(self) -> bool:
-        if (claim := self._held) is None:
-            return True
-        token, lease = claim.lease.token, self._renewer.lease
-        try:
-            held, seen = self._change(
-                lambda record, now: rules.renew(record, token, now + lease), insist=True
-            )
-        except SchedulerError:
-            return self.problem is not None
-        if not held:
-            claim.expires = min(claim.expires, seen.answered)
-            self._wake()
-        elif self._clock.monotonic_us() < claim.expires:  # A run once cancelled stays so.
-            claim.expires = self._trusted_until(seen)
+    def _add_confirmed_losses(self, decision: Decision, record: Record) -> None:
+        """Report the lost runs that a claim recorded although its reply never came."""
+        losses, self._unconfirmed_losses = self._unconfirmed_losses, []
+        if confirmed := [each for each in losses if each.run in record.tally.history]:
+            decision.events = tuple(dict.fromkeys((*confirmed, *decision.events)))
+
+    def _end_wait_for_lease(self) -> bool:
+        """Tell whether the renewer has just seen another process release the lease."""
+        lease, self._awaited = self._awaited, None
+        if lease is None or self._renewer.stop_waiting(self.document):
+            return False
+        seen = self.document.last_seen
+        if seen is None or seen.value.lease or self.client.pool.outage or self.document.damage:
+            return False
+        if self._clock.monotonic_us() - seen.time.answered > _STALL:
+            return False
+        ended = seen.value.scheduled_run_ended
+        if lease.tick is not None and ended is not None and seen.time.now - ended < 2 * SECOND:
+            self._may_have_missed_ticks = False  # That process ran the job, so it was no downtime.
         return True
 
-    def _trusted_until(self, seen: Snapshot) -> Micros:
-        return seen.asked + self._renewer.lease * 9 // 10
+    def _wait_without_reading(self) -> WaitUntil | None:
+        """Work out the next wait from the record as it has just been seen, to save a read."""
+        now, seen = self._clock.monotonic_us(), self.document.last_seen
+        stepped = abs(self._clock.wall_us() - now - self._wall_offset) > SECOND // 10
+        if stepped or self._may_have_missed_ticks or self._store_offset is None or seen is None:
+            return None
+        record = seen.value
+        tick = None if record.anchor is None else self.schedule.next_tick(record)
+        if tick is None or tick <= now + self._store_offset:
+            return None
+        self._expected = self.schedule.start_of(record, tick)
+        return WaitUntil(self._expected - self._store_offset, due=self._expected)
 
-    def _change(
-        self,
-        decide: Callable[[Record, Micros], T],
-        *,
-        guess: Snapshot | None = None,
-        insist: bool = False,
-    ) -> tuple[T, Snapshot]:
-        try:
-            result, seen = self._client.change(self._key, decide, guess=guess, insist=insist)
-        except SchedulerConfigurationError as error:
-            name = self.schedule.name
-            before, self.problem = self.problem, f'Job "{name}" cannot run: {error}'
-            if before is None:
-                self._client.log.emit("ERROR", "{error}", job=name, error=self.problem)
-            raise SchedulerConfigurationError(self.problem) from None
-        self.seen, self.problem = seen, None
-        return result, seen
+    def _write_releases(self, *, skip_read: bool = False, urgent: bool = False) -> bool:
+        """Write this job's pending releases, and tell whether none is left."""
+        if releases := self._renewer.pending_releases(self.document.key):
+            change = Change(self.document, partial(apply_releases, releases), skip_read, urgent)
+            self.client.apply([change])
+            if change.error is not None:
+                return False
+            self._renewer.confirm(self.document.key, releases)
+        return True
+
+    def _problem(self) -> str | None:
+        why, locked_since = self.document.damage, self.document.locked_since
+        if (
+            locked_since is not None
+            and self._clock.monotonic_us() - locked_since > _LOCKED_TOO_LONG
+        ):
+            why = why or (
+                "another connection's open transaction has locked its row in the store. "
+                "Commit that transaction, or roll it back."
+            )
+        return why and f'Job "{self.schedule.name}" cannot run: {why}'
+
+    def _log_new_problem(self) -> None:
+        problem = self._problem()
+        if problem and not self._logged_problem:
+            self._log.emit("ERROR", "{error}", job=self.schedule.name, error=problem)
+        self._logged_problem = bool(problem)
 
 
 def refresh_ledgers(ledgers: Sequence[Ledger]) -> None:
-    """Read the shared records, the stalest first, for two seconds at most."""
-    shared, deadline = [each for each in ledgers if isinstance(each, SharedLedger)], Deadline(2)
-    for ledger in sorted(shared, key=lambda each: each.seen.answered if each.seen else -1):
-        if deadline.left():
-            ledger.refresh()
+    """Read the records of those that are shared, together. A failure leaves them as last seen."""
+    if shared := [each for each in ledgers if isinstance(each, SharedLedger)]:
+        shared[0].client.apply([Change[Record, Any](each.document, None) for each in shared])

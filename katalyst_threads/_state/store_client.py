@@ -1,166 +1,162 @@
-"""One process's way to a store: a few connections, and the loop of read, decide, swap."""
+"""A process's one way to the documents in its store.
 
-import secrets
+If each job's thread made its own requests, a thousand jobs that fall due together would queue for a
+thousand round trips. So changes wait in a queue, and one batch at a time takes all that is waiting.
+There is no thread for this. Whichever caller finds no batch in flight sends the next one, so a lone
+job pays for no switch between threads. A batch runs only rules, never a user's code.
+"""
+
 import threading
-from collections.abc import Callable
-from contextlib import suppress
-from typing import NamedTuple, TypeVar
+import time
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 
 from .._base.clock import Clock, Deadline
-from .._base.errors import SchedulerStateError, summarize
-from .._base.log import Log
-from .._base.time import SECOND, Micros
-from .._schedule.record import Record
-from ..stores._store import TIMEOUT, Connection, Store, backend_of
-from .record_format import decode, encode
+from .._base.log_thread import LogThread
+from .._base.time import micros
+from ..stores._store import Store, backend_of
+from .batch import AnyChange, Batch, DocumentLocked
+from .connection_pool import ConnectionPool, StoreUnavailable
+from .document import StoreTime
 
-T = TypeVar("T")
-
-RETRY = SECOND // 2
-
-
-class StoreUnavailable(SchedulerStateError):
-    """The store did not answer, or refused."""
-
-
-class Snapshot(NamedTuple):
-    """A record as it stood in the store at `now`, on the store's clock."""
-
-    version: str | None
-    record: Record
-    now: Micros
-    asked: Micros
-    answered: Micros
-    """`now` lies between `asked` and `answered`, which are on the monotonic clock."""
+_LARGEST_BATCH = 1000
+"""Enough changes to spread a round trip over, and few enough to finish within its time limit."""
+_WOKEN_TOGETHER = 4
+_LOCK_PATIENCE = 1
 
 
 class StoreClient:
-    """Shares a few connections among all jobs, and spares them a store that is unavailable."""
+    """Gathers the changes of all threads into batches."""
 
-    def __init__(self, store: Store, clock: Clock, log: Log) -> None:
+    def __init__(self, store: Store, clock: Clock, log_thread: LogThread) -> None:
+        backend = backend_of(store)
         self.store = store
         self.clock = clock
-        self.log = log
-        self.problem: str | None = None
-        self._retry_at = self._failures = 0
-        self._pooling = False
-        self._idle: list[Connection] = []
+        self.lease_length = micros(store.lease)
+        self.pool = ConnectionPool(backend, clock, log_thread.log_without_waiting)
+        self._log_thread = log_thread
         self._lock = threading.Lock()
-        self._turns = threading.Semaphore(4 if backend_of(store).has_clock else 1)
-        self._spare_turn = threading.Lock()
+        """Guards the queue and `_in_flight`."""
+        self._queue: list[AnyChange] = []
+        self._in_flight: _Latch | None = None
+        self._largest_offset = None if backend.has_clock else clock.wall_us() - clock.monotonic_us()
+        self._no_takeover_until = 0
 
-    def pool(self, pooling: bool) -> None:
-        """Keep connections between calls, or stop. Only a running scheduler keeps any."""
-        with self._lock:
-            self._pooling = pooling
-        self._drop_idle()
+    @property
+    def may_take_over(self) -> bool:
+        """Whether a lease that looks expired really is.
 
-    def change(
-        self,
-        key: str,
-        decide: Callable[[Record, Micros], T],
-        *,
-        guess: Snapshot | None = None,
-        insist: bool = False,
-    ) -> tuple[T, Snapshot]:
-        """Apply a rule to a record. A `guess` at the record saves a read when it is right.
-
-        In an outage one caller at a time tries the store, and the others fail at once. One
-        that insists has a connection set aside, and fails only on an attempt newer than its call.
+        After the store's clock steps forward, live leases look expired too, until their holders
+        renew them. They are given one lease's length to do so.
         """
-        if insist:
-            failures = self._failures
-            with self._spare_turn:
-                if (problem := self.problem) and self._failures != failures:
-                    raise StoreUnavailable(problem)
-                return self._connect_and_change(key, decide, guess)
-        self._refuse_while_unavailable(take_turn=False)
-        with self._turns:
-            self._refuse_while_unavailable(take_turn=True)
-            return self._connect_and_change(key, decide, guess)
+        return self.clock.monotonic_us() >= self._no_takeover_until
 
-    def _refuse_while_unavailable(self, *, take_turn: bool) -> None:
+    def apply(self, changes: Sequence[AnyChange]) -> None:
+        """Make the changes, and return when each is done or has its `error`.
+
+        Another process's batch locks a row for a moment, so a locked row is tried again.
+        """
+        outage, wait, deadline = self.pool.outage, 0.002, None
+        while True:
+            self.apply_once(changes)
+            changes = [each for each in changes if isinstance(each.error, DocumentLocked)]
+            if not changes or not (deadline := deadline or Deadline(_LOCK_PATIENCE)).left():
+                break
+            time.sleep(wait := wait * 2)
+            for change in changes:
+                change.done, change.refused = False, None
+        if self.pool.outage != outage:
+            self._log_thread.catch_up()
+
+    def apply_once(self, changes: Sequence[AnyChange]) -> None:
+        """`apply`, without any wait for a locked row or for the log."""
         with self._lock:
-            if self.problem and self.clock.monotonic_us() < self._retry_at:
-                raise StoreUnavailable(self.problem)
-            if self.problem and take_turn:
-                self._retry_at = self.clock.monotonic_us() + TIMEOUT * SECOND
+            self._queue += changes
+            # In an outage one batch at a time tries the store, and the rest fail at once.
+            outage = self.pool.outage
+            if outage and (self._in_flight or self.clock.monotonic_us() < self.pool.retry_at):
+                self._fail_queued(outage)
+        for change in changes:
+            while not change.done:
+                self._send_or_wait(change)
 
-    def _connect_and_change(
-        self, key: str, decide: Callable[[Record, Micros], T], guess: Snapshot | None
-    ) -> tuple[T, Snapshot]:
-        while True:
-            with self._lock:
-                pooled = self._idle.pop() if self._idle else None
-            connection, soon = pooled, Deadline(TIMEOUT / 2)
-            try:
-                connection = pooled or self._call(backend_of(self.store).connect)
-                result = self._change(connection, key, decide, guess)
-            except StoreUnavailable as error:
-                self._drop_idle(connection)
-                if pooled and soon.left():
-                    continue  # The server had only closed an idle connection.
-                self._report(str(error))
-                raise
-            except BaseException:
-                self._drop_idle(connection)
-                raise
-            with self._lock:
-                self._idle.append(connection)
-                pooling = self._pooling
-            if not pooling:
-                self._drop_idle()
-            self._report(None)
-            return result
-
-    def _change(
-        self,
-        connection: Connection,
-        key: str,
-        decide: Callable[[Record, Micros], T],
-        guess: Snapshot | None,
-    ) -> tuple[T, Snapshot]:
-        while True:
-            seen = guess or self._read(connection, key)
-            record = seen.record.copy()
-            result = decide(record, seen.now)
-            # Only a write ends an outage: a store may be able to read and not to write.
-            if record != seen.record or self.problem:
-                version = secrets.token_hex(8)
-                if self._call(connection.swap, key, seen.version, version, encode(record)):
-                    return result, seen._replace(version=version, record=record)
-            elif guess is None:
-                return result, seen
-            guess = None
-
-    def _read(self, connection: Connection, key: str) -> Snapshot:
-        asked = self.clock.monotonic_us()
-        version, text, now = self._call(connection.read, key)
-        now = self.clock.wall_us() if now is None else now
-        answered = self.clock.monotonic_us()
-        return Snapshot(version, decode(text), now, asked, answered)
-
-    def _call(self, operation: Callable[..., T], *arguments: object) -> T:
+    def _send_or_wait(self, change: AnyChange) -> None:
+        """Send the next batch or, if one is in flight, wait for its end."""
+        ours, batch = _Latch(), []
         try:
-            return operation(*arguments)
-        except Exception as error:
-            reason = summarize(error, backend_of(self.store).redact).rstrip(".")
-        # Raised out here, so that the driver's error, which may quote the URL, is not chained.
-        raise StoreUnavailable(f"The store {self.store} is unavailable: {reason}.")
+            with self._lock:
+                if change.done:
+                    return
+                if theirs := self._in_flight:
+                    turn = theirs.take_turn(change.urgent)
+                else:
+                    self._in_flight, batch = ours, self._take_batch()
+            if theirs:
+                with turn:
+                    return
+            self._send(batch)
+        finally:
+            if self._in_flight is ours:
+                with self._lock:
+                    self._queue[:0] = [each for each in batch if not each.done]
+                    self._in_flight = None
+                ours.open()
 
-    def _drop_idle(self, *others: Connection | None) -> None:
-        with self._lock:
-            idle, self._idle = self._idle, []
-        for connection in filter(None, (*idle, *others)):
-            with suppress(Exception):
-                connection.close()
+    def _take_batch(self) -> list[AnyChange]:
+        batch: dict[str, AnyChange] = {}
+        queue, self._queue = sorted(self._queue, key=lambda each: not each.urgent), []
+        for change in queue:
+            if len(batch) < _LARGEST_BATCH and change.document.key not in batch:
+                batch[change.document.key] = change
+            else:
+                self._queue.append(change)
+        return list(batch.values())
 
-    def _report(self, problem: str | None) -> None:
-        with self._lock:
-            before, self.problem = self.problem, problem
-            self._retry_at = self.clock.monotonic_us() + RETRY
-            self._failures += bool(problem)
-        if problem and not before:
-            self.log.emit("ERROR", "{error} Shared jobs wait until it is back.", error=problem)
-        elif before and not problem:
-            self.log.emit("INFO", "The store {} is back.", str(self.store))
+    def _send(self, changes: list[AnyChange]) -> None:
+        # Only a write ends an outage: a store may be able to read and not to write.
+        batch = Batch(changes, self.clock, self._note_time, must_write=bool(self.pool.outage))
+        try:
+            self.pool.use(batch.send)
+        except StoreUnavailable as error:
+            _fail(changes, str(error))
+            with self._lock:
+                self._fail_queued(str(error))
+
+    def _fail_queued(self, outage: str) -> None:
+        _fail([each for each in self._queue if not each.urgent], outage)
+        self._queue = [each for each in self._queue if each.urgent]
+
+    def _note_time(self, time: StoreTime) -> None:
+        before, self._largest_offset = self._largest_offset, time.now - time.asked
+        if before is not None and time.offset - before > self.lease_length // 10:
+            self._no_takeover_until = time.answered + self.lease_length
+
+
+class _Latch:
+    """Holds threads back until a batch ends, then lets them go a few at a time.
+
+    A thousand threads that were woken at once would spend seconds fighting for the GIL. So they
+    queue on a few locks, and each wakes the next as it passes. Urgent ones have their own lock.
+    """
+
+    def __init__(self) -> None:
+        self._locks: dict[int, threading.Lock] = {}
+        self._waiting = 0
+
+    def take_turn(self, urgent: bool) -> AbstractContextManager[object]:
+        self._waiting += 1
+        index = -1 if urgent else self._waiting % _WOKEN_TOGETHER
+        if index not in self._locks:
+            self._locks[index] = threading.Lock()
+            self._locks[index].acquire()
+        return self._locks[index]
+
+    def open(self) -> None:
+        for lock in self._locks.values():
+            lock.release()
+
+
+def _fail(changes: Sequence[AnyChange], outage: str) -> None:
+    for change in changes:
+        if not change.done:
+            change.error, change.done = StoreUnavailable(outage), True

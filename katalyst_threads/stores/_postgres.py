@@ -1,23 +1,37 @@
-"""PostgreSQL, through psycopg 3. Single statements on rows, so it works behind pgbouncer."""
+"""PostgreSQL, through psycopg 3.
 
-import selectors
-from contextlib import suppress
-from typing import TYPE_CHECKING
+Each request is one statement. So a process that freezes never holds a row's lock, and nothing
+depends on a session's state, which PgBouncer would lose.
+"""
+
+import json
+from collections.abc import Sequence
 
 from .._base.clock import Deadline
 from .._base.errors import SchedulerConfigurationError, missing_extra
 from .._base.time import Duration, Micros
 from ._network import NetworkBackend
-from ._store import CREATE, SWAP, TIMEOUT, Connection, Store
+from ._postgres_session import PostgresError, PostgresSession
+from ._store import CREATE, TIMEOUT, Connection, Row, Store, Write
 
-if TYPE_CHECKING:
-    from psycopg.pq.abc import PGresult
+_READ = """SELECT key, version, record, (extract(epoch FROM clock_timestamp()) * 1000000)::bigint
+    FROM (SELECT) AS at_least_one_row
+    LEFT JOIN katalyst_jobs ON key = ANY(ARRAY(SELECT json_array_elements_text($1::json)))"""
+# $1 holds the writes, and $2 the keys that must not exist yet. A row that exists is skipped if it
+# is locked. An insert cannot skip another's uncommitted insert, so its wait is limited.
+_SWAP = """INSERT INTO katalyst_jobs (key, version, record)
+    SELECT key, version, text
+    FROM json_to_recordset($1::json) AS new (key text, old_version text, version text, text text),
+        set_config('lock_timeout', '100ms', true)
+    WHERE old_version IS NULL OR EXISTS (
+        SELECT FROM katalyst_jobs WHERE key = new.key AND version = old_version
+        FOR UPDATE SKIP LOCKED)
+    ON CONFLICT (key) DO UPDATE SET version = excluded.version, record = excluded.record
+    WHERE NOT $2::jsonb ? excluded.key
+    RETURNING key"""
 
-_READ = """SELECT version, record, (extract(epoch FROM clock_timestamp()) * 1000000)::bigint
-    FROM (SELECT) AS always LEFT JOIN katalyst_jobs ON key = $1"""
-_NO_TABLE = b"42P01"
-_CREATED_ELSEWHERE = (b"23505", b"42P07", b"42710")
-_SQLSTATE, _MESSAGE = ord("C"), ord("M")
+_NO_TABLE, _LOCK_TIMEOUT = "42P01", "55P03"
+_CREATED_ELSEWHERE = ("23505", "42P07", "42710")
 
 
 class PostgresStore(Store):
@@ -57,60 +71,45 @@ class PostgresBackend(NetworkBackend):
 
 
 class _PostgresConnection:
-    """Speaks libpq directly, since a cursor cannot time out on a server that has frozen."""
-
     def __init__(self, url: str) -> None:
-        import psycopg
+        self._session = PostgresSession(url)
 
-        self._owner = psycopg.connect(
-            url,
-            connect_timeout=TIMEOUT,
-            client_encoding="utf8",
-            fallback_application_name="katalyst-threads",
-        )
+    def read(self, keys: Sequence[str]) -> tuple[dict[str, Row], Micros]:
+        rows = self._run(_READ, _json(keys))
+        return {key: Row(version, text) for key, version, text, _ in rows if key}, int(rows[0][3])
 
-    def read(self, key: str) -> tuple[str | None, str | None, Micros]:
-        result = self._execute(_READ, key)
-        version, text, now = (result.get_value(0, column) for column in range(3))
-        if version is None or text is None:
-            return None, None, int(now or 0)
-        return version.decode(), text.decode(), int(now or 0)
-
-    def swap(self, key: str, old_version: str | None, version: str, text: str) -> bool:
-        return self._execute(SWAP, key, old_version or "", version, text).command_tuples == 1
+    def swap(self, writes: Sequence[Write]) -> set[str]:
+        # In order of key, so that two processes that insert the same rows do not deadlock.
+        return self._swap(sorted(writes), Deadline(TIMEOUT))
 
     def close(self) -> None:
-        self._owner.close()
+        self._session.close()
 
-    def _execute(self, statement: str, *values: str) -> "PGresult":
-        result = self._exchange(statement, *values)
-        if result.error_field(_SQLSTATE) == _NO_TABLE:
-            result = self._exchange(CREATE)
-            if result.error_field(_SQLSTATE) in (None, *_CREATED_ELSEWHERE):
-                result = self._exchange(statement, *values)
-        if result.error_message:
-            message = result.error_field(_MESSAGE) or result.error_message
-            raise OSError(message.decode(errors="replace"))
-        return result
+    def _swap(self, writes: list[Write], deadline: Deadline) -> set[str]:
+        rows = _json([each._asdict() for each in writes])
+        new_keys = _json({each.key: None for each in writes if each.old_version is None})
+        try:
+            return {key for (key,) in self._run(_SWAP, rows, new_keys)}
+        except PostgresError as error:
+            if error.sqlstate != _LOCK_TIMEOUT:
+                raise
+        if len(writes) == 1 or not deadline.left():
+            return set()
+        half = len(writes) // 2  # Halve the batch until the row that is waited for stands alone.
+        return self._swap(writes[:half], deadline) | self._swap(writes[half:], deadline)
 
-    def _exchange(self, statement: str, *values: str) -> "PGresult":
-        wire, deadline = self._owner.pgconn, Deadline(TIMEOUT)
-        results: list[PGresult] = []
-        wire.send_query_params(statement.encode(), [value.encode() for value in values])
-        while wire.flush():
-            self._wait(selectors.EVENT_WRITE, deadline)
-        while True:
-            while wire.is_busy():
-                self._wait(selectors.EVENT_READ, deadline)
-                wire.consume_input()
-            if (result := wire.get_result()) is None:
-                return results[-1]
-            results.append(result)
+    def _run(self, statement: str, *values: str) -> list[list[str]]:
+        try:
+            return self._session.run(statement, *values)
+        except PostgresError as error:
+            if error.sqlstate != _NO_TABLE:
+                raise
+        try:
+            self._session.run(CREATE)
+        except PostgresError as error:
+            if error.sqlstate not in _CREATED_ELSEWHERE:
+                raise
+        return self._session.run(statement, *values)
 
-    def _wait(self, event: int, deadline: Deadline) -> None:
-        with selectors.DefaultSelector() as selector:
-            selector.register(self._owner.pgconn.socket, event)
-            if not selector.select(deadline.left()):
-                with suppress(Exception):  # Or the server goes on waiting, connection and all.
-                    self._owner.cancel_safe(timeout=TIMEOUT / 4)
-                raise TimeoutError(f"no answer in {TIMEOUT} seconds")
+
+_json = json.JSONEncoder(ensure_ascii=False).encode

@@ -1,19 +1,33 @@
-"""Redis, through redis-py: one hash for each job, and one fixed script."""
+"""Redis, through redis-py: a hash for each key, and a script for each kind of request."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from .._base.errors import SchedulerConfigurationError, missing_extra
 from .._base.time import SECOND, Duration, Micros
 from ._network import NetworkBackend
-from ._store import TIMEOUT, Connection, Store
+from ._store import TIMEOUT, Connection, Row, Store, Write
 
-# Without arguments it reads, and with them it swaps.
-_SCRIPT = """
-local found = redis.call('HMGET', KEYS[1], 'version', 'record')
-if #ARGV == 0 then return {found[1], found[2], unpack(redis.call('TIME'))} end
-if found[1] and found[1] ~= ARGV[1] then return 0 end
-redis.call('HSET', KEYS[1], 'version', ARGV[2], 'record', ARGV[3])
-return 1
+# A key that holds no hash gives the error as its text, so that only its job counts as damaged.
+_READ = """
+local reply = redis.call('TIME')
+for _, key in ipairs(KEYS) do
+    local row = redis.pcall('HMGET', key, 'version', 'record')
+    if row.err and not string.find(row.err, 'WRONGTYPE') then return row end
+    reply[#reply + 1] = row.err and {'', row.err} or row
+end
+return reply
+"""
+# For each key, ARGV holds the old version, the new version and the text.
+_SWAP = """
+local written = {}
+for i, key in ipairs(KEYS) do
+    if (redis.pcall('HMGET', key, 'version')[1] or '') == ARGV[3 * i - 2] then
+        redis.call('HSET', key, 'version', ARGV[3 * i - 1], 'record', ARGV[3 * i])
+        written[#written + 1] = i - 1
+    end
+end
+return written
 """
 
 
@@ -57,21 +71,31 @@ class _RedisConnection:
     def __init__(self, url: str) -> None:
         import redis
 
-        pool: Any = redis.ConnectionPool.from_url(
-            url, socket_timeout=TIMEOUT, socket_connect_timeout=TIMEOUT, decode_responses=True
+        pool: Any = redis.ConnectionPool.from_url(  # Options in the URL win over these.
+            url,
+            socket_timeout=TIMEOUT,
+            socket_connect_timeout=TIMEOUT,
+            decode_responses=True,
+            encoding_errors="replace",
         )
-        self._wire = pool.make_connection()
+        self._connection = pool.make_connection()
 
-    def read(self, key: str) -> tuple[str | None, str | None, Micros]:
-        version, text, seconds, fraction = self._run(key)
-        return version, text, int(seconds) * SECOND + int(fraction)
+    def read(self, keys: Sequence[str]) -> tuple[dict[str, Row], Micros]:
+        seconds, fraction, *rows = self._run(_READ, keys, [])
+        found = {key: Row(*row) for key, row in zip(keys, rows, strict=True) if row != [None, None]}
+        return found, int(seconds) * SECOND + int(fraction)
 
-    def swap(self, key: str, old_version: str | None, version: str, text: str) -> bool:
-        return bool(self._run(key, old_version or "", version, text))
+    def swap(self, writes: Sequence[Write]) -> set[str]:
+        keys = [each.key for each in writes]
+        values = [
+            value for each in writes for value in (each.old_version or "", each.version, each.text)
+        ]
+        return {keys[index] for index in self._run(_SWAP, keys, values)}
 
     def close(self) -> None:
-        self._wire.disconnect()
+        self._connection.disconnect()
 
-    def _run(self, key: str, *arguments: str) -> Any:
-        self._wire.send_command("EVAL", _SCRIPT, 1, f"katalyst:{key}", *arguments)
-        return self._wire.read_response()
+    def _run(self, script: str, keys: Sequence[str], values: Sequence[str]) -> Any:
+        names = [f"katalyst:{key}" for key in keys]
+        self._connection.send_command("EVAL", script, len(names), *names, *values)
+        return self._connection.read_response()

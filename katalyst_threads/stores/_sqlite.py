@@ -1,18 +1,27 @@
-"""SQLite, for the processes of one machine."""
+"""SQLite, for the processes of one machine.
 
+Rows go in and out as one JSON value. The sqlite3 module gives up the GIL at every row, and beside
+a busy thread it takes 5 ms to get it back: too long for a thousand rows.
+"""
+
+import json
 import os
 import sqlite3
-import threading
-import time
-import weakref
-from contextlib import ExitStack, closing
+from collections.abc import Sequence
+from contextlib import closing
 
-from .._base.clock import Deadline
 from .._base.errors import SchedulerConfigurationError, show
 from .._base.time import Duration
-from ._store import CREATE, SWAP, TIMEOUT, Connection, Store
+from ._sqlite_file import SQLiteFile, is_busy
+from ._store import CREATE, TIMEOUT, Connection, Row, Store, Write
 
-_READ = "SELECT version, record FROM katalyst_jobs WHERE key = $1"
+_KEYS = "FROM katalyst_jobs WHERE key IN (SELECT value FROM json_each(?))"
+_READ = f"""SELECT json_group_object(key, json_array(CAST(version AS TEXT), CAST(record AS TEXT)))
+    {_KEYS}"""
+_VERSIONS = f"SELECT json_group_object(key, CAST(version AS TEXT)) {_KEYS}"
+_WRITE = """INSERT OR REPLACE INTO katalyst_jobs (key, version, record)
+    SELECT json_extract(value, '$[0]'), json_extract(value, '$[1]'), json_extract(value, '$[2]')
+    FROM json_each(?)"""
 
 
 class SQLiteStore(Store):
@@ -49,109 +58,49 @@ class _SQLiteBackend:
         self.address = f"sqlite:///{path}"
         self._path = path
 
-    def redact(self, text: str) -> str:
-        return text
-
     def connect(self) -> Connection:
-        return _SQLiteConnection(self._path, TIMEOUT)
+        return _SQLiteConnection(SQLiteFile(self._path, CREATE, TIMEOUT))
 
     def check(self) -> None:
+        nothing = "DELETE FROM katalyst_jobs WHERE key = '' AND version = '' AND record = ''"
         try:
-            with closing(_SQLiteConnection(self._path, timeout=0)) as connection:
-                connection.execute(
-                    "DELETE FROM katalyst_jobs WHERE key = '' AND version = '' AND record = ''"
-                )
+            with closing(SQLiteFile(self._path, CREATE, timeout=0)) as file:
+                file.use(lambda database: database.execute(nothing).close())
         except sqlite3.Error as error:
-            if not _is_busy(error):
+            if not is_busy(error):
                 raise SchedulerConfigurationError(
                     f"The store {self.address} cannot be used, and was left untouched: {error}. "
                     "Give a file of its own, in a folder that exists and that this user can "
                     "write to."
                 ) from None
 
+    def redact(self, text: str) -> str:
+        return text
+
 
 class _SQLiteConnection:
-    """Opens when it is used, so that it can be closed around a fork."""
+    def __init__(self, file: SQLiteFile) -> None:
+        self._file = file
 
-    def __init__(self, path: str, timeout: float) -> None:
-        self.lock = threading.Lock()
-        self._path = path
-        self._timeout = timeout
-        self._database: sqlite3.Connection | None = None
-        with _registry_lock:
-            _connections.add(self)
+    def read(self, keys: Sequence[str]) -> tuple[dict[str, Row], None]:
+        found = self._file.use(lambda database: database.execute(_READ, [_json(keys)]).fetchone())
+        return {key: Row(*row) for key, row in json.loads(found[0]).items()}, None
 
-    def read(self, key: str) -> tuple[str | None, str | None, None]:
-        rows, _ = self.execute(_READ, key)
-        version, text = rows[0] if rows else (None, None)
-        return version, text, None
+    def swap(self, writes: Sequence[Write]) -> set[str]:
+        def transaction(database: sqlite3.Connection) -> set[str]:
+            keys = _json([each.key for each in writes])
+            with database:
+                database.execute("BEGIN IMMEDIATE")
+                versions = json.loads(database.execute(_VERSIONS, [keys]).fetchone()[0])
+                allowed = [each for each in writes if versions.get(each.key) == each.old_version]
+                rows = [(each.key, each.version, each.text) for each in allowed]
+                database.execute(_WRITE, [_json(rows)])
+            return {each.key for each in allowed}
 
-    def swap(self, key: str, old_version: str | None, version: str, text: str) -> bool:
-        _, changed = self.execute(SWAP, key, old_version or "", version, text)
-        return changed == 1
+        return self._file.use(transaction)
 
     def close(self) -> None:
-        with self.lock:
-            self.close_locked()
-
-    def close_locked(self) -> None:
-        if self._database:
-            self._database.close()
-            self._database = None
-
-    def execute(self, statement: str, *values: str) -> tuple[list[tuple[str, str]], int]:
-        parameters = {str(number): value for number, value in enumerate(values, 1)}
-        deadline = Deadline(self._timeout)
-        # SQLite's own busy timeout does not cover a switch to WAL, and backs off to 100 ms.
-        while True:
-            try:
-                with self.lock:
-                    self._database = self._database or self._open()
-                    with closing(self._database.execute(statement, parameters)) as cursor:
-                        return cursor.fetchall(), cursor.rowcount
-            except sqlite3.Error as error:
-                if not (_is_busy(error) and deadline.left()):
-                    raise
-            time.sleep(0.001)
-
-    def _open(self) -> sqlite3.Connection:
-        database = sqlite3.connect(
-            self._path, timeout=0, isolation_level=None, check_same_thread=False
-        )
-        try:
-            database.executescript(f"PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; {CREATE}")
-        except BaseException:
-            database.close()
-            raise
-        return database
+        self._file.close()
 
 
-def _is_busy(error: sqlite3.Error) -> bool:
-    return getattr(error, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_PROTOCOL"))
-
-
-# SQLite tracks file locks for the whole process. A child that inherited an open connection would
-# believe that it holds its parent's locks, even through new connections, so none is open in a fork.
-_connections: weakref.WeakSet[_SQLiteConnection] = weakref.WeakSet()
-_registry_lock = threading.Lock()
-_held_for_fork: list[ExitStack] = []
-
-
-def _close_for_fork() -> None:
-    held = ExitStack()
-    held.enter_context(_registry_lock)
-    _held_for_fork.append(held)
-    for connection in list(_connections):
-        held.enter_context(connection.lock)
-        connection.close_locked()
-
-
-def _after_fork() -> None:
-    if _held_for_fork:
-        _held_for_fork.pop().close()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_close_for_fork, after_in_parent=_after_fork, after_in_child=_after_fork
-    )
+_json = json.JSONEncoder(ensure_ascii=False).encode

@@ -4,7 +4,8 @@ A `Store` holds what the user configured. Its `Backend` opens `Connection`s, whi
 text under keys and know nothing of jobs. To add a store, implement those two protocols.
 """
 
-from typing import Protocol
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 from urllib.parse import quote
 
 from .._base.errors import SchedulerConfigurationError, show
@@ -15,18 +16,41 @@ TIMEOUT = 2
 
 CREATE = """CREATE TABLE IF NOT EXISTS katalyst_jobs (
     key TEXT PRIMARY KEY, version TEXT NOT NULL, record TEXT NOT NULL)"""
-SWAP = """INSERT INTO katalyst_jobs (key, version, record) VALUES ($1, $3, $4)
-    ON CONFLICT (key) DO UPDATE SET version = $3, record = $4 WHERE katalyst_jobs.version = $2"""
+
+
+class Row(NamedTuple):
+    """What a store holds under a key."""
+
+    version: str | None
+    """Random text, which every write changes."""
+    text: str | None
+
+
+class Write(NamedTuple):
+    """A write that is made only if the key's version is still `old_version`."""
+
+    key: str
+    old_version: str | None
+    """`None` if the key must not exist."""
+    version: str
+    text: str
+
+
+class StoreReplaced(OSError):
+    """The store that this connection had open is gone, and another may be in its place."""
 
 
 class Connection(Protocol):
-    """Used by one thread at a time, and closed after any error."""
+    """Used by one thread at a time, and closed after any error. Each call is one round trip."""
 
-    def read(self, key: str) -> tuple[str | None, str | None, Micros | None]:
-        """Give a record's version and text, and the store's time if it has a clock."""
+    def read(self, keys: Sequence[str]) -> tuple[dict[str, Row], Micros | None]:
+        """Give the rows of the keys that exist, and the store's time if it has a clock."""
 
-    def swap(self, key: str, old_version: str | None, version: str, text: str) -> bool:
-        """Write a record unless it exists with another version than `old_version`."""
+    def swap(self, writes: Sequence[Write]) -> set[str]:
+        """Make each write whose version matches, and give their keys.
+
+        A row that another transaction has locked is not written, and holds up no other.
+        """
 
     def close(self) -> None:
         """Close the connection."""

@@ -11,14 +11,27 @@ from pathlib import Path
 from contenders import CONTENDERS
 
 HERE = Path(__file__).parent
+sys.path.append(str(HERE.parent))
 
 
 def store_rows(stack):
-    sys.path.append(str(HERE.parent))
     from support.servers import KINDS
 
     return {"no store": [""]} | {
         name: [stack.enter_context(closing(kind())).url] for name, kind in KINDS.items()
+    }
+
+
+def herd_rows(stack):
+    from support.proxy import Proxy
+    from support.servers import KINDS
+
+    servers = {name: stack.enter_context(closing(KINDS[name]())) for name in ("postgres", "redis")}
+    urls = {name: stack.enter_context(closing(Proxy(each))).url for name, each in servers.items()}
+    return {
+        f"{name}, {count:,} jobs": [url, str(count)]
+        for name, url in urls.items()
+        for count in (600, 2000)
     }
 
 
@@ -37,6 +50,7 @@ ROWS = {
     },
     "year": lambda stack: {"hourly": ["0 0 * * * ?"]},
     "store": store_rows,
+    "herd": herd_rows,
     "memory": lambda stack: {"1,000,000 runs": ["runs"], "100,000 one-time jobs": ["jobs"]},
 }
 

@@ -138,10 +138,12 @@ def year(expression):
 def store(url):
     """300 runs of a 10 ms job: from the tick to the body, plus from the body to the release's end."""
     from katalyst_threads import current_run
-    from katalyst_threads._state.store_client import StoreClient
+    from katalyst_threads._state.batch import Batch
 
-    requests, costs, call = [], [], StoreClient._call
-    StoreClient._call = lambda *arguments: requests.append(None) or call(*arguments)
+    requests, costs = [], []
+    for name in ("_read", "_write"):
+        call = getattr(Batch, name)
+        setattr(Batch, name, lambda *given, call=call: requests.append(None) or call(*given))
 
     def listener(run):
         costs.append((time.time() - run.scheduled_at.timestamp(), len(requests)))
@@ -154,6 +156,30 @@ def store(url):
     return {
         "tick to release, ms": statistics.median(cost for cost, _ in costs[31:331]) * 1000,
         "round trips": (costs[330][1] - costs[30][1]) / 300,
+    }
+
+
+def herd(url, count):
+    """Cron jobs that are all due in the same second, on a store that is 20 ms away."""
+    from katalyst_threads import cron
+
+    contender, starts, count = Katalyst(store=url), [], int(count)
+    due = int(time.time()) + 5 + count // 500
+    expression = f"{due % 60} * * * * ?"
+    names = [f"job-{os.getpid()}-{number}" for number in range(count)]
+    jobs = [cron(name, expression, lambda: starts.append(time.time())) for name in names]
+    handle = contender.scheduler.jobs(*jobs)
+    contender.start()
+    handle.wait_for_runs(1, 20)
+    reader = Katalyst(store=url).scheduler
+    reader.jobs(*jobs)
+    status = timed(reader.status)
+    contender.close()
+    return {
+        "began within 1 s": sum(start < due + 1 for start in starts),
+        "within 2 s": sum(start < due + 2 for start in starts),
+        "last start, ms": (max(starts) - due) * 1000,
+        "status() elsewhere, ms": status * 1000,
     }
 
 

@@ -18,28 +18,6 @@ def make(make, tmp_path):
     return lambda *jobs: make(*jobs, store=SQLiteStore(tmp_path / "jobs.db"))
 
 
-@pytest.fixture
-def wire(monkeypatch):
-    """Counts the requests to the store, and fails them while `down` or as `lose` says."""
-
-    class Wire:
-        requests, down, lose = 0, False, []
-
-    execute = _sqlite._SQLiteConnection.execute
-
-    def unreliable(connection, statement, *values):
-        Wire.requests += 1
-        if Wire.down:
-            raise OSError("down")
-        result = execute(connection, statement, *values)
-        if statement.startswith("INSERT") and Wire.lose and Wire.lose.pop(0):
-            raise OSError("reply lost")
-        return result
-
-    monkeypatch.setattr(_sqlite._SQLiteConnection, "execute", unreliable)
-    return Wire
-
-
 @pytest.mark.parametrize(
     ("declare", "starts"), [(fixed_rate, [0, 10, 20, 30]), (fixed_delay, [0, 13, 23])]
 )
@@ -231,14 +209,14 @@ def test_a_lost_reply_costs_no_tick_and_repeats_none(start, clock, wire, lose):
 
 
 def test_a_run_cancelled_before_its_body_began_gives_its_tick_back(start, clock, monkeypatch):
-    body, change = Body(clock), StoreClient.change
+    body, change = Body(clock), StoreClient.apply
     job = fixed_rate("job", 10, body, initial_delay=10)
     first = start(job)
     clock.advance(5)
     with monkeypatch.context() as patch:
         patch.setattr(
             StoreClient,
-            "change",
+            "apply",
             lambda *call, **options: (change(*call, **options), first.stop())[0],
         )
         clock.advance(6)
@@ -301,10 +279,8 @@ def test_a_claim_whose_reply_was_lost_still_follows_max_lateness(start, clock, w
     body = Body(clock)
     start(cron("job", "0 0 * * * ?", body, max_lateness=60))
     clock.advance(HOUR - 1)
-    wire.lose = [True]
-    clock.advance(1)
-    wire.down = True
-    clock.advance(120)
+    wire.lose, wire.down_after_loss = [True], True
+    clock.advance(121)
     wire.down = False
     clock.advance(HOUR)
     assert body.starts == [2 * HOUR]

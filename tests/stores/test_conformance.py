@@ -8,16 +8,31 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from katalyst_threads import SchedulerStateError, current_run, fixed_rate, one_time, sleep
-from katalyst_threads.stores._store import backend_of
+from katalyst_threads.stores._store import Write, backend_of
 from support import DATA, PATIENCE, boom, eventually, nothing
 from support.servers import PASSWORD
 
 NETWORK = pytest.mark.parametrize("server", ["postgres", "redis"], indirect=True)
 
 
+class OneKey:
+    """A connection, used for one key at a time."""
+
+    def __init__(self, server):
+        self.batches = backend_of(server.store()).connect()
+        self.close = self.batches.close
+
+    def read(self, key):
+        rows, now = self.batches.read([key])
+        return *rows.get(key, (None, None)), now
+
+    def swap(self, key, *values):
+        return self.batches.swap([Write(key, *values)]) == {key}
+
+
 @pytest.fixture
 def connection(server):
-    with closing(backend_of(server.store()).connect()) as connection:
+    with closing(OneKey(server)) as connection:
         yield connection
 
 
@@ -35,6 +50,36 @@ def test_a_swap_needs_the_current_version(connection):
     assert connection.read("key")[:2] == ("v2", "second")
 
 
+def test_a_swap_does_not_bring_back_a_key_that_was_deleted(connection):
+    assert not connection.swap("key", "v1", "v2", "stale")
+    assert connection.read("key")[:2] == (None, None)
+
+
+def test_each_key_of_a_batch_has_its_own_result(connection):
+    connection.swap("a", None, "v1", "old"), connection.swap("b", None, "v1", "old")
+    olds = {"a": "v1", "b": "other", "c": None, "d": "v1"}
+    writes = [Write(key, old, "v2", "new") for key, old in olds.items()]
+    assert connection.batches.swap(writes) == {"a", "c"}
+    rows, _ = connection.batches.read(list(olds))
+    assert rows == {"a": ("v2", "new"), "b": ("v1", "old"), "c": ("v2", "new")}
+
+
+def test_a_batch_may_be_larger_than_a_sockets_buffer(connection):
+    writes = [Write(f"key-{number}", None, "v1", "ñ" * 5000) for number in range(1000)]
+    assert len(connection.batches.swap(writes)) == 1000
+    rows, _ = connection.batches.read([each.key for each in writes])
+    assert list(rows.values()) == [("v1", "ñ" * 5000)] * 1000
+
+
+@pytest.mark.parametrize("server", ["redis"], indirect=True)
+@pytest.mark.parametrize("words", [("SET", "text"), ("HSET", "version", "v1", "record", b"\xff")])
+def test_a_key_of_the_wrong_kind_stops_only_its_own_job(start, server, words):
+    server.command(words[0], "katalyst:default:job", *words[1:])
+    scheduler = start(fixed_rate("job", 0.01, boom), fixed_rate("other", 0.01, nothing))
+    assert scheduler.handle("other").wait_for_runs(3, PATIENCE)
+    assert ["damaged" in each for each in scheduler.health().problems] == [True]
+
+
 def test_keys_and_text_stay_text(connection):
     text = """'"; DROP TABLE katalyst_jobs; -- $1 %s {x} \\ ñ 🕑"""
     assert connection.swap(text, None, "v1", text)
@@ -43,7 +88,7 @@ def test_keys_and_text_stay_text(connection):
 
 def test_racing_swaps_lose_no_update(server):
     def increment(writer):
-        with closing(backend_of(server.store()).connect()) as connection:
+        with closing(OneKey(server)) as connection:
             done = 0
             while done < 25:
                 version, text, _ = connection.read("counter")
@@ -177,7 +222,7 @@ def test_a_wrong_password_is_reported_and_never_shown(start, server, logs):
 
 @pytest.mark.parametrize("server", ["postgres"], indirect=True)
 def test_a_request_that_times_out_leaves_no_connection_waiting(server):
-    with closing(backend_of(server.store()).connect()) as connection:
+    with closing(OneKey(server)) as connection:
         connection.read("key")
         with server.hung():
             with pytest.raises(TimeoutError):

@@ -1,6 +1,7 @@
 """Throwaway stores on loopback. Each can be stopped, hung, and edited behind the scheduler's back."""
 
 import glob
+import json
 import os
 import shutil
 import signal
@@ -77,6 +78,11 @@ class SQLite(Server):
         for path in self.folder.iterdir():
             path.unlink()
 
+    def records(self):
+        with closing(sqlite3.connect(self.path, timeout=30)) as database:
+            rows = database.execute("SELECT key, record FROM katalyst_jobs").fetchall()
+        return {key: json.loads(text) for key, text in rows}
+
     @contextmanager
     def hung(self):
         with closing(sqlite3.connect(self.path, isolation_level=None, timeout=30)) as database:
@@ -128,6 +134,9 @@ class Postgres(Server):
     def empty(self):
         self.sql("DROP TABLE IF EXISTS katalyst_jobs")
 
+    def records(self):
+        return {key: json.loads(text) for key, _, text in self.sql("TABLE katalyst_jobs")}
+
     def connections(self):
         return self.sql(
             "SELECT count(*) - 1 FROM pg_stat_activity WHERE backend_type = 'client backend'"
@@ -170,6 +179,13 @@ class Redis(Server):
 
     def empty(self):
         self.command("FLUSHALL")
+
+    def records(self):
+        with self.driver.Redis.from_url(self.url, decode_responses=True) as client:
+            texts = {key: client.hget(key, "record") for key in client.scan_iter(_type="hash")}
+        return {
+            key.removeprefix("katalyst:"): json.loads(text) for key, text in texts.items() if text
+        }
 
     def connections(self):
         return self.command("INFO")["connected_clients"] - 1

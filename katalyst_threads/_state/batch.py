@@ -1,0 +1,125 @@
+"""Making many changes in two round trips: one to read their documents, and one to write them."""
+
+import secrets
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from .._base.clock import Clock
+from .._base.errors import SchedulerConfigurationError, SchedulerStateError
+from ..stores._store import Connection, Row, Write
+from .document import Change, Document, Snapshot, StoreTime
+
+AnyChange: TypeAlias = Change[Any, Any]
+
+_MISSING = Row(None, None)
+
+
+class DocumentLocked(SchedulerStateError):
+    """Another transaction has the document's row locked."""
+
+
+class Batch:
+    """Changes to different keys. One that fails, or meets a conflict, affects no other."""
+
+    def __init__(
+        self,
+        changes: Sequence[AnyChange],
+        clock: Clock,
+        on_store_time: Callable[[StoreTime], None],
+        *,
+        must_write: bool,
+    ) -> None:
+        self._changes = changes
+        self._clock = clock
+        self._on_store_time = on_store_time
+        self._must_write = must_write
+        self._writes: dict[AnyChange, tuple[Write, Snapshot[Any]]] = {}
+
+    def send(self, connection: Connection) -> None:
+        """Read, apply the rules and write. A change that is not `done` afterwards met a conflict.
+
+        If the connection fails, this may be called again with another.
+        """
+        changes = [each for each in self._changes if not each.done]
+        to_read = [each for each in changes if not (each.skip_read and each.document.last_seen)]
+        if to_read:
+            self._read(connection, to_read)
+        self._writes = {}
+        for change in changes:
+            if not change.done:
+                self._apply_rule(change)
+        if self._writes:
+            self._write(connection)
+
+    def _read(self, connection: Connection, changes: list[AnyChange]) -> None:
+        asked = self._clock.monotonic_us()
+        rows, now = connection.read([each.document.key for each in changes])
+        now = self._clock.wall_us() if now is None else now
+        time = StoreTime(now, asked, self._clock.monotonic_us())
+        self._on_store_time(time)
+        for change in changes:
+            document, row = change.document, rows.get(change.document.key, _MISSING)
+            try:
+                _update(document, row, time)
+            except Exception as error:
+                document.damage = str(error)
+                self._finish(change, SchedulerConfigurationError(document.damage))
+                continue
+            if change.unconfirmed and change.snapshot.version == row.version:
+                self._finish(change)  # It was written, and only the reply was lost.
+            elif change.refused and change.refused.version == row.version:
+                # The version matched and yet the write was refused, so the row was locked.
+                document.locked_since = document.locked_since or time.answered
+                self._finish(change, DocumentLocked())
+
+    def _apply_rule(self, change: AnyChange) -> None:
+        document = change.document
+        assert document.last_seen is not None
+        before = change.snapshot = document.last_seen
+        value, time = before.value, before.time
+        try:
+            if change.rule:
+                value = value.copy()
+                change.result = change.rule(value, time.now)
+            if (self._must_write and not self._writes) or value != before.value:
+                text = document.encode(value)
+                write = Write(document.key, before.version, secrets.token_hex(8), text)
+                self._writes[change] = (write, before)
+                change.snapshot = Snapshot(write.version, value, time, hash(text))
+            elif change.skip_read:
+                change.skip_read = False  # No write will check that the guess was right.
+            else:
+                self._finish(change)
+        except Exception as error:
+            self._finish(change, error)
+
+    def _write(self, connection: Connection) -> None:
+        for change in self._writes:
+            change.skip_read, change.refused = False, None
+        try:
+            written = connection.swap([write for write, _ in self._writes.values()])
+        except BaseException:
+            for change in self._writes:
+                change.unconfirmed = True
+            raise
+        for change, (write, before) in self._writes.items():
+            if write.key in written:
+                change.document.last_seen = change.snapshot
+                self._finish(change)
+            else:
+                change.refused = before
+
+    def _finish(self, change: AnyChange, error: Exception | None = None) -> None:
+        if change.rule and error is None:
+            change.document.locked_since = None
+        change.error, change.finished, change.done = error, self._clock.monotonic_us(), True
+
+
+def _update(document: Document[Any], row: Row, time: StoreTime) -> None:
+    """Note what a read found."""
+    seen, text_hash = document.last_seen, hash(row.text)
+    unchanged = seen and (seen.version, seen.text_hash) == (row.version, text_hash)
+    value = seen.value if seen and unchanged else document.decode(row.text)
+    if not unchanged:
+        document.locked_since = None
+    document.last_seen, document.damage = Snapshot(row.version, value, time, text_hash), None

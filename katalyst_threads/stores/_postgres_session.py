@@ -1,0 +1,100 @@
+"""Running statements on PostgreSQL with a time limit, through psycopg's wrapper of libpq.
+
+A psycopg cursor cannot time out on a server that has frozen, so this polls the socket itself. The
+server is given the same limit, or it would go on waiting for a lock after we had hung up. That
+setting lasts for one transaction only, because PgBouncer does not keep a session's state.
+"""
+
+import os
+import selectors
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from .._base.clock import Deadline
+from ._store import TIMEOUT
+
+if TYPE_CHECKING:
+    from psycopg.pq.abc import PGresult
+
+Statement: TypeAlias = tuple[str, Sequence[str]]
+"""SQL, and the values of its `$1`, `$2` and so on."""
+
+_TIME_LIMIT: Statement = (
+    f"SELECT set_config('statement_timeout', '{TIMEOUT * 1000 + 200}', true)",
+    (),
+)
+_SQLSTATE, _MESSAGE = ord("C"), ord("M")
+
+
+class PostgresError(OSError):
+    """The server refused a statement."""
+
+    def __init__(self, result: "PGresult") -> None:
+        message = result.error_field(_MESSAGE) or result.error_message
+        super().__init__(message.decode(errors="replace"))
+        self.sqlstate = (result.error_field(_SQLSTATE) or b"").decode()
+
+
+class PostgresSession:
+    """One connection to the server."""
+
+    def __init__(self, url: str) -> None:
+        import psycopg
+        from psycopg.conninfo import conninfo_to_dict
+
+        options: dict[str, Any] = {"fallback_application_name": "katalyst-threads"}
+        options["connect_timeout"] = os.environ.get("PGCONNECT_TIMEOUT") or TIMEOUT
+        options |= conninfo_to_dict(url, client_encoding="utf8")
+        self._connection = psycopg.connect(**options)
+        self._libpq = self._connection.pgconn
+        self._libpq.enter_pipeline_mode()
+        self._socket = self._libpq.socket
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(self._socket, selectors.EVENT_READ)
+
+    def run(self, statement: str, *values: str) -> list[list[str]]:
+        """Run a statement in a transaction of its own, in one round trip, and give its rows."""
+        deadline = Deadline(TIMEOUT)
+        self._send([_TIME_LIMIT, (statement, values)], deadline)
+        results = self._receive(deadline)
+        for result in results:
+            if result.error_field(_SQLSTATE) or result.error_message:
+                raise PostgresError(result)
+        last, columns = results[-1], range(results[-1].nfields)
+        return [
+            [(last.get_value(row, column) or b"").decode(errors="replace") for column in columns]
+            for row in range(last.ntuples)
+        ]
+
+    def close(self) -> None:
+        """Close the connection."""
+        self._selector.close()
+        self._connection.close()
+
+    def _send(self, statements: Sequence[Statement], deadline: Deadline) -> None:
+        for statement, values in statements:
+            self._libpq.send_query_params(statement.encode(), [each.encode() for each in values])
+        self._libpq.pipeline_sync()
+        if self._libpq.flush():
+            self._selector.modify(self._socket, selectors.EVENT_READ | selectors.EVENT_WRITE)
+            while self._libpq.flush():
+                self._wait(deadline)
+            self._selector.modify(self._socket, selectors.EVENT_READ)
+
+    def _receive(self, deadline: Deadline) -> "list[PGresult]":
+        from psycopg.pq import ConnStatus, ExecStatus
+
+        results: list[PGresult] = []
+        while self._libpq.status != ConnStatus.BAD:
+            while self._libpq.is_busy():
+                self._wait(deadline)
+            if result := self._libpq.get_result():
+                if result.status == ExecStatus.PIPELINE_SYNC:
+                    return results
+                results.append(result)
+        raise ConnectionError("the server closed the connection")
+
+    def _wait(self, deadline: Deadline) -> None:
+        if not self._selector.select(deadline.left()):
+            raise TimeoutError(f"no answer in {TIMEOUT} seconds")
+        self._libpq.consume_input()
