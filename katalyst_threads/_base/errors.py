@@ -1,9 +1,14 @@
 """The errors that the library raises, and turning any error into text."""
 
-import traceback
+import threading
 from collections.abc import Callable, Iterable
+from typing import Any
 
 MAX_SUMMARY = 500
+
+_MOST_ITEMS, _MOST_CHARACTERS = 10_000, 100_000
+# These print an error's arguments, so their cost can be known beforehand.
+_PRINTS_ARGUMENTS = (BaseException.__str__, KeyError.__str__, OSError.__str__)
 
 
 class SchedulerError(Exception):
@@ -76,15 +81,65 @@ def show(value: object) -> str:
 
 
 def summarize(error: BaseException, redact: Callable[[str], str] = str) -> str:
-    """Give an error's type and message as one bounded line that can always be encoded."""
+    """Give an error's type and message as one bounded line that can always be encoded.
+
+    It never raises, whatever the error's class does.
+    """
     try:
-        message = " ".join(redact(str(error))[: 4 * MAX_SUMMARY].split())
-    except Exception:
+        message = " ".join(redact(message_of(error, _MOST_CHARACTERS))[: 4 * MAX_SUMMARY].split())
+    except BaseException:
         message = "(its message cannot be printed)"
-    text = f"{type(error).__name__}: {message}" if message else type(error).__name__
+    name = _plain(builtin_attribute(type, "__name__", type(error)), MAX_SUMMARY)
+    text = f"{name}: {message}" if message else name
     return shorten(text.encode(errors="backslashreplace").decode(), MAX_SUMMARY)
 
 
-def traceback_of(error: BaseException) -> str:
-    """Give an error's traceback as text, without local variables."""
-    return "".join(traceback.format_exception(error)).rstrip()
+def message_of(error: BaseException, limit: int) -> str:
+    """Give the start of `str(error)`, without printing huge arguments. It may raise."""
+    arguments = builtin_attribute(BaseException, "args", error)
+    if type(error).__str__ in _PRINTS_ARGUMENTS and not is_small(arguments):
+        if type(arguments[0]) is str:
+            return arguments[0][:limit]
+        return "(its message is too large to print)"
+    return _plain(str(error), limit)
+
+
+def is_small(value: object) -> bool:
+    """Tell whether a value is cheap to print, as far as its built-in types show."""
+    values, characters = [value], 0
+    for each in values:
+        if isinstance(each, str | bytes | bytearray):
+            characters += len(each)
+        elif isinstance(each, BaseException):
+            values.append(builtin_attribute(BaseException, "args", each))
+        elif isinstance(each, list | tuple | set | frozenset | dict):
+            if len(each) > _MOST_ITEMS:
+                return False
+            values += each.items() if isinstance(each, dict) else each
+        if len(values) > _MOST_ITEMS or characters > _MOST_CHARACTERS:
+            return False
+    return True
+
+
+def builtin_attribute(owner: type, name: str, instance: object) -> Any:
+    """Read an attribute as the built-in class `owner` defines it, whatever a subclass overrides."""
+    return vars(owner)[name].__get__(instance)
+
+
+def is_instance(error: BaseException, kinds: type | tuple[type, ...]) -> bool:
+    """Do as `isinstance`, which reads `__class__`, but give false if that raises."""
+    try:
+        return isinstance(error, kinds)
+    except BaseException:
+        return False
+
+
+def is_interrupt(error: BaseException) -> bool:
+    """Tell whether this may be Ctrl-C or a signal handler's exit, which must not be swallowed."""
+    on_main = threading.current_thread() is threading.main_thread()
+    return on_main and issubclass(type(error), KeyboardInterrupt | SystemExit)
+
+
+def _plain(text: str, limit: int) -> str:
+    """Give the start of a string as a plain `str`, without calling a subclass's methods."""
+    return str.__getitem__(text, slice(limit))

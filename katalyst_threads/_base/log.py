@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import loguru
 
-from .errors import SchedulerConfigurationError, show, summarize, traceback_of
+from .errors import SchedulerConfigurationError, is_interrupt, show, summarize
+from .tracebacks import traceback_of
 
 if TYPE_CHECKING:
     Logger: TypeAlias = loguru.Logger | logging.Logger
@@ -35,8 +36,7 @@ def deliver_now(write: Callable[[], object]) -> None:
         write()
     except BaseException as error:
         # A broken sink must not end a thread, and cannot be reported. Only Ctrl-C goes on.
-        on_main = threading.current_thread() is threading.main_thread()
-        if on_main and not issubclass(type(error), Exception):
+        if is_interrupt(error):
             raise
 
 

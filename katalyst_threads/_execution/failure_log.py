@@ -1,10 +1,10 @@
 """Logging a job's failures, so that one which keeps failing does not flood the log."""
 
 import re
-import traceback
 
 from .._base.errors import summarize
 from .._base.log import Log
+from .._base.tracebacks import last_entries
 
 
 class FailureLog:
@@ -38,8 +38,7 @@ class FailureLog:
 
 def _fingerprint(error: BaseException) -> str:
     """Identify a failure by its type, line and message, ignoring the numbers and ids in that."""
-    places = [
-        (frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)
-    ]
-    words = ["#" if re.search(r"\d", word) else word for word in summarize(error).split()]
-    return f"{type(error).__qualname__} {places[-1:]} {words}"
+    place = [(each.tb_frame.f_code.co_filename, each.tb_lineno) for each in last_entries(error, 1)]
+    name, _, message = summarize(error).partition(":")
+    words = ["#" if re.search(r"\d", word) else word for word in message.split()]
+    return f"{name} {place} {words}"

@@ -129,13 +129,14 @@ def _kill(child: "subprocess.Popen[bytes]") -> None:
 def _raise_if_failed(reply: bytes) -> None:
     if not reply:
         return
-    pickled, text = pickle.loads(reply)
-    raise _unpickle_error(pickled, text) from ChildTraceback(f"in the job's process:\n{text}")
+    pickled, summary, text = pickle.loads(reply)
+    raise _unpickle_error(pickled, summary) from ChildTraceback(f"in the job's process:\n{text}")
 
 
-def _unpickle_error(pickled: bytes, text: str) -> BaseException:
-    """Rebuild the child's exception, or else make a `SchedulerError` from its traceback text."""
-    with suppress(Exception):
-        if isinstance(error := pickle.loads(pickled), BaseException):
-            return error
-    return SchedulerError(text.splitlines()[-1])
+def _unpickle_error(pickled: bytes, summary: str) -> BaseException:
+    """Rebuild the child's exception, or else make a `SchedulerError` from its summary."""
+    try:
+        error = pickle.loads(pickled)
+    except BaseException:
+        error = None
+    return error if issubclass(type(error), BaseException) else SchedulerError(summary)

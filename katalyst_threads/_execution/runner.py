@@ -8,7 +8,7 @@ keeps the body's locals alive. Such variables are cleared before their function 
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .._base.errors import JobCancelled, JobTimeoutError, summarize
+from .._base.errors import JobCancelled, JobTimeoutError, is_instance, summarize
 from .._base.time import NEVER, format_duration, micros
 from .._jobs.options import Retry, retry_delay
 from .._schedule.record import SUCCESS, FinishedRun, Outcome
@@ -34,7 +34,7 @@ class _Unsuccessful(NamedTuple):
         """Give the text for the job's history. A plain cancellation has none."""
         if self.outcome is Outcome.LOST:
             return _LEASE_LOST
-        if self.outcome is Outcome.CANCELLED and isinstance(self.error, JobCancelled):
+        if self.outcome is Outcome.CANCELLED and is_instance(self.error, JobCancelled):
             return None
         return summarize(self.error)
 
@@ -86,7 +86,7 @@ class Runner:
         return (
             result.raised
             and result.outcome in (Outcome.FAILURE, Outcome.TIMEOUT)
-            and isinstance(result.error, retry.on)
+            and is_instance(result.error, retry.on)
             and self._job.cancellation.at == NEVER
         )
 

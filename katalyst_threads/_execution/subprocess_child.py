@@ -1,8 +1,8 @@
 """The script that the child process of `in_subprocess` runs.
 
-It is run by its path and imports only the standard library. That way it starts quickly, and works
-before the parent's `sys.path` has been restored. Its arguments are the request file, the reply file
-and the parent's process id. `in_subprocess.py` describes the two files.
+It is run by its path and, unless the body fails, imports only the standard library. That way it
+starts quickly, and works before the parent's `sys.path` has been restored. Its arguments are the
+request file, the reply file and the parent's process id. `in_subprocess.py` describes the files.
 """
 
 import multiprocessing.spawn
@@ -12,8 +12,6 @@ import signal
 import sys
 import threading
 import time
-import traceback
-from contextlib import suppress
 from pathlib import Path
 
 
@@ -72,6 +70,19 @@ class _Unpickler(pickle.Unpickler):
         return super().find_class(module, name)
 
 
+def _describe(error: BaseException) -> bytes:
+    """Make the reply for a failure: the pickled error, its summary and its traceback."""
+    sys.path.append(str(Path(__file__).parents[2]))  # The body may have changed the path.
+    from katalyst_threads._base.errors import summarize
+    from katalyst_threads._base.tracebacks import traceback_of
+
+    try:
+        pickled = pickle.dumps(error)
+    except BaseException:
+        pickled = b""
+    return pickle.dumps((pickled, summarize(error), traceback_of(error)))
+
+
 def _main(request: str, reply: str, parent: str) -> None:
     _die_with_parent(int(parent))
     outcome = b""
@@ -84,10 +95,7 @@ def _main(request: str, reply: str, parent: str) -> None:
             body = unpickler.load()
         body()
     except BaseException as error:
-        pickled = b""
-        with suppress(Exception):
-            pickled = pickle.dumps(error)
-        outcome = pickle.dumps((pickled, traceback.format_exc().rstrip()))
+        outcome = _describe(error)
     # Write, then rename: if this process is killed meanwhile, the parent sees no partial reply.
     Path(request).write_bytes(outcome)
     os.replace(request, reply)

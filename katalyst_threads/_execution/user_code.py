@@ -3,11 +3,11 @@
 import os
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from types import CoroutineType
 
-from .._base.errors import JobCancelled, traceback_of
+from .._base.errors import JobCancelled
+from .._base.tracebacks import traceback_of
 from .job_context import JobContext
 from .run_context import CURRENT_ATTEMPT, Attempt
 from .settings import Around
@@ -48,7 +48,7 @@ def invoke_callback(
         job.failure_log.failed(source, error, run)
         # on_error may have raised its own argument. Our frames refer to that error, and its
         # traceback now refers to them: a cycle that would keep the body's locals alive.
-        error.__traceback__ = None
+        BaseException.with_traceback(error, None)  # Its class may refuse an assignment.
         return None
     job.failure_log.succeeded(source)
     return result
@@ -70,11 +70,12 @@ def _enter_and_call(around: Sequence[Around], call: Callable[[], object]) -> obj
 def _end_forked_child(error: BaseException | None) -> None:
     """End a child that a body forked, before it can commit, release the lease or run the job."""
     status = int(error is not None)
-    with suppress(Exception):
+    try:
         if isinstance(error, SystemExit) and isinstance(error.code, int | None):
-            status = error.code or 0
+            status = int(error.code or 0) & 0xFF
         elif error is not None:
             print(traceback_of(error), file=sys.stderr)
         sys.stdout.flush()
         sys.stderr.flush()
-    os._exit(status)
+    finally:
+        os._exit(status)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
 from .._base.clock import Deadline, Waiter
-from .._base.errors import SchedulerConfigurationError, SchedulerStateError, show
+from .._base.errors import SchedulerConfigurationError, SchedulerStateError, is_interrupt, show
 from .._base.time import Duration
 from .._base.validation import check_callable
 from .._execution.worker import Worker
@@ -152,7 +152,9 @@ class JobHandle:
         if not self._workers:
             try:
                 callback(self)
-            except Exception as error:
+            except BaseException as error:
+                if is_interrupt(error):
+                    raise
                 self._supervisor.log.failure("A completion callback failed", error)
         left, lock = len(self._workers), threading.Lock()
 

@@ -7,6 +7,7 @@ from .._base.errors import (
     SchedulerConfigurationError,
     SchedulerServiceNotAvailableError,
     SchedulerStateError,
+    is_interrupt,
     show,
 )
 from .._base.log import Log
@@ -181,7 +182,9 @@ class Application:
         try:
             if callable(close := getattr(thing, "close", None)):
                 finish(close())
-        except Exception as error:
+        except BaseException as error:
+            if is_interrupt(error):
+                raise
             self._log.failure(f"{type(thing).__name__}.close failed", error)
 
     @property

@@ -8,6 +8,7 @@ from typing import TypeAlias
 from urllib.parse import parse_qs, quote
 from wsgiref.types import WSGIEnvironment
 
+from .._base.errors import is_interrupt
 from .._hosting.formatting import as_json
 from .._scheduler.scheduler import Scheduler, supervisor_of
 from .._scheduler.status import report_on
@@ -50,7 +51,9 @@ def _is_allowed(scheduler: Scheduler, authorize: Callable[[], object]) -> bool:
         if inspect.isawaitable(answer) or inspect.isroutine(answer):
             raise TypeError(f"it must return True or False, not a {type(answer).__name__}")
         return bool(answer)
-    except Exception as error:
+    except BaseException as error:
+        if is_interrupt(error):
+            raise
         supervisor_of(scheduler).log.failure("The dashboard's authorize failed", error)
         return False
 

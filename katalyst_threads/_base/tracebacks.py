@@ -1,0 +1,105 @@
+"""Turning any error's traceback into text, at a bounded cost.
+
+The `traceback` module trusts an error's attributes, and follows all of its causes and group
+members. So it gets only errors that are ordinary and small. The others are read through
+`BaseException`'s own descriptors, which a subclass cannot override, and get a shorter form.
+"""
+
+import traceback
+from collections import deque
+from itertools import islice
+from types import TracebackType
+
+from .errors import builtin_attribute, is_small, message_of, summarize
+
+_MOST_TEXT = 60_000
+_MOST_ERRORS, _MOST_FRAMES, _LONGEST_MESSAGE = 200, 3000, 20_000
+_SHORT_FORM_ERRORS, _SHORT_FORM_FRAMES = 10, 30
+_READ_BY_TRACEBACK = (
+    "__cause__",
+    "__class__",
+    "__context__",
+    "__getattr__",
+    "__getattribute__",
+    "__notes__",
+    "__traceback__",
+    "exceptions",
+)
+
+
+def traceback_of(error: BaseException) -> str:
+    """Give an error's traceback as text, without local variables. It never raises."""
+    errors = _with_linked_errors(error)
+    try:
+        text = "".join(traceback.format_exception(error)) if _are_ordinary(errors) else ""
+    except BaseException:
+        text = ""
+    text = (text or _short_form(errors)).rstrip()
+    if len(text) > _MOST_TEXT:
+        text = f"{text[: _MOST_TEXT // 2]}\n[...]\n{text[-_MOST_TEXT // 2 :]}"
+    return text.encode(errors="backslashreplace").decode()
+
+
+def last_entries(error: BaseException, count: int) -> deque[TracebackType]:
+    """Give the innermost entries of an error's traceback."""
+    entries: deque[TracebackType] = deque(maxlen=count)
+    entry = builtin_attribute(BaseException, "__traceback__", error)
+    while entry is not None:
+        entries.append(entry)
+        entry = entry.tb_next
+    return entries
+
+
+def _with_linked_errors(error: BaseException) -> list[BaseException]:
+    """List an error, its causes and its members, nearest first. Stop once there are too many."""
+    errors, seen = [error], {id(error)}
+    for each in errors:
+        if len(errors) > _MOST_ERRORS:
+            break
+        suppressed = builtin_attribute(BaseException, "__suppress_context__", each)
+        for name in ("__cause__",) if suppressed else ("__cause__", "__context__"):
+            linked = builtin_attribute(BaseException, name, each)
+            if linked is not None and id(linked) not in seen:
+                seen.add(id(linked))
+                errors.append(linked)
+        if issubclass(type(each), BaseExceptionGroup):
+            # A member counts each time that it occurs, because `traceback` visits it each time.
+            errors += builtin_attribute(BaseExceptionGroup, "exceptions", each)[:_MOST_ERRORS]
+    return errors
+
+
+def _are_ordinary(errors: list[BaseException]) -> bool:
+    if len(errors) > _MOST_ERRORS or not all(map(_is_ordinary, errors)):
+        return False
+    frames = (frame for each in errors for frame in traceback.walk_tb(each.__traceback__))
+    return next(islice(frames, _MOST_FRAMES, None), None) is None
+
+
+def _is_ordinary(error: BaseException) -> bool:
+    classes = [each for each in type(error).__mro__ if each.__module__ != "builtins"]
+    if any(name in vars(each) for each in classes for name in _READ_BY_TRACEBACK):
+        return False
+    notes = getattr(error, "__notes__", [])
+    return (
+        type(notes) is list
+        and is_small((notes, error.args))
+        and len(message_of(error, _LONGEST_MESSAGE)) < _LONGEST_MESSAGE
+    )
+
+
+def _short_form(errors: list[BaseException]) -> str:
+    parts = [_frames_of(each) + summarize(each) for each in errors[:_SHORT_FORM_ERRORS]]
+    if len(errors) > _SHORT_FORM_ERRORS:
+        parts.append("More errors, which are left out.")
+    return "\n\nCaused by, or grouping:\n\n".join(parts)
+
+
+def _frames_of(error: BaseException) -> str:
+    try:
+        if entries := last_entries(error, _SHORT_FORM_FRAMES):
+            return "".join(
+                ["Traceback (most recent call last):\n", *traceback.format_tb(entries[0])]
+            )
+    except BaseException:
+        pass  # Reading the source calls the module's loader, which may be anyone's code.
+    return ""
