@@ -21,7 +21,7 @@ from .._jobs.reports import Health, JobStatus
 from ..stores._store import Store, backend_of
 from ..stores._url import open_store
 from .handle import JobHandle
-from .shutdown import close_at_exit, stopping_on_signals
+from .shutdown import close_at_exit, grace_deadline, stopping_on_signals
 from .status import report_on
 from .supervisor import Supervisor
 
@@ -133,7 +133,8 @@ class Scheduler(JobDecorators):
     def start(self) -> Self:
         """Start the jobs' threads and return. A second call does nothing.
 
-        No signal handler is installed. The scheduler is closed at interpreter exit.
+        No signal handler is installed. The scheduler is closed at exit, once the main thread and
+        the other non-daemon threads have ended.
 
         Raises:
             SchedulerConfigurationError: If the file of a SQLite store cannot be used.
@@ -145,9 +146,10 @@ class Scheduler(JobDecorators):
                 "A spawned process is importing the main script, and would start its scheduler "
                 f"again. Put start() or run() {_MAIN_GUARD}"
             )
-        if not IMPORTING_TARGET.get() and self._supervisor.start():
+        if not IMPORTING_TARGET.get():
             close_at_exit(self._supervisor)
-            self._log_start()
+            if self._supervisor.start():
+                self._log_start()
         return self
 
     def run(self, until: threading.Event | None = None) -> None:
@@ -173,8 +175,12 @@ class Scheduler(JobDecorators):
             raise SchedulerStateError(
                 f"The target calls run() as it is imported. Put that {_MAIN_GUARD}"
             )
-        with stopping_on_signals(self.stop):
-            self.start()
+        with stopping_on_signals(self.stop) as signals:
+            try:
+                self.start()
+            except SchedulerStateError:
+                if not signals:  # A signal may stop the scheduler before it has started.
+                    raise
             try:
                 if not registry.latest:
                     supervisor.log.emit("WARNING", "Nothing to run: no jobs registered")
@@ -200,8 +206,9 @@ class Scheduler(JobDecorators):
         Returns:
             The names of the jobs that are still running. Their stacks are logged.
         """
-        limit = self._supervisor.settings.grace if isinstance(grace, EllipsisType) else grace
-        return self._supervisor.close(Deadline(limit, "grace"))
+        if isinstance(grace, EllipsisType):
+            return self._supervisor.close(grace_deadline(self._supervisor))
+        return self._supervisor.close(Deadline(grace, "grace"))
 
     def handle(self, name: str | None = None, *, tag: str | None = None) -> JobHandle:
         """Look up one job, or a group.

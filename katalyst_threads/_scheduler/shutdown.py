@@ -1,45 +1,149 @@
 """Closing schedulers when the process is told to end, or ends."""
 
 import atexit
+import functools
+import multiprocessing
+import os
 import signal
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from .._base.clock import Deadline
+from . import other_threads
 from .supervisor import Supervisor
 
 # Not a WeakSet, which cannot be copied safely while other threads add to it.
 _started: dict[weakref.ref[Supervisor], None] = {}
+_exit_deadlines: "weakref.WeakKeyDictionary[Supervisor, Deadline]" = weakref.WeakKeyDictionary()
+# Both are by pid, because a fork inherits them.
+_exit_signals: dict[int, int] = {}
+_draining: set[int] = set()
 
 
 def close_at_exit(supervisor: Supervisor) -> None:
-    """Close this scheduler at interpreter exit, if it is still open then."""
+    """Close this scheduler at exit, if it is started and still open then."""
     _started[weakref.ref(supervisor, lambda gone: _started.pop(gone, None))] = None
+    _add_thread_hook()
+    if multiprocessing.parent_process():
+        _add_multiprocessing_hook(os.getpid())
 
 
-@atexit.register  # Hooks run last first, so this one runs before loguru's removes the sinks.
-def _close_all() -> None:
+def grace_deadline(supervisor: Supervisor) -> Deadline:
+    """Give the end of the grace. A `close()` in a user's exit hook gets no second one."""
+    return _exit_deadlines.get(supervisor) or Deadline(supervisor.settings.grace)
+
+
+def close_all() -> None:
     """Stop every open scheduler before waiting for any, so that their graces do not add up."""
-    supervisors = [
-        each for ref in _started.copy() if (each := ref()) and each.started and not each.closed
-    ]
-    deadlines = [Deadline(each.settings.grace) for each in supervisors]
-    for supervisor in supervisors:
+    deadlines = {each: grace_deadline(each) for each in _open_schedulers()}
+    _exit_deadlines.update(deadlines)
+    for supervisor in deadlines:
         supervisor.stop()
-    for supervisor, deadline in zip(supervisors, deadlines, strict=True):
+    for supervisor, deadline in deadlines.items():
         supervisor.close(deadline)
 
 
+def exit_on_signal(number: int, *, wait_for_threads: bool = True) -> None:
+    """Have a signal raise `SystemExit`, if it would otherwise kill the process with no drain.
+
+    Without `wait_for_threads`, the signal still kills a process that has non-daemon threads left
+    after the drain.
+    """
+    on_main = threading.current_thread() is threading.main_thread()
+    if on_main and signal.getsignal(number) is signal.SIG_DFL:
+        _add_thread_hook()
+        signal.signal(number, functools.partial(_exit, os.getpid(), wait_for_threads))
+
+
 @contextmanager
-def stopping_on_signals(stop: Callable[[], None]) -> Iterator[None]:
-    """Call `stop` on SIGINT or SIGTERM while the block lasts, if this is the main thread."""
+def stopping_on_signals(stop: Callable[[], None]) -> Iterator[list[int]]:
+    """Call `stop` on SIGINT or SIGTERM while the block lasts, if this is the main thread.
+
+    It gives the list of the signals received so far.
+    """
+    received: list[int] = []
+
+    def handle(number: int, _: object) -> None:
+        received.append(number)
+        stop()
+
     on_main = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGINT, signal.SIGTERM) if on_main else ()
-    old = {number: signal.signal(number, lambda *_: stop()) for number in numbers}
+    old = {number: signal.signal(number, handle) for number in numbers}
     try:
-        yield
+        yield received
     finally:
         for number, handler in old.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+def _open_schedulers() -> list[Supervisor]:
+    started = [each for ref in _started.copy() if (each := ref()) and each.started]
+    return [each for each in started if not (each.closed or each in _exit_deadlines)]
+
+
+def _exit(installed_in: int, wait_for_threads: bool, number: int, _: object) -> None:
+    if os.getpid() != installed_in:  # A fork, such as a pool's worker, that is meant to be killed.
+        _end_by_signal(number)
+    elif installed_in not in _draining:  # A repeated signal must not cut the drain short.
+        if not wait_for_threads:
+            _exit_signals[installed_in] = number
+        sys.exit(0)
+
+
+def _end_by_signal(number: int) -> None:
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+
+
+@functools.cache
+def _add_thread_hook() -> None:
+    other_threads.call_before_pools_close(_close_before_pools)
+
+
+@functools.cache
+def _add_multiprocessing_hook(pid: int) -> None:
+    """Before Python 3.13, a child closes its queues and pools ahead of the threads' hooks."""
+    from multiprocessing.util import Finalize
+
+    Finalize(None, _close_unless_threads_serve, exitpriority=sys.maxsize)
+
+
+def _close_unless_threads_serve() -> None:
+    if not other_threads.ServingThreads().exist():
+        close_all()
+
+
+def _close_before_pools() -> None:
+    """Wait for the threads that still serve, then drain while the pools are open."""
+    if number := _exit_signals.get(os.getpid()):
+        _drain()
+        if other_threads.ServingThreads().exist():
+            _end_by_signal(number)
+    elif _open_schedulers():
+        serving = other_threads.ServingThreads()
+        try:
+            with other_threads.main_thread_ended() as can_wait:
+                if can_wait or not serving.exist():
+                    try:
+                        serving.wait()
+                    finally:  # Ctrl-C ends the wait, and the jobs are still drained.
+                        _drain()
+        except BaseException:
+            other_threads.close_process_pools()
+            raise
+
+
+def _drain() -> None:
+    _draining.add(os.getpid())
+    close_all()
+
+
+# This hook is for a scheduler that starts after the main thread has ended. Hooks run last first, so
+# it runs before loguru's, which removes the sinks, and before the one that the first
+# `weakref.finalize` registers, which removes temporary folders.
+weakref.finalize(close_all, int).detach()
+atexit.register(close_all)

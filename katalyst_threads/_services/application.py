@@ -119,8 +119,12 @@ class Application:
             scheduler = self._require_scheduler()
             self._prepare()
             # The handlers stay until all is closed, or a second signal would cut that short.
-            with stopping_on_signals(scheduler.stop):
-                scheduler.run(until)
+            with stopping_on_signals(scheduler.stop) as signals:
+                try:
+                    scheduler.run(until)
+                except SchedulerStateError:
+                    if not signals:  # A signal may stop the scheduler before it has started.
+                        raise
                 self.close()
         finally:
             self.close()
