@@ -130,7 +130,7 @@ class FlaskScheduler(JobDecorators):
 @request_started.connect
 def _start_on_request(app: Flask, **_: object) -> None:
     if scheduler := app.extensions.get(_KEY):
-        scheduler.start_if_serving()
+        scheduler.on_request()
 
 
 def _command_group(scheduler: Scheduler) -> click.Group:

@@ -11,7 +11,7 @@ from .._execution.settings import Around
 from .._jobs.job import Job
 from .._scheduler.handle import JobHandle
 from .._scheduler.scheduler import Scheduler, SchedulerOptions
-from . import servers
+from . import server_exit, servers
 
 LOGGER = logging.getLogger("katalyst_threads")
 SETTINGS = ("KATALYST_STORE", "KATALYST_ENABLED")
@@ -51,6 +51,8 @@ class HostedScheduler(Scheduler):
         self._is_loading = is_loading
         self._served_in: int | None = None
         self._start_failed = False
+        self._first_request_in: int | None = None
+        self._warned_in: int | None = None
 
     def jobs(self, *jobs: Job, replace: bool = False) -> JobHandle:
         handle = super().jobs(*jobs, replace=replace)
@@ -81,7 +83,15 @@ class HostedScheduler(Scheduler):
     def prepare_for_server(self) -> bool:
         """Let a server's hook start the jobs in each worker. Tell whether one is sure to."""
         _prepared.add(self)
+        server_exit.arrange_drain()  # Now, because only the main thread can set a handler.
         return servers.when_uwsgi_serves(self.start_if_serving)
+
+    def on_request(self) -> None:
+        """Start if need be. Some servers show themselves only when they pass on a request."""
+        self.start_if_serving()
+        if self._first_request_in != os.getpid() and self.is_running:
+            self._first_request_in = os.getpid()
+            self._arrange_drain()
 
     def start_if_serving(self) -> None:
         """Start, unless this is a test or a server's master, or the jobs are turned off here."""
@@ -93,6 +103,7 @@ class HostedScheduler(Scheduler):
                     "INFO", "Scheduler not started: KATALYST_ENABLED turns it off here"
                 )
             elif not self._supervisor.stopped:
+                self._arrange_drain()
                 self.start()
         except SchedulerError as error:
             # Keep serving requests without the jobs. The next request tries again.
@@ -101,6 +112,12 @@ class HostedScheduler(Scheduler):
             self._start_failed = True
         else:
             self._served_in = os.getpid()
+
+    def _arrange_drain(self) -> None:
+        server_exit.arrange_drain()
+        if self._warned_in != os.getpid() and (warning := server_exit.drain_warning()):
+            self._warned_in = os.getpid()
+            self._supervisor.log.emit("WARNING", "{}", warning)
 
     def _log_start(self) -> None:
         super()._log_start()

@@ -1,6 +1,5 @@
 """What gunicorn, uWSGI and uvicorn let a program know of them."""
 
-import signal
 import sys
 import threading
 import time
@@ -51,14 +50,3 @@ def when_uwsgi_serves(callback: Callable[[], None]) -> bool:
     else:  # With --lazy-apps the fork is past, the app is half made, and no hook is to come.
         threading.Thread(target=await_app, name="katalyst-boot", daemon=True).start()
     return True
-
-
-def keep_exit_hooks_under_uvicorn() -> None:
-    """uvicorn ends by SIGTERM's default action, which would skip the drain at exit.
-
-    With `--workers` it has taken the signal before it loads the app, and this can do nothing.
-    """
-    on_main = threading.current_thread() is threading.main_thread()
-    unhandled = signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
-    if on_main and unhandled and "uvicorn.config" in modules_on_stack() and not forking_server():
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))

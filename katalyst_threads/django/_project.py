@@ -1,8 +1,6 @@
 """The project's one scheduler, and when it starts."""
 
 import functools
-from collections.abc import Iterator
-from contextlib import contextmanager
 from zoneinfo import ZoneInfo
 
 import django
@@ -14,7 +12,7 @@ from django.db import connections, reset_queries
 
 from .._base.errors import SchedulerConfigurationError, show
 from .._hosting.hosted_scheduler import SETTINGS, HostedScheduler
-from .._hosting.servers import keep_exit_hooks_under_uvicorn, modules_on_stack
+from .._hosting.servers import modules_on_stack
 from .._scheduler.scheduler import SchedulerOptions, supervisor_of
 
 
@@ -36,7 +34,7 @@ def project_scheduler() -> HostedScheduler:
         (),
         options,
         settings={name: getattr(settings, name) for name in SETTINGS if hasattr(settings, name)},
-        context=_closing_connections,
+        context=_ClosingConnections,
         is_testing=lambda: hasattr(mail, "outbox"),  # Django's test environment puts it there.
         is_loading=lambda: not apps.ready,
     )
@@ -64,7 +62,6 @@ def start() -> None:
     scheduler = project_scheduler()
     request_started.disconnect(warn_if_not_started)
     request_started.connect(_start_on_request)
-    keep_exit_hooks_under_uvicorn()
     if not (scheduler.prepare_for_server() or _in_other_command()):
         scheduler.start_if_serving()
 
@@ -85,7 +82,7 @@ def warn_if_not_started(**_: object) -> None:
 
 
 def _start_on_request(**_: object) -> None:
-    project_scheduler().start_if_serving()
+    project_scheduler().on_request()
 
 
 def _in_other_command() -> bool:
@@ -96,10 +93,12 @@ def _in_other_command() -> bool:
     )
 
 
-@contextmanager
-def _closing_connections() -> Iterator[None]:
-    try:
-        yield
-    finally:
+class _ClosingConnections:
+    """Not a `contextmanager`, which assigns to the error's `__traceback__`. That may raise."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *exc_info: object) -> None:
         reset_queries()  # With DEBUG on, Django keeps them until a request begins.
         connections.close_all()

@@ -10,7 +10,8 @@ from support import PATIENCE, needs
 from support.processes import free_port, is_listening, lines, write
 
 JOBS = """
-import os, time
+import os, tempfile, time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from katalyst_threads import current_run
 
@@ -22,14 +23,19 @@ def note(*words):
 def tick():
     note("tick", os.getpid(), current_run().scheduled_at.isoformat())
 
+def until_cancelled(run):
+    note("began", os.getpid())
+    while not run.cancelled:
+        time.sleep(0.01)
+
 @{owner}.fixed_delay("slow", 0.1)
 def slow():
     if Path("be-slow").exists():
-        note("began", os.getpid())
-        while not current_run().cancelled:
-            time.sleep(0.01)
-        time.sleep(0.3)
-        note("finished", os.getpid())
+        with tempfile.TemporaryDirectory(dir=".") as folder, ThreadPoolExecutor(1) as pool:
+            pool.submit(until_cancelled, current_run()).result()
+            time.sleep(0.3)
+            if pool.submit(os.path.isdir, folder).result():
+                note("finished", os.getpid())
 
 @{owner}.fixed_rate("broken", 1000)
 def broken():

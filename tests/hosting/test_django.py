@@ -86,3 +86,23 @@ def test_a_forgotten_start_is_warned_of_once(site):
     for _ in range(2):
         site.get(server)
     assert server.output.count("call katalyst_threads.django.start()") == 1
+
+
+def test_a_frozen_exception_passes_through_the_jobs_context_unchanged(site):
+    write(
+        site.folder / "shop/jobs.py",
+        """
+        import dataclasses
+        from katalyst_threads.django import scheduler
+
+        @dataclasses.dataclass(frozen=True)
+        class Declined(Exception):
+            code: int
+
+        @scheduler.fixed_delay("job", 600)
+        def job():
+            raise Declined(7)
+    """,
+    )
+    output = site.command("scheduler", "trigger", "job").finish(status=1)
+    assert "Declined: 7" in output and "FrozenInstanceError" not in output

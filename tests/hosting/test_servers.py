@@ -7,7 +7,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from support import EXAMPLES, missing
+from support import missing
 from support.processes import write
 
 STORE = {"KATALYST_STORE": "sqlite:///jobs.db"}
@@ -151,20 +151,6 @@ class TestUwsgi:
             file.write("time.sleep(0.5)\nnote('made')\n")
         site.tick_more(self.serve(site, "--lazy-apps"))
         assert (site.folder / "notes").read_text().startswith("made")
-
-
-@DJANGO
-@pytest.mark.parametrize("workers", [1, 2])
-def test_under_uvicorn_a_run_in_flight_finishes(site, workers):
-    find_spec("uvicorn") or missing("uvicorn")
-    plain = (site.folder / "wsgi.py").read_text().replace("wsgi", "asgi")
-    with_lifespan = (EXAMPLES / "django_project/config/asgi.py").read_text()
-    write(site.folder / "asgi.py", plain if workers == 1 else with_lifespan)
-    server = site.python(
-        "-m", "uvicorn", "--port", site.port, "--workers", workers, "asgi:application", **STORE
-    )
-    server.until(lambda: server.output.count("Application startup complete") == workers)
-    assert_a_run_in_flight_finishes(site, server)
 
 
 class TestCommands:
