@@ -96,7 +96,9 @@ class Deadline:
 
     def __init__(self, timeout: Duration | None, what: str = "timeout") -> None:
         self.at = NEVER
-        if timeout is not None:
+        if type(timeout) is int and 0 <= timeout < 3600:  # Our own limits need no further checks.
+            self.at = REAL_CLOCK.monotonic_us() + timeout * SECOND
+        elif timeout is not None:
             self.at = REAL_CLOCK.monotonic_us() + micros(duration(timeout, what))
 
     def left(self) -> float | None:

@@ -5,6 +5,7 @@ next tick. So any process can work out what comes next, even one with a changed 
 """
 
 from enum import StrEnum
+from operator import attrgetter
 from typing import NamedTuple
 
 import attrs
@@ -106,6 +107,15 @@ class Record:
 
     def copy(self) -> "Record":
         """Make a copy that shares nothing mutable."""
-        record = attrs.evolve(self, lease=self.lease and attrs.evolve(self.lease))
-        record.tally = attrs.evolve(self.tally, history=self.tally.history.copy())
+        lease = self.lease and Lease(*_lease_fields(self.lease))
+        tally = Tally(*_tally_fields(self.tally))
+        tally.history = tally.history.copy()
+        record = Record(*_record_fields(self))
+        record.lease, record.tally = lease, tally
         return record
+
+
+# `attrs.evolve` takes five times as long, and every request to a store copies a record.
+_lease_fields, _tally_fields, _record_fields = (
+    attrgetter(*attrs.fields_dict(each)) for each in (Lease, Tally, Record)
+)

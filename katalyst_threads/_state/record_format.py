@@ -20,18 +20,21 @@ _STORED_NAMES = {
     "ended": "scheduled_run_ended",
     "freed": "any_run_ended",
 }
+_LEASE_FIELDS, _TALLY_FIELDS = attrs.fields_dict(Lease), attrs.fields_dict(Tally)
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _OUTCOMES = {outcome.value: outcome for outcome in Outcome}
 
 
 def encode(record: Record) -> str:
     """Write a record as JSON."""
+    lease, tally = record.lease, record.tally
     fields = {
         "format": FORMAT,
         **{stored: getattr(record, name) for stored, name in _STORED_NAMES.items()},
-        "holder": record.lease and attrs.asdict(record.lease, recurse=False),
-        "tally": attrs.asdict(record.tally, recurse=False),
+        "holder": lease and {name: getattr(lease, name) for name in _LEASE_FIELDS},
+        "tally": {name: getattr(tally, name) for name in _TALLY_FIELDS},
     }
-    return json.dumps(fields, separators=(",", ":"))
+    return _to_json(fields)
 
 
 def decode(text: str | None) -> Record:

@@ -29,6 +29,10 @@ _SWAP = """INSERT INTO katalyst_jobs (key, version, record)
     ON CONFLICT (key) DO UPDATE SET version = excluded.version, record = excluded.record
     WHERE NOT $2::jsonb ? excluded.key
     RETURNING key"""
+# Planning the statement above takes longer than running it, so a lone job gets a simpler one.
+_UPDATE = """UPDATE katalyst_jobs SET version = $3, record = $4 WHERE key = (
+    SELECT key FROM katalyst_jobs WHERE key = $1 AND version = $2 FOR UPDATE SKIP LOCKED)
+    RETURNING key"""
 
 _NO_TABLE, _LOCK_TIMEOUT = "42P01", "55P03"
 _CREATED_ELSEWHERE = ("23505", "42P07", "42710")
@@ -79,6 +83,9 @@ class _PostgresConnection:
         return {key: Row(version, text) for key, version, text, _ in rows if key}, int(rows[0][3])
 
     def swap(self, writes: Sequence[Write]) -> set[str]:
+        if len(writes) == 1 and (only := writes[0]).old_version is not None:
+            rows = self._run(_UPDATE, only.key, only.old_version, only.version, only.text)
+            return {only.key} if rows else set()
         # In order of key, so that two processes that insert the same rows do not deadlock.
         return self._swap(sorted(writes), Deadline(TIMEOUT))
 

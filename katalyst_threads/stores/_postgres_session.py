@@ -23,6 +23,7 @@ _TIME_LIMIT: Statement = (
     f"SELECT set_config('statement_timeout', '{TIMEOUT * 1000 + 200}', true)",
     (),
 )
+_CONNECTION_BAD, _PIPELINE_SYNC = 1, 10  # Of libpq's enums.
 _SQLSTATE, _MESSAGE = ord("C"), ord("M")
 
 
@@ -82,14 +83,12 @@ class PostgresSession:
             self._selector.modify(self._socket, selectors.EVENT_READ)
 
     def _receive(self, deadline: Deadline) -> "list[PGresult]":
-        from psycopg.pq import ConnStatus, ExecStatus
-
         results: list[PGresult] = []
-        while self._libpq.status != ConnStatus.BAD:
+        while self._libpq.status != _CONNECTION_BAD:
             while self._libpq.is_busy():
                 self._wait(deadline)
             if result := self._libpq.get_result():
-                if result.status == ExecStatus.PIPELINE_SYNC:
+                if result.status == _PIPELINE_SYNC:
                     return results
                 results.append(result)
         raise ConnectionError("the server closed the connection")

@@ -19,6 +19,7 @@ _KEYS = "FROM katalyst_jobs WHERE key IN (SELECT value FROM json_each(?))"
 _READ = f"""SELECT json_group_object(key, json_array(CAST(version AS TEXT), CAST(record AS TEXT)))
     {_KEYS}"""
 _VERSIONS = f"SELECT json_group_object(key, CAST(version AS TEXT)) {_KEYS}"
+_UPDATE = "UPDATE katalyst_jobs SET version = ?, record = ? WHERE key = ? AND version = ?"
 _WRITE = """INSERT OR REPLACE INTO katalyst_jobs (key, version, record)
     SELECT json_extract(value, '$[0]'), json_extract(value, '$[1]'), json_extract(value, '$[2]')
     FROM json_each(?)"""
@@ -97,6 +98,10 @@ class _SQLiteConnection:
                 database.execute(_WRITE, [_json(rows)])
             return {each.key for each in allowed}
 
+        if len(writes) == 1 and (only := writes[0]).old_version is not None:
+            values = (only.version, only.text, only.key, only.old_version)
+            changed = self._file.use(lambda database: database.execute(_UPDATE, values).rowcount)
+            return {only.key} if changed else set()
         return self._file.use(transaction)
 
     def close(self) -> None:

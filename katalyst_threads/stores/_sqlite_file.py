@@ -1,7 +1,7 @@
 """A connection to a SQLite file that is safe against forks, and notices when the file is replaced.
 
 A process that has a file open keeps using it after it is deleted, while processes that start later
-make a new one. Each would run every tick. So the file's identity is checked around every use.
+make a new one. Each would run every tick. So the file's identity is checked before every use.
 
 SQLite tracks file locks for the whole process. A child that inherited an open connection would
 believe that it holds its parent's locks, even through new connections. So every connection is
@@ -45,9 +45,7 @@ class SQLiteFile:
             try:
                 with self.lock:
                     self._check_not_replaced()
-                    result = operation(self._database or self._open())
-                    self._check_not_replaced()
-                    return result
+                    return operation(self._database or self._open())
             except sqlite3.Error as error:
                 deadline = deadline or Deadline(self._timeout)
                 if not (is_busy(error) and deadline.left()):
