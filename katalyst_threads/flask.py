@@ -60,6 +60,7 @@ class FlaskScheduler(JobDecorators):
         # Each app reads these again, so an iterator would be used up by the first.
         options["around"] = as_tuple(options.get("around", ()), "around")
         options["listeners"] = as_tuple(options.get("listeners", ()), "listeners")
+        options["monitors"] = as_tuple(options.get("monitors", ()), "monitors")
         Scheduler(**options)  # A bad option is refused here, where it is written.
         self._options = options
         self._declared: dict[str, Job] = {}

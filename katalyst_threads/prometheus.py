@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 
 from ._base.errors import SchedulerConfigurationError, missing_extra, show
 from ._jobs.reports import JobState, JobStatus
-from ._schedule.record import Outcome
 from ._scheduler.scheduler import Scheduler, supervisor_of
 from ._scheduler.status import report_on
 
@@ -26,11 +25,6 @@ _COUNTERS = {
 }
 
 
-def _last_success(job: JobStatus) -> float | None:
-    ends = [run.started_at + run.duration for run in job.history if run.outcome is Outcome.SUCCESS]
-    return ends[-1].timestamp() if ends else None
-
-
 _GAUGES: dict[str, tuple[str, Callable[[JobStatus], float | None]]] = {
     "consecutive_failures": (
         "Failures and timeouts since the last success.",
@@ -49,8 +43,8 @@ _GAUGES: dict[str, tuple[str, Callable[[JobStatus], float | None]]] = {
         lambda job: job.history[-1].duration.total_seconds() if job.history else None,
     ),
     "last_success_timestamp_seconds": (
-        "When the last success ended, if it is among the latest 20 runs.",
-        _last_success,
+        "When the last success ended.",
+        lambda job: job.last_success_at.timestamp() if job.last_success_at else None,
     ),
 }
 

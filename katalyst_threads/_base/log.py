@@ -1,16 +1,19 @@
 """Logging through loguru or the standard library, with the same fields on every record."""
 
 import logging
+import sys
 import threading
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable
+from contextvars import ContextVar
 from functools import partial
+from pathlib import PurePath
+from types import FrameType
 from typing import TYPE_CHECKING, TypeAlias
 
 import loguru
 
 from .errors import SchedulerConfigurationError, is_interrupt, show, summarize
-from .tracebacks import traceback_of
+from .tracebacks import exc_info_of, traceback_of
 
 if TYPE_CHECKING:
     Logger: TypeAlias = loguru.Logger | logging.Logger
@@ -25,6 +28,10 @@ _LEVELS = {
     "ERROR": logging.ERROR,
 }
 
+ERROR_REPORTERS: ContextVar[tuple[Callable[[BaseException], object], ...]] = ContextVar(
+    "katalyst_error_reporters", default=()
+)
+"""Each is given every exception that is about to be logged as an ERROR. A monitor can add one."""
 
 Deliver: TypeAlias = Callable[[Callable[[], object]], None]
 """Is given a function that passes one record to the sinks, and decides where to call it."""
@@ -69,18 +76,38 @@ class Log:
         run: int | None = None,
         duration: float | None = None,
         error: str | None = None,
+        exception: BaseException | None = None,
+        stack: str | None = None,
+        stacklevel: int = 1,
     ) -> None:
-        """Write one record. The template takes the fields by name, and `details` in order."""
+        """Write one record. The template takes the fields by name, and `details` in order.
+
+        An `exception` or a `stack` follows the message. `stacklevel` is as in `logging`.
+        """
         fields = {"job": job, "run": run, "duration": duration, "error": error}
-        with suppress(Exception):  # A record factory of the user's may raise.
-            if isinstance(self.logger, logging.Logger):
-                if self.logger.isEnabledFor(_LEVELS[level]):
-                    message = template.format(*details, **fields)
-                    record = _standard_record(self.logger, level, message, fields)
-                    self._deliver(partial(self.logger.handle, record))
-            else:
-                logger = self.logger.patch(partial(_set_thread, threading.current_thread()))
+        logger, origin = self.logger, sys._getframe(stacklevel)  # noqa: SLF001  Documented.
+        try:
+            if not isinstance(logger, logging.Logger):
+                # Text, because loguru's default sink prints the local variables of an exception.
+                if (tail := stack if exception is None else traceback_of(exception)) is not None:
+                    template, details = template + "\n{}", (*details, tail)
+                logger = logger.patch(_origin_patcher(origin))
                 self._deliver(partial(logger.log, level, template, *details, **fields))
+            elif _is_enabled(logger, _LEVELS[level]):
+                message, code = template.format(*details, **fields), origin.f_code
+                exc_info = None if exception is None else exc_info_of(exception)
+                if exception is not None and exc_info is None:
+                    stack = traceback_of(exception)
+                place = (code.co_filename, origin.f_lineno)
+                record = logger.makeRecord(
+                    logger.name, _LEVELS[level], *place, message, (), exc_info, code.co_name, fields
+                )
+                record.stack_info = stack
+                self._deliver(partial(_handle, logger, record))
+        except Exception:
+            pass  # A record factory of the user's may raise.
+        finally:
+            del origin  # A frame that refers to its caller's would be a reference cycle.
 
     def failure(
         self,
@@ -91,24 +118,50 @@ class Log:
         job: str | None = None,
         run: int | None = None,
         duration: float | None = None,
+        stacklevel: int = 1,
     ) -> None:
         """Write an ERROR with the traceback or, for a repeat, a one-line WARNING."""
-        level, tail = ("WARNING", " (again)") if repeat else ("ERROR", "\n" + traceback_of(error))
-        text = summarize(error)
+        for report in () if repeat else ERROR_REPORTERS.get():
+            deliver_now(partial(report, error))
         self.emit(
-            level, "{}: {error}{}", what, tail, job=job, run=run, duration=duration, error=text
+            "WARNING" if repeat else "ERROR",
+            "{}: {error} (again)" if repeat else "{}: {error}",
+            what,
+            job=job,
+            run=run,
+            duration=duration,
+            error=summarize(error),
+            exception=None if repeat else error,
+            stacklevel=stacklevel + 1,
         )
 
 
-def _standard_record(
-    logger: logging.Logger, level: str, message: str, fields: Mapping[str, object]
-) -> logging.LogRecord:
-    path, line, function, _ = logger.findCaller()
-    return logger.makeRecord(
-        logger.name, _LEVELS[level], path, line, message, (), None, function, fields
-    )
+def _is_enabled(logger: logging.Logger, level: int) -> bool:
+    """Let warnings and errors through a disabled logger, if their level is wanted.
+
+    By default `dictConfig` and `fileConfig` disable every logger that exists. Flask's own recipe
+    and Alembic's `env.py` both call them so, with no wish to hide failures.
+    """
+    if logger.disabled and level >= logging.WARNING:
+        return level > logger.manager.disable and level >= logger.getEffectiveLevel()
+    return logger.isEnabledFor(level)
 
 
-def _set_thread(thread: threading.Thread, record: "loguru.Record") -> None:
-    """Name the thread that emitted the record, which may not be the one that writes it."""
-    record["thread"].id, record["thread"].name = thread.ident or 0, thread.name
+def _handle(logger: logging.Logger, record: logging.LogRecord) -> None:
+    if not logger.disabled:
+        logger.handle(record)
+    elif passed := logger.filter(record):
+        logger.callHandlers(passed if isinstance(passed, logging.LogRecord) else record)
+
+
+def _origin_patcher(frame: FrameType) -> Callable[["loguru.Record"], None]:
+    """Name the code and the thread that emitted a record, which may be written by another."""
+    path, thread = PurePath(frame.f_code.co_filename), threading.current_thread()
+    name, function, line = frame.f_globals["__name__"], frame.f_code.co_name, frame.f_lineno
+
+    def patch(record: "loguru.Record") -> None:
+        record.update({"name": name, "module": path.stem, "function": function, "line": line})
+        record["file"].name, record["file"].path = path.name, str(path)
+        record["thread"].id, record["thread"].name = thread.ident or 0, thread.name
+
+    return patch

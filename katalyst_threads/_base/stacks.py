@@ -15,13 +15,16 @@ _MOST_FRAMES = 40
 def stacks_of(thread_ids: Iterable[int | None]) -> list[str]:
     """Give each thread's stack as text, which is empty for a thread that has ended."""
     frames = sys._current_frames()  # noqa: SLF001  Documented, despite its name.
-    found = [frames.get(thread_id or 0) for thread_id in thread_ids]
-    del frames  # It refers to this frame, and that cycle would keep every thread's locals alive.
-    return [_stack_of(frame) if frame else "" for frame in found]
+    try:
+        return [_stack_of(frames[each]) if each in frames else "" for each in thread_ids]
+    finally:
+        frames.clear()  # It refers to this frame, and that cycle would keep the locals alive.
 
 
 def _stack_of(frame: FrameType) -> str:
     """Leave out the library's frames above the user's code, if the thread is in any."""
     stack = traceback.extract_stack(frame, _MOST_FRAMES)
     users = list(dropwhile(lambda each: each.filename.startswith(_LIBRARY_PATHS), stack))
+    while users[1:] and users[-1].filename == __file__:  # A thread that looks at itself.
+        users.pop()
     return "".join(traceback.format_list(users or stack)).rstrip()

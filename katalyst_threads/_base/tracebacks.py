@@ -40,6 +40,17 @@ def traceback_of(error: BaseException) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
+def exc_info_of(
+    error: BaseException,
+) -> tuple[type[BaseException], BaseException, TracebackType | None] | None:
+    """Give an error as `logging` takes it, unless a handler could not safely print it."""
+    try:
+        ordinary = _are_ordinary(_with_linked_errors(error))
+    except BaseException:
+        return None
+    return (type(error), error, error.__traceback__) if ordinary else None
+
+
 def last_entries(error: BaseException, count: int) -> deque[TracebackType]:
     """Give the innermost entries of an error's traceback."""
     entries: deque[TracebackType] = deque(maxlen=count)

@@ -40,4 +40,5 @@ def _call_back(job: JobContext, option: str, call: Callable[[], object], event: 
 def _call_listeners(job: JobContext, event: RunRecorded | RunLost) -> None:
     record = run_record(job.name, event.run)
     for number, listener in enumerate(job.settings.listeners, 1):
-        invoke_callback(job, f"Listener {number}", partial(listener, record), record.count)
+        call = within(job.settings.host_contexts, partial(listener, record))
+        invoke_callback(job, f"Listener {number}", call, record.count)

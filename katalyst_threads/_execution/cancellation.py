@@ -21,6 +21,8 @@ class Cancellation:
 
     at: Micros = NEVER
     """When the job was first cancelled, on the monotonic clock."""
+    interrupts: bool = False
+    """Whether the first reason was a stop or a replacement, which do not call the work off."""
     by_user: bool = False
     """Whether this job in particular was cancelled or replaced, before or after `stop()`."""
 
@@ -29,4 +31,5 @@ class Cancellation:
         if reason is not CancelReason.STOP:
             self.by_user = True
         if self.at == NEVER:
+            self.interrupts = reason is not CancelReason.HANDLE
             self.at = now

@@ -2,8 +2,10 @@
 
 import re
 
+from .._base.clock import Clock
 from .._base.errors import summarize
 from .._base.log import Log
+from .._base.time import HOUR, Micros
 from .._base.tracebacks import last_entries
 
 
@@ -11,24 +13,35 @@ class FailureLog:
     """Logs a new failure as an ERROR with its traceback, and a repeat as a one-line WARNING.
 
     `source` says what failed, such as the body or a callback. Each has its own last failure.
+    A repeat is an ERROR again an hour after the last, so a nightly job reports every night.
     """
 
-    __slots__ = ("_job", "_last", "_log")
+    __slots__ = ("_clock", "_job", "_last", "_log")
 
-    def __init__(self, job: str, log: Log) -> None:
+    def __init__(self, job: str, log: Log, clock: Clock) -> None:
         self._job = job
         self._log = log
-        self._last: dict[str, str] = {}
+        self._clock = clock
+        self._last: dict[str, tuple[str, Micros]] = {}
+        """The fingerprint of each source's last ERROR, and when that was logged."""
 
     def failed(
         self, source: str, error: BaseException, run: int | None, duration: float | None = None
     ) -> None:
         """Log a failure. An empty `source` is the body."""
-        before, self._last[source] = self._last.get(source), _fingerprint(error)
+        fingerprint, now = _fingerprint(error), self._clock.monotonic_us()
+        before, logged_at = self._last.get(source, (None, now))
         what = f'{source} of job "{self._job}"' if source else f'Job "{self._job}"'
-        repeat = before == self._last[source]
+        if not (repeat := before == fingerprint and now - logged_at < HOUR):
+            self._last[source] = (fingerprint, now)
         self._log.failure(
-            f"{what} failed", error, repeat=repeat, job=self._job, run=run, duration=duration
+            f"{what} failed",
+            error,
+            repeat=repeat,
+            stacklevel=2,
+            job=self._job,
+            run=run,
+            duration=duration,
         )
 
     def succeeded(self, source: str) -> None:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from .._base.clock import Waiter
 from .._base.log import Log
 from .._jobs.options import ScheduleConfig
+from .._schedule.rules import Schedule
 from .cancellation import Cancellation
 from .failure_log import FailureLog
 from .settings import Settings
@@ -28,26 +29,38 @@ class JobContext:
         "name",
         "other_waiters",
         "pid",
+        "schedule",
         "settings",
         "waiter",
     )
 
     def __init__(
-        self, config: ScheduleConfig, settings: Settings, cancellation: Cancellation, log: Log
+        self,
+        config: ScheduleConfig,
+        schedule: Schedule,
+        settings: Settings,
+        cancellation: Cancellation,
+        log: Log,
     ) -> None:
         self.name = config.task_name
         self.config = config
+        self.schedule = schedule
         self.settings = settings
         self.clock = settings.clock
         self.log = log
         self.pid = os.getpid()
         self.cancellation = cancellation
-        self.failure_log = FailureLog(self.name, self.log)
+        self.failure_log = FailureLog(self.name, log, self.clock)
         self.has_succeeded = False
         self.waiter = settings.clock.waiter(self.name)
         """Where the job's own thread waits."""
         self.other_waiters: dict[Waiter, None] = {}
         """Where other threads wait for the job: in `join`, `on_cancel` or `sleep`, for instance."""
+
+    @property
+    def must_repeat_if_cancelled(self) -> bool:
+        """Whether a run that the job's cancellation cuts short is to be run again."""
+        return self.config.at_least_once and self.cancellation.interrupts
 
     def wake_all(self) -> None:
         """Wake every thread that waits for this job, so that it checks its condition again."""

@@ -6,6 +6,7 @@ by its pid, makes a new `ProcessState`.
 """
 
 import os
+import socket
 import threading
 
 from .._base.log_thread import LogThread
@@ -25,6 +26,7 @@ class ProcessState:
         self.settings = settings
         self.events = events
         self.pid = os.getpid()
+        self.name = f"{socket.gethostname()}:{self.pid}"
         self.lock = threading.Lock()
         """Guards the registry, and the phase of every worker."""
         self.watchdog = Watchdog(clock, events)

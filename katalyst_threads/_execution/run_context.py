@@ -7,15 +7,20 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar, copy_context
 from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
 
 from .._base.clock import Waiter
 from .._base.errors import JobCancelled
+from .._base.stacks import stacks_of
 from .._base.time import NEVER, SECOND, Duration, Micros, as_datetime, as_timedelta, micros
 from .._base.time import duration as checked_duration
 from .._base.validation import check_callable
 from .._schedule.record import Outcome
 from .._state.ledger import Claim
 from .job_context import JobContext
+
+if TYPE_CHECKING:
+    from .._scheduler.scheduler import Scheduler
 
 CURRENT_ATTEMPT: ContextVar["Attempt | None"] = ContextVar("katalyst_run", default=None)
 
@@ -40,6 +45,21 @@ class Run:
     def count(self) -> int:
         """Which run of the job this is, from 1."""
         return 1
+
+    @property
+    def attempt(self) -> int:
+        """Which attempt of the run this is, from 1. Only `retry` makes more than one."""
+        return 1
+
+    @property
+    def key(self) -> str | None:
+        """The key of the call, if this is a run of a task."""
+        return None
+
+    @property
+    def scheduler(self) -> "Scheduler | None":
+        """The scheduler that is running the job; `None` outside a job."""
+        return None
 
     @property
     def scheduled_at(self) -> datetime:
@@ -126,13 +146,16 @@ class Attempt(Run):
     cancellation and the end of its lease.
     """
 
-    __slots__ = ("_cause", "claim", "job", "limit", "thread_id")
+    __slots__ = ("_cause", "claim", "job", "limit", "saw_cancellation", "stack", "thread_id")
 
     def __init__(self, job: JobContext, claim: Claim, limit: Micros = NEVER) -> None:
         self.job = job
         self.claim = claim
         self.limit = limit
         self.thread_id = threading.get_ident()
+        self.saw_cancellation = False
+        self.stack: str | None = None
+        """Where the body was at its time limit."""
         self._cause: Outcome | None = None
 
     @property
@@ -144,12 +167,23 @@ class Attempt(Run):
         return self.claim.number
 
     @property
+    def attempt(self) -> int:
+        return self.claim.attempt
+
+    @property
+    def scheduler(self) -> "Scheduler":
+        return self.job.settings.scheduler
+
+    @property
     def scheduled_at(self) -> datetime:
         return as_datetime(self.claim.scheduled)
 
     @property
     def cancelled(self) -> bool:
-        return self.cause() is not None
+        if self.cause() is None:
+            return False
+        self.note_cancellation_seen()
+        return True
 
     @property
     def remaining(self) -> timedelta | None:
@@ -166,6 +200,12 @@ class Attempt(Run):
             causes = {lost: Outcome.LOST, cancelled: Outcome.CANCELLED, limit: Outcome.TIMEOUT}
             self._cause = causes[min(causes)]
         return self._cause
+
+    def note_cancellation_seen(self) -> None:
+        """Note that the body has been told of the cancellation."""
+        self.saw_cancellation = True
+        if self._cause is Outcome.TIMEOUT and self.stack is None:
+            (self.stack,) = stacks_of([self.thread_id])
 
     def wait(
         self, waiter: Waiter, until: Micros, done: Callable[[], bool] = lambda: False
@@ -189,6 +229,7 @@ class Attempt(Run):
                 cause = self.wait(waiter, until)
                 waiter.leave()
         if cause:
+            self.note_cancellation_seen()
             raise JobCancelled(job.name)
 
 
@@ -224,6 +265,7 @@ class _OnCancel:
             cause = attempt.wait(waiter, NEVER, lambda: not self._in_block)
         try:
             if cause and self._callback_wanted:
+                attempt.note_cancellation_seen()
                 self._context.run(self._callback)
         except BaseException as error:
             what = f'The on_cancel callback of job "{job.name}" failed'

@@ -2,7 +2,7 @@
 
 from .._base.errors import summarize
 from .._base.time import SECOND, as_datetime, format_approximate, format_duration
-from .._schedule.decisions import RunLost, ScheduleRestarted, TicksMissed
+from .._schedule.decisions import RunGivenUp, RunLost, ScheduleRestarted, TicksMissed
 from .._schedule.record import SUCCESS, Outcome
 from .events import Events, RetryScheduled, RunEnded, RunStuck
 from .job_context import JobContext
@@ -14,6 +14,7 @@ def subscribe_log(events: Events) -> None:
     events.subscribe(RetryScheduled, _retry_scheduled)
     events.subscribe(RunStuck, _run_stuck)
     events.subscribe(RunLost, _run_lost)
+    events.subscribe(RunGivenUp, _run_given_up)
     events.subscribe(TicksMissed, _ticks_missed)
     events.subscribe(ScheduleRestarted, _schedule_restarted)
 
@@ -31,6 +32,10 @@ def _run_ended(job: JobContext, event: RunEnded) -> None:
         return
     elif run.outcome is Outcome.LOST:
         level, template = "ERROR", 'Job "{job}" lost its run: {error}'
+    elif run.interrupted and job.config.at_least_once and event.claim.lease.tick is not None:
+        level, template = "INFO", 'Job "{job}" was interrupted, and its run is due again'
+        if run.error:
+            level, template = "WARNING", template + ". It raised {error}"
     elif run.error is None:
         level, template = "INFO", 'Job "{job}" was cancelled'
     else:
@@ -56,9 +61,9 @@ def _run_stuck(job: JobContext, event: RunStuck) -> None:
     job.log.emit(
         "ERROR",
         'Job "{job}" is still running {} past its max_execution_time, and a thread cannot be '
-        "killed. Break the call with on_cancel, or use in_subprocess. It is at:\n{}",
+        "killed. Break the call with on_cancel, or use in_subprocess. It is at:",
         format_approximate(event.overtime),
-        event.stack,
+        stack=event.stack,
         job=job.name,
         run=event.number,
     )
@@ -69,14 +74,25 @@ def _run_lost(job: JobContext, event: RunLost) -> None:
     job.log.emit("ERROR", template, job=job.name, run=event.run.number, error=event.run.error)
 
 
+def _run_given_up(job: JobContext, event: RunGivenUp) -> None:
+    job.log.emit(
+        "ERROR",
+        'Job "{job}" gave up its run for {}: its process died or lost the lease {} times. If the '
+        "body kills its process, by running out of memory for instance, use in_subprocess.",
+        as_datetime(event.tick),
+        event.tries,
+        job=job.name,
+    )
+
+
 def _ticks_missed(job: JobContext, event: TicksMissed) -> None:
     job.log.emit(
         "WARNING",
-        'Job "{job}" skipped {} missed run(s), the first due {} ago, at {}. Only the latest is '
-        "made up, and only within max_lateness.",
+        'Job "{job}" skipped {} missed run(s), the first due {} ago, at {}. {}',
         event.count,
         format_approximate(event.lateness),
         as_datetime(event.first),
+        job.schedule.trigger.missed_rule(),
         job=job.name,
     )
 

@@ -1,4 +1,4 @@
-"""Carrying out one run: its attempts, and the waits between them.
+"""Carrying out one run: its monitors, its attempts, and the waits between them.
 
 No error of the body leaves this module, and none is kept. An error's traceback refers to the frames
 that it passed through, so a local variable that holds the error makes a reference cycle, which
@@ -6,20 +6,25 @@ keeps the body's locals alive. Such variables are cleared before their function 
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from .._base.errors import JobCancelled, JobTimeoutError, is_instance, summarize
-from .._base.time import NEVER, format_duration, micros
+from .._base.time import NEVER, Micros, format_duration, micros
+from .._base.tracebacks import traceback_of
 from .._jobs.options import Retry, retry_delay
 from .._schedule.record import SUCCESS, FinishedRun, Outcome
 from .._state.ledger import Claim
 from .events import RetryScheduled, RunEnded
 from .job_context import JobContext
+from .monitors import EnteredMonitors
 from .process_state import ProcessState
 from .run_context import Attempt
 from .user_code import invoke, within
 
+Body: TypeAlias = Callable[[], object]
+
 _LEASE_LOST = "The lease could not be renewed in time, so the run was cancelled."
+_LONGEST_TRACEBACK = 8000
 
 
 class _Unsuccessful(NamedTuple):
@@ -28,7 +33,9 @@ class _Unsuccessful(NamedTuple):
     outcome: Outcome
     error: BaseException
     raised: bool = True
-    """Whether the body raised. If it returned too late, the error is ours."""
+    """Whether the body raised. If not, the error is ours."""
+    stack: str | None = None
+    """Where a body that returned too late was at its time limit."""
 
     def describe(self) -> str | None:
         """Give the text for the job's history. A plain cancellation has none."""
@@ -38,79 +45,123 @@ class _Unsuccessful(NamedTuple):
             return None
         return summarize(self.error)
 
+    def traceback(self) -> str | None:
+        """Say where it ended, if that is known."""
+        if self.raised:
+            return traceback_of(self.error)[-_LONGEST_TRACEBACK:]
+        if self.stack:
+            text = f"At its time limit it was at:\n{self.stack}\n{summarize(self.error)}"
+            return text[-_LONGEST_TRACEBACK:]
+        return None
+
 
 class Runner:
-    """Runs one job's body, on that job's thread."""
+    """Runs a job's body, on one of that job's threads."""
 
-    __slots__ = ("_body", "_job", "_limit", "_process", "attempt")
+    __slots__ = ("_holds_lease", "_job", "_limit", "_process", "attempt")
 
-    def __init__(self, body: Callable[[], object], job: JobContext, process: ProcessState) -> None:
+    def __init__(
+        self, job: JobContext, process: ProcessState, holds_lease: Callable[[Claim], bool]
+    ) -> None:
         limit = job.config.max_execution_time
         self.attempt: Attempt | None = None
         """The attempt in flight."""
         self._job = job
         self._process = process
+        self._holds_lease = holds_lease
         self._limit = micros(limit) if limit else None
-        self._body = within(job.settings.around, body)
 
-    def run(self, claim: Claim) -> tuple[FinishedRun, bool]:
-        """Carry out a run and emit its end. Also tell whether `on_error` gave the job up."""
-        job, retry = self._job, self._job.config.retry
-        result = self._attempt_with_retries(claim, retry) if retry else self._attempt(claim)
-        duration = job.clock.monotonic_us() - claim.started_monotonic
-        outcome, text = (result.outcome, result.describe()) if result else (SUCCESS, None)
-        run = FinishedRun(claim.number, claim.scheduled, claim.started, duration, outcome, text)
+    def run(self, claim: Claim, body: Body) -> RunEnded:
+        """Carry out a run and emit its end. Give that event, without its error."""
+        job, retry, began = self._job, self._job.config.retry, claim.started_monotonic
+        monitors = None
+        if job.settings.monitors:
+            monitors, began = EnteredMonitors(Attempt(job, claim)), job.clock.monotonic_us()
+        if job.settings.around:
+            body = within(job.settings.around, body)
+        result = self._retrying(claim, body, retry) if retry else self._attempt(claim, body)
+        run = self._finished(claim, job.clock.monotonic_us() - began, result)
         ended = RunEnded(claim, run, result.error if result else None)
         self._process.events.emit(job, ended)
+        if monitors:
+            monitors.exit(ended.error)
         result = ended.error = None
-        return run, ended.give_up
+        return ended
 
-    def _attempt_with_retries(self, claim: Claim, retry: Retry) -> _Unsuccessful | None:
+    def _finished(
+        self, claim: Claim, duration: Micros, result: _Unsuccessful | None
+    ) -> FinishedRun:
+        number, scheduled, started = claim.number, claim.scheduled, claim.started
+        run = FinishedRun(number, scheduled, started, duration, SUCCESS, None, self._process.name)
+        if result is None:
+            return run
+        stopped = result.outcome is Outcome.CANCELLED and self._job.cancellation.interrupts
+        return run._replace(
+            outcome=result.outcome,
+            error=result.describe(),
+            traceback=result.traceback(),
+            interrupted=stopped or result.outcome is Outcome.LOST,
+        )
+
+    def _retrying(self, claim: Claim, body: Body, retry: Retry) -> _Unsuccessful | None:
         job = self._job
         try:
-            for number in range(1, retry.attempts):
-                result = self._attempt(claim)
-                if not (result and self._is_retried(result, retry)):
+            while True:
+                result = self._attempt(claim, body)
+                if not (result and claim.attempt < retry.attempts and self._retries(result, retry)):
                     return result
-                delay = retry_delay(retry, number)
+                delay = retry_delay(retry, claim.attempt)
                 self._process.events.emit(
-                    job, RetryScheduled(claim, number, retry.attempts, result.error, delay)
+                    job, RetryScheduled(claim, claim.attempt, retry.attempts, result.error, delay)
                 )
                 if cause := Attempt(job, claim).wait(job.waiter, job.clock.monotonic_us() + delay):
-                    return _Unsuccessful(cause, JobCancelled())
-            return self._attempt(claim)
+                    return _Unsuccessful(cause, JobCancelled(), raised=False)
+                claim.attempt += 1
         finally:
             result = None
 
-    def _is_retried(self, result: _Unsuccessful, retry: Retry) -> bool:
+    def _retries(self, result: _Unsuccessful, retry: Retry) -> bool:
+        # A run that must finish goes on to its wait, where the stop interrupts it.
         return (
             result.raised
             and result.outcome in (Outcome.FAILURE, Outcome.TIMEOUT)
             and is_instance(result.error, retry.on)
-            and self._job.cancellation.at == NEVER
+            and (self._job.cancellation.at == NEVER or self._job.must_repeat_if_cancelled)
         )
 
-    def _attempt(self, claim: Claim) -> _Unsuccessful | None:
+    def _attempt(self, claim: Claim, body: Body) -> _Unsuccessful | None:
         job, limit = self._job, self._limit
         attempt = Attempt(job, claim, job.clock.monotonic_us() + limit if limit else NEVER)
         self.attempt = attempt
         if limit:
-            self._process.watchdog.timed_attempts[attempt] = None
+            self._process.watchdog.watch(attempt)
         try:
-            invoke(self._body, attempt)
+            invoke(body, attempt)
         except BaseException as error:
             cause = attempt.cause() or Outcome.FAILURE
             return _Unsuccessful(cause, self._timeout(error) if cause is Outcome.TIMEOUT else error)
         finally:
             self.attempt = None
             if limit:
-                self._process.watchdog.timed_attempts.pop(attempt, None)
-        # A body that returns has succeeded, unless it outlasted its time limit or its lease.
-        late = (limit or claim.expires != NEVER) and attempt.cause()
-        if not late or late is Outcome.CANCELLED:
+                self._process.watchdog.forget(attempt)
+        if (limit or claim.expires != NEVER or attempt.saw_cancellation) and attempt.cause():
+            return self._after_late_return(attempt)
+        return None
+
+    def _after_late_return(self, attempt: Attempt) -> _Unsuccessful | None:
+        """Judge a body that returned although its run had been cancelled."""
+        job, cause = self._job, attempt.cause()
+        if cause is Outcome.TIMEOUT:
+            return _Unsuccessful(cause, self._timeout(None), raised=False, stack=attempt.stack)
+        # With at_least_once, a body that saw the cancellation may have left its work half done.
+        if cause is Outcome.CANCELLED:
+            if attempt.saw_cancellation and job.must_repeat_if_cancelled:
+                return _Unsuccessful(cause, JobCancelled(), raised=False)
             return None
-        ours = self._timeout(None) if late is Outcome.TIMEOUT else JobCancelled()
-        return _Unsuccessful(late, ours, raised=False)
+        finished = job.config.at_least_once and not attempt.saw_cancellation
+        if finished and self._holds_lease(attempt.claim):
+            return None
+        return _Unsuccessful(Outcome.LOST, JobCancelled(), raised=False)
 
     def _timeout(self, cause: BaseException | None) -> JobTimeoutError:
         limit = format_duration(self._limit or 0)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from datetime import timedelta
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import attrs
 
@@ -13,11 +13,26 @@ from .._base.zones import Zone
 from .._jobs.reports import RunRecord
 from ..stores._store import Store
 
+if TYPE_CHECKING:
+    from .._scheduler.scheduler import Scheduler
+    from .run_context import Run
+
 Around: TypeAlias = Callable[[], AbstractContextManager[object]]
 Listener: TypeAlias = Callable[[RunRecord], object]
+Monitor: TypeAlias = Callable[["Run"], AbstractContextManager[object]]
 
 
 @attrs.frozen
+class HostContext:
+    """Marks the `around` that is a web framework's context, which listeners and monitors get."""
+
+    factory: Around
+
+    def __call__(self) -> AbstractContextManager[object]:
+        return self.factory()
+
+
+@attrs.frozen(eq=False)
 class Settings:
     """The options of `Scheduler`, which documents them."""
 
@@ -27,4 +42,11 @@ class Settings:
     log: Log
     around: tuple[Around, ...]
     listeners: tuple[Listener, ...]
+    monitors: tuple[Monitor, ...]
     store: Store | None
+    scheduler: "Scheduler"
+
+    @property
+    def host_contexts(self) -> list[Around]:
+        """Those of `around` that are a web framework's."""
+        return [each for each in self.around if isinstance(each, HostContext)]

@@ -25,11 +25,21 @@ class Watchdog:
         self.waiter = clock.waiter("katalyst-watchdog")
         self.wall_clock_waiters: dict[Waiter, None] = {}
         """The waiters to wake when the wall clock is stepped."""
-        self.timed_attempts: dict[Attempt, None] = {}
-        """The attempts in flight that have a time limit."""
+        self._timed_attempts: dict[Attempt, None] = {}
+        self._next_check: Micros = 0
         self._clock = clock
         self._events = events
         self._wall_offset = self._read_wall_offset()
+
+    def watch(self, attempt: Attempt) -> None:
+        """Note where an attempt is at its time limit, and report it if it goes on after that."""
+        self._timed_attempts[attempt] = None
+        if attempt.limit < self._next_check:  # Only a limit of under half a second can be.
+            self.waiter.wake()
+
+    def forget(self, attempt: Attempt) -> None:
+        """Stop watching an attempt that has ended."""
+        self._timed_attempts.pop(attempt, None)
 
     def limit_wait(self, until: Micros) -> Micros:
         """Shorten a wait if the wall clock was stepped since the last check.
@@ -48,16 +58,28 @@ class Watchdog:
             if interval != NEVER:  # A virtual clock wakes the jobs itself, in a fixed order.
                 for waiter in self.wall_clock_waiters.copy():
                     waiter.wake()
-        self._report_stuck(self._clock.monotonic_us())
-        self.waiter.wait(self._clock.monotonic_us() + interval)
+        self._report_stuck(now := self._clock.monotonic_us())
+        if interval == NEVER:
+            self.waiter.wait()
+            return
+        self._next_check = now + interval  # Before the copy: a new attempt is in it, or sees this.
+        attempts = [each for each in self._timed_attempts.copy() if each.stack is None]
+        expired = [each for each in attempts if each.limit <= now]
+        if expired:
+            for each, stack in zip(expired, stacks_of(e.thread_id for e in expired), strict=True):
+                each.stack = each.stack or stack
+        limits = [each.limit for each in attempts if each.limit > now]
+        self._next_check = min([now + interval, *limits])
+        del attempts, expired
+        self.waiter.wait(self._next_check)
 
     def _read_wall_offset(self) -> Micros:
         return self._clock.wall_us() - self._clock.monotonic_us()
 
     def _report_stuck(self, now: Micros) -> None:
-        late = [each for each in self.timed_attempts.copy() if each.limit + _TIME_TO_REACT <= now]
+        late = [each for each in self._timed_attempts.copy() if each.limit + _TIME_TO_REACT <= now]
         for attempt in late:
-            self.timed_attempts.pop(attempt, None)
+            self._timed_attempts.pop(attempt, None)
         if stuck := [each for each in late if each.cause() is Outcome.TIMEOUT]:
             emit = partial(self._emit, stuck, stacks_of(each.thread_id for each in stuck), now)
             try:

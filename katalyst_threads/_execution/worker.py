@@ -2,16 +2,13 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from enum import IntEnum
-from typing import NamedTuple
+from contextvars import Context
 
-from .._base.time import NEVER, Micros, micros
-from .._base.zones import Zone
+from .._base.time import NEVER, micros
 from .._jobs.job import Job, trigger_of
-from .._jobs.options import ScheduleConfig
 from .._schedule.decisions import WaitUntil
 from .._schedule.rules import Schedule
-from .._state.ledger import Claim, Ledger, LedgerView
+from .._state.ledger import Claim, Ledger
 from .._state.local_ledger import LocalLedger
 from .._state.shared_ledger import SharedLedger
 from .cancellation import Cancellation, CancelReason
@@ -19,62 +16,8 @@ from .events import RunRecorded
 from .job_context import JobContext
 from .process_state import ProcessState
 from .runner import Runner
+from .snapshot import Phase, RunInFlight, WorkerSnapshot
 from .user_code import invoke_callback
-
-
-class Phase(IntEnum):
-    """Where a worker is in its life. It only moves forward, under the process's lock."""
-
-    PENDING = 0
-    """It has no thread yet."""
-    STARTED = 1
-    OUT_OF_RUNS = 2
-    """Its loop is over, so `run_now()` comes too late."""
-    CALLING_BACK = 3
-    """It has ended, and is calling its completion callbacks."""
-    ENDED = 4
-
-
-class RunInFlight(NamedTuple):
-    """A run that this process is carrying out."""
-
-    config: ScheduleConfig
-    thread_id: int | None
-    running_for: Micros
-    time_left: Micros | None
-    """Until the time limit of the present attempt, if there is one. It is negative when past."""
-
-
-class WorkerSnapshot(NamedTuple):
-    """A worker at one moment: all that its status is worked out from."""
-
-    config: ScheduleConfig
-    schedule: Schedule
-    zone: Zone
-    phase: Phase
-    cancelled: bool
-    ended_by: str | None
-    """What ended the job before its time, other than a cancellation."""
-    view: LedgerView
-    run: RunInFlight | None
-
-    @property
-    def ended(self) -> bool:
-        return self.phase >= Phase.CALLING_BACK
-
-    @property
-    def active(self) -> bool:
-        return not (self.ended or self.cancelled)
-
-    @property
-    def running_for(self) -> Micros | None:
-        """How long the run in flight has lasted, in this process or another."""
-        lease, now = self.view.record.lease, self.view.now
-        if lease is None or self.ended:
-            return None
-        if self.run:
-            return self.run.running_for
-        return max(0, now - lease.started) if now < lease.until else None
 
 
 class Worker:
@@ -102,21 +45,27 @@ class Worker:
     def _set_up(self, process: ProcessState, replaces: Ledger | None) -> None:
         config, settings = self.job.config, process.settings
         trigger = trigger_of(self.job).bind(config.time_zone or settings.zone)
-        schedule = Schedule(self.name, trigger, micros(config.initial_delay), micros(config.jitter))
+        schedule = Schedule(
+            self.name,
+            trigger,
+            micros(config.initial_delay),
+            micros(config.jitter),
+            config.at_least_once,
+        )
         renewer = process.renewer if self._shared else None
         # A shared job logs while it holds its lease, so a blocked sink must not block the job.
         log = process.log_thread.log if renewer else settings.log
-        self.context = JobContext(config, settings, self.cancellation, log)
+        self.context = JobContext(config, schedule, settings, self.cancellation, log)
         self.ledger: Ledger
         if renewer:
             wake, paused = self.context.wake_all, _is_paused_in_memory(replaces)
-            self.ledger = SharedLedger(schedule, renewer, log, wake, paused=paused)
+            self.ledger = SharedLedger(schedule, renewer, process.name, log, wake, paused=paused)
         else:
-            self.ledger = LocalLedger(schedule, settings.clock, replaces)
+            self.ledger = LocalLedger(schedule, settings.clock, process.name, replaces)
         self.thread: threading.Thread | None = None
         self.finished_runs = 0
         self._process = process
-        self._runner = Runner(self.job.fn, self.context, process)
+        self._runner = Runner(self.context, process, self.ledger.holds_lease)
         self._claim: Claim | None = None
         self._manual_run_wanted = False
         self._ended_by: str | None = None
@@ -158,6 +107,7 @@ class Worker:
             view=self.ledger.view(),
             phase=self._phase,
             cancelled=self.cancelled,
+            cancelled_by_user=self.cancellation.by_user,
             ended_by=self._ended_by,
             run=self.run_in_flight(),
         )
@@ -251,7 +201,7 @@ class Worker:
             for event in decision.events:
                 process.events.emit(job, event)
             if isinstance(decision, Claim):
-                self._run(decision)
+                Context().run(self._run, decision)  # No context variable outlives a run.
             elif isinstance(decision, WaitUntil):
                 if decision.due is None:
                     job.waiter.wait(decision.at)
@@ -274,11 +224,11 @@ class Worker:
         else:
             if manual:
                 self._manual_run_wanted = False
-            run, give_up = self._runner.run(claim)
-            self.ledger.release(claim, run)
-            self._process.events.emit(job, RunRecorded(run))
+            ended = self._runner.run(claim, self.job.fn)
+            self.ledger.release(claim, ended.run)
+            self._process.events.emit(job, RunRecorded(ended.run))
             self.finished_runs += 1
-            if give_up:
+            if ended.give_up:
                 self._ended_by = "on_error"
                 job.log.emit(
                     "WARNING", 'Job "{job}" ends, as on_error returned False', job=job.name

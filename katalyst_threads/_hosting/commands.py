@@ -39,14 +39,16 @@ def listing(scheduler: Scheduler, *, json_wanted: bool) -> str:
     report = report_on(supervisor_of(scheduler))
     if json_wanted:
         return json.dumps([as_json(job.status) for job in report.jobs], indent=2)
-    rows = [["JOB", "SCHEDULE", "NEXT RUN", "LAST RUN"]]
+    rows = [["JOB", "SCHEDULE", "NEXT RUN", "LAST RUN", "DESCRIPTION"]]
     for job in report.jobs:
         status, upcoming, last = job.status, str(job.status.state), "-"
         if at := status.next_run_at:
             upcoming = f"{format_datetime(at, job.zone)} ({format_relative(at, report.now)})"
         for run in status.history[-1:]:
             last = f"{run.outcome}, {format_relative(run.started_at, report.now)}"
-        rows.append([status.name, status.schedule, upcoming, last])
+        rows.append([status.name, status.schedule, upcoming, last, status.description or ""])
+    if not any(job.status.description for job in report.jobs):
+        rows[0][-1] = ""
     return "\n".join(table(rows)) if report.jobs else "No jobs are registered."
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from .._base.errors import SchedulerConfigurationError, SchedulerError, show
 from .._base.validation import as_tuple
-from .._execution.settings import Around
+from .._execution.settings import Around, HostContext
 from .._jobs.job import Job
 from .._scheduler.handle import JobHandle
 from .._scheduler.scheduler import Scheduler, SchedulerOptions
@@ -42,7 +42,7 @@ class HostedScheduler(Scheduler):
             store = found["KATALYST_STORE"]
             options["store"] = None if str(store).strip().lower() in ("none", "") else store  # type: ignore[typeddict-item]
         options["logger"] = options.get("logger") or LOGGER
-        options["around"] = (context, *as_tuple(options.get("around", ()), "around"))
+        options["around"] = (HostContext(context), *as_tuple(options.get("around", ()), "around"))
         super().__init__(jobs, **options)
         self._enabled = _is_enabled(found.get("KATALYST_ENABLED", True))
         self._settings, self._settings_read = settings, [settings.get(name) for name in SETTINGS]

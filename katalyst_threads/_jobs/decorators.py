@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import datetime
+from types import EllipsisType
 from typing import TypeVar, Unpack
 
 import attrs
@@ -9,8 +10,8 @@ import attrs
 from .._base.time import Duration
 from .._cron.dialects import Dialect
 from .._cron.expression import CronExpression
-from .._schedule.triggers import Overrun
-from .job import MAX_LATENESS, Body, Job, cron, fixed_delay, fixed_rate, one_time
+from .._schedule.triggers import Missed, Overrun
+from .job import Body, Job, cron, fixed_delay, fixed_rate, one_time
 from .options import JobOptions, ScheduleConfig
 
 F = TypeVar("F", bound=Body)
@@ -25,7 +26,8 @@ class JobDecorators:
         expression: str | CronExpression,
         *,
         dialect: Dialect | None = None,
-        max_lateness: Duration | None = MAX_LATENESS,
+        max_lateness: Duration | EllipsisType | None = ...,
+        missed: Missed = "latest",
         **options: Unpack[JobOptions],
     ) -> Callable[[F], F]:
         """Register the decorated function, to run at each match of `expression`.
@@ -43,6 +45,7 @@ class JobDecorators:
                 _placeholder,
                 dialect=dialect,
                 max_lateness=max_lateness,
+                missed=missed,
                 **options,
             )
         )
@@ -83,6 +86,7 @@ class JobDecorators:
         name: str | ScheduleConfig,
         *,
         at: datetime | None = None,
+        max_lateness: Duration | None = None,
         **options: Unpack[JobOptions],
     ) -> Callable[[F], F]:
         """Register the decorated function, to run once.
@@ -93,7 +97,9 @@ class JobDecorators:
             >>> @scheduler.one_time("warm-up", initial_delay=10)
             ... def work(): ...
         """
-        return self._decorator(one_time(name, _placeholder, at=at, **options))
+        return self._decorator(
+            one_time(name, _placeholder, at=at, max_lateness=max_lateness, **options)
+        )
 
     def _decorator(self, draft: Job) -> Callable[[F], F]:
         def register(fn: F) -> F:

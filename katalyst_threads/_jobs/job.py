@@ -2,24 +2,33 @@
 
 import difflib
 from collections.abc import Callable
-from datetime import datetime, timedelta
-from typing import TypeAlias, Unpack, get_args
+from datetime import datetime
+from types import EllipsisType
+from typing import Any, TypeAlias, Unpack, get_args
 
 import attrs
 import pytz
 
 from .._base.errors import SchedulerConfigurationError, SchedulerValidationError, show
-from .._base.time import NEVER, Duration, as_datetime, duration, micros
+from .._base.time import NEVER, Duration, Micros, as_datetime, duration, micros
 from .._base.validation import check_callable
 from .._base.zones import locate
 from .._cron.dialects import Dialect
 from .._cron.expression import CronExpression
-from .._schedule.triggers import Cron, FixedDelay, FixedRate, Once, OnceAt, Overrun, Trigger
+from .._schedule.triggers import (
+    MAX_LATENESS,
+    Cron,
+    FixedDelay,
+    FixedRate,
+    Missed,
+    Once,
+    OnceAt,
+    Overrun,
+    Trigger,
+)
 from .options import JobOptions, ScheduleConfig
 
 Body: TypeAlias = Callable[[], object]
-
-MAX_LATENESS = timedelta(minutes=5)
 
 
 @attrs.frozen
@@ -50,7 +59,8 @@ def cron(
     fn: Body,
     *,
     dialect: Dialect | None = None,
-    max_lateness: Duration | None = MAX_LATENESS,
+    max_lateness: Duration | EllipsisType | None = ...,
+    missed: Missed = "latest",
     **options: Unpack[JobOptions],
 ) -> Job:
     """Declare a job that runs at each match of a cron expression.
@@ -61,8 +71,10 @@ def cron(
             of the week (Sunday is 0).
         fn: The body: a plain function that takes no arguments.
         dialect: How to read the text: `"katalyst"` (the default), `"crontab"` or `"quartz"`.
-        max_lateness: Of the matches missed in downtime or a suspend, the latest still runs if it
-            is no older than this. The default is 5 minutes, and `None` is any age.
+        max_lateness: A match that was missed is made up only if it is no older than this. `None`
+            is any age. The default is 5 minutes, or `None` with `at_least_once`.
+        missed: `"latest"` makes up the latest of the matches missed in downtime. `"all"` makes up
+            each, oldest first, and also those under a slow run: the latest 1,000 at most.
         **options: Any option of `ScheduleConfig`, such as `retry` or `max_execution_time`.
 
     Returns:
@@ -86,8 +98,12 @@ def cron(
         raise SchedulerConfigurationError(
             f"{job} dialect={show(dialect)} contradicts {show(expression)}. Drop dialect=."
         )
-    limit = NEVER if max_lateness is None else micros(duration(max_lateness, f"{job} max_lateness"))
-    return Job(config, fn, Cron(expression, limit))
+    if isinstance(max_lateness, EllipsisType):
+        limit = NEVER if config.at_least_once else MAX_LATENESS
+    else:
+        limit = lateness_limit(max_lateness, job)
+    runs_all = _choice(missed, Missed, f"{job} missed") == "all"
+    return Job(config, fn, Cron(expression, limit, runs_all_missed=runs_all))
 
 
 def fixed_delay(
@@ -145,11 +161,7 @@ def fixed_rate(
     config = configure(name, options)
     job = f'Job "{config.task_name}":'
     period = duration(period, f"{job} period", positive=True)
-    policies = {policy: policy for policy in get_args(Overrun)}
-    if not (policy := policies.get(str(overrun).strip().lower())):
-        raise SchedulerConfigurationError(
-            f"{job} overrun must be one of {', '.join(map(repr, policies))}; got {show(overrun)}."
-        )
+    policy = _choice(overrun, Overrun, f"{job} overrun")
     if config.jitter >= period:
         raise SchedulerConfigurationError(
             f"{job} jitter must be shorter than the period of {period}; got {config.jitter}."
@@ -162,6 +174,7 @@ def one_time(
     fn: Body,
     *,
     at: datetime | None = None,
+    max_lateness: Duration | None = None,
     **options: Unpack[JobOptions],
 ) -> Job:
     """Declare a job that runs once: after its initial delay, or `at` a datetime.
@@ -170,6 +183,7 @@ def one_time(
         name: The job's name, or a `ScheduleConfig` with the name and options.
         fn: The body: a plain function that takes no arguments.
         at: When to run. A naive datetime is in the job's zone, and a past one means at once.
+        max_lateness: If `at` is further past than this, the job ends without running.
         **options: Any option of `ScheduleConfig`, such as `retry` or `max_execution_time`.
 
     Returns:
@@ -184,6 +198,15 @@ def one_time(
     config = configure(name, options)
     job = f'Job "{config.task_name}":'
     if at is None:
+        if config.at_least_once:
+            raise SchedulerConfigurationError(
+                f"{job} at_least_once needs a job that processes can share, and a one_time job "
+                "without at= is its process's own. Give it an at=, or use a task."
+            )
+        if max_lateness is not None:
+            raise SchedulerConfigurationError(
+                f"{job} max_lateness={show(max_lateness)} counts from at=. Give both, or neither."
+            )
         return Job(config, fn, Once())
     if not isinstance(at, datetime) or not 1 < at.year < 9999:
         raise SchedulerConfigurationError(
@@ -199,7 +222,20 @@ def one_time(
         # datetime(..., tzinfo=pytz_zone) gets the zone's offset from the 19th century. Keep
         # the wall time, which is what its writer meant.
         at = as_datetime(locate(at, zone)).astimezone(zone)
-    return Job(config, fn, OnceAt(at))
+    return Job(config, fn, OnceAt(at, lateness_limit(max_lateness, job)))
+
+
+def lateness_limit(max_lateness: Duration | None, job: str) -> Micros:
+    """Check a `max_lateness`. `job` begins the error."""
+    return NEVER if max_lateness is None else micros(duration(max_lateness, f"{job} max_lateness"))
+
+
+def _choice(value: object, choices: Any, what: str) -> Any:
+    """Check that a value is one of a `Literal`'s, ignoring case and white space."""
+    if (word := str(value).strip().lower()) in get_args(choices):
+        return word
+    allowed = ", ".join(map(repr, get_args(choices)))
+    raise SchedulerConfigurationError(f"{what} must be one of {allowed}; got {show(value)}.")
 
 
 def trigger_of(job: Job) -> Trigger:

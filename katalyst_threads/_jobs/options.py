@@ -19,6 +19,7 @@ OnError: TypeAlias = Callable[[str, BaseException, int], bool | None]
 ErrorTypes: TypeAlias = type[BaseException] | tuple[type[BaseException], ...]
 
 MAX_NAME = 200
+MAX_DESCRIPTION = 500
 
 
 @attrs.frozen(init=False)
@@ -31,7 +32,7 @@ class Retry:
         attempts: How many in all, the first included.
         delay: The wait before the second attempt, in seconds or as a `timedelta`.
         factor: Each further wait is this many times the one before.
-        max_delay: The longest wait.
+        max_delay: The longest wait. By default it is 60 seconds, or `delay` if that is longer.
         on: The exception class, or a tuple of them, that is worth another attempt.
 
     Raises:
@@ -53,7 +54,7 @@ class Retry:
         attempts: int = 3,
         delay: Duration = 1,
         factor: float = 2,
-        max_delay: Duration = 60,
+        max_delay: Duration | None = None,
         on: ErrorTypes = Exception,
     ) -> None:
         if type(attempts) is not int or attempts < 1:
@@ -63,7 +64,9 @@ class Retry:
         types = on if isinstance(on, tuple) else (on,)
         if not (types and all(isinstance(t, type) and issubclass(t, BaseException) for t in types)):
             raise _refuse("Retry: on", "an exception class or a tuple of them", on)
-        first, longest = duration(delay, "Retry: delay"), duration(max_delay, "Retry: max_delay")
+        first = duration(delay, "Retry: delay")
+        max_delay = max(first, timedelta(seconds=60)) if max_delay is None else max_delay
+        longest = duration(max_delay, "Retry: max_delay")
         self.__attrs_init__(attempts, first, factor, longest, on)
 
 
@@ -88,6 +91,8 @@ class JobOptions(TypedDict, total=False):
     retry: Retry | None
     jitter: Duration
     per_process: bool
+    at_least_once: bool
+    description: str | None
 
 
 @attrs.frozen(init=False)
@@ -108,6 +113,10 @@ class ScheduleConfig:
         retry: How to try a failed run again.
         jitter: Each run is delayed by up to this much. Later ticks do not move.
         per_process: Keep the job out of the store, so that every process runs it.
+        at_least_once: Start a run again, before any later tick, if its process stops, dies or
+            loses the lease, or the job is replaced. The body must be idempotent. It needs a
+            store to outlive the process.
+        description: A line for people, of at most 500 characters, shown wherever the job is.
 
     Raises:
         SchedulerConfigurationError: If an argument is wrong.
@@ -123,6 +132,8 @@ class ScheduleConfig:
     retry: Retry | None
     jitter: timedelta
     per_process: bool
+    at_least_once: bool
+    description: str | None
 
     def __init__(
         self,
@@ -137,6 +148,8 @@ class ScheduleConfig:
         retry: Retry | None = None,
         jitter: Duration = 0,
         per_process: bool = False,
+        at_least_once: bool = False,
+        description: str | None = None,
     ) -> None:
         name = _label(task_name, "A job's name")
         job = f'Job "{name}":'
@@ -151,8 +164,14 @@ class ScheduleConfig:
             check_callable(on_error, f"{job} on_error", "task_name", "exception", "execution_count")
         if not isinstance(retry, Retry | None):
             raise _refuse(f"{job} retry", "a Retry, such as Retry(attempts=3)", retry)
-        if not isinstance(per_process, bool):
-            raise _refuse(f"{job} per_process", "True or False", per_process)
+        for option, value in (("per_process", per_process), ("at_least_once", at_least_once)):
+            if not isinstance(value, bool):
+                raise _refuse(f"{job} {option}", "True or False", value)
+        if per_process and at_least_once:
+            raise SchedulerConfigurationError(
+                f"{job} at_least_once needs the store to remember the run, and per_process keeps "
+                "the job out of the store. Drop one of them."
+            )
         self.__attrs_init__(
             name,
             frozenset([_label(tag, f"{job} a tag") for tag in tags]) or _NO_TAGS,
@@ -164,20 +183,30 @@ class ScheduleConfig:
             retry,
             duration(jitter, f"{job} jitter"),
             per_process,
+            at_least_once,
+            _description(description, f"{job} description"),
         )
 
 
 _NO_TAGS: frozenset[str] = frozenset()
 
 
-def _label(text: object, what: str) -> str:
+def _label(text: object, what: str, limit: int = MAX_NAME) -> str:
     if not isinstance(text, str) or not text.strip():
         raise _refuse(what, "a string that is not blank, such as 'nightly'", text)
-    if len(text) > MAX_NAME:
-        raise _refuse(what, f"at most {MAX_NAME} characters, not {len(text)}", text)
+    if len(text) > limit:
+        raise _refuse(what, f"at most {limit} characters, not {len(text)}", text)
     if any(unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp") for character in text):
         raise _refuse(what, "one line, without control characters", text)
     return text.strip()
+
+
+def _description(text: object, what: str) -> str | None:
+    """Take any white space, so that a docstring will do."""
+    if not isinstance(text, str | None):
+        raise _refuse(what, "a string, such as 'Bills every customer'", text)
+    line = " ".join((text or "").split())
+    return _label(line, what, MAX_DESCRIPTION) if line else None
 
 
 def _refuse(what: str, wanted: str, value: object) -> SchedulerConfigurationError:

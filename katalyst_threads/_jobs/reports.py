@@ -1,4 +1,8 @@
-"""The immutable values in which a scheduler reports on itself."""
+"""The immutable values in which a scheduler reports on itself.
+
+Details such as a traceback take no part in `==`, so a value that a test builds without them is
+still equal to the real one.
+"""
 
 from datetime import datetime, timedelta
 from enum import StrEnum
@@ -41,6 +45,10 @@ class RunRecord:
         duration: How long it took, with the waits between attempts but without its callbacks.
         outcome: How it ended.
         error: The error's type and message, as one line of at most 500 characters.
+        process: Where it ran, as "host:pid". A store does not keep that for a success.
+        traceback: The error's last 8,000 characters of traceback, without local variables. For a
+            timeout, it says where the body was.
+        key: The key of the call, if it was a run of a task.
     """
 
     name: str
@@ -50,6 +58,9 @@ class RunRecord:
     duration: timedelta
     outcome: Outcome
     error: str | None
+    process: str | None = attrs.field(default=None, eq=False)
+    traceback: str | None = attrs.field(default=None, eq=False)
+    key: str | None = None
 
 
 @attrs.frozen
@@ -70,6 +81,11 @@ class JobStatus:
         skipped: How many ticks did not run, because of downtime or a slow run.
         consecutive_failures: The failures and timeouts since the last success.
         history: The latest 20 runs, oldest first.
+        description: The line that the job was declared with.
+        last_success_at: When its last successful run ended.
+        failing_since: When the first failure or timeout since that success began.
+        process: Where it is running now, as "host:pid".
+        recent_failures: The latest 20 runs that did not succeed, oldest first.
     """
 
     name: str
@@ -85,6 +101,11 @@ class JobStatus:
     skipped: int
     consecutive_failures: int
     history: tuple[RunRecord, ...]
+    description: str | None = None
+    last_success_at: datetime | None = attrs.field(default=None, eq=False)
+    failing_since: datetime | None = attrs.field(default=None, eq=False)
+    process: str | None = attrs.field(default=None, eq=False)
+    recent_failures: tuple[RunRecord, ...] = attrs.field(default=(), eq=False)
 
 
 @attrs.frozen
@@ -93,9 +114,11 @@ class Health:
 
     Attributes:
         problems: A sentence for each thing that needs attention.
+        warnings: A sentence for each thing that deserves a look, and leaves `ok` true.
     """
 
     problems: tuple[str, ...]
+    warnings: tuple[str, ...] = attrs.field(default=(), eq=False)
 
     @property
     def ok(self) -> bool:
@@ -107,4 +130,15 @@ def run_record(name: str, run: FinishedRun) -> RunRecord:
     """Convert an entry of a job's history to the public type."""
     scheduled, started = as_datetime(run.scheduled), as_datetime(run.started)
     span = as_timedelta(run.duration)
-    return RunRecord(name, run.number, scheduled, started, span, run.outcome, run.error)
+    return RunRecord(
+        name,
+        run.number,
+        scheduled,
+        started,
+        span,
+        run.outcome,
+        run.error,
+        run.process,
+        run.traceback,
+        run.key,
+    )

@@ -31,7 +31,15 @@ class RunLost:
     run: FinishedRun
 
 
-ScheduleEvent: TypeAlias = TicksMissed | ScheduleRestarted | RunLost
+@attrs.frozen
+class RunGivenUp:
+    """The run of an `at_least_once` job was lost too often to be tried again."""
+
+    tick: Micros
+    tries: int
+
+
+ScheduleEvent: TypeAlias = TicksMissed | ScheduleRestarted | RunLost | RunGivenUp
 
 
 @attrs.define

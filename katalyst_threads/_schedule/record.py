@@ -6,7 +6,7 @@ next tick. So any process can work out what comes next, even one with a changed 
 
 from enum import StrEnum
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -22,7 +22,8 @@ class Outcome(StrEnum):
         SUCCESS: The body returned.
         FAILURE: The body raised.
         TIMEOUT: The run outlasted `max_execution_time`.
-        CANCELLED: The body raised after its job was cancelled, replaced or stopped.
+        CANCELLED: The body raised after its job was cancelled, replaced or stopped. With
+            `at_least_once`, so is one that saw a stop or a replacement and returned.
         LOST: Its process died, or could not renew its lease in the store.
     """
 
@@ -45,6 +46,21 @@ class FinishedRun(NamedTuple):
     duration: Micros
     outcome: Outcome
     error: str | None
+    # The details, for which a stored record has no room.
+    process: str | None = None
+    traceback: str | None = None
+    interrupted: bool = False
+    """Its process stopped, died or lost the lease, or the job was replaced."""
+    key: str | None = None
+
+    @property
+    def failed(self) -> bool:
+        """Whether it raised or timed out."""
+        return self.outcome in (Outcome.FAILURE, Outcome.TIMEOUT)
+
+    def without_details(self) -> "FinishedRun":
+        """Give the run as a stored record holds it."""
+        return FinishedRun(*self[:6])
 
 
 @attrs.define
@@ -89,6 +105,36 @@ class Lease:
     previous_tick: Micros | None
     """The record's `last_tick` before this claim, to restore if the run never begins."""
 
+    @property
+    def process(self) -> str | None:
+        """The holder, as "host:pid", which begins its token. Older releases leave it out."""
+        return self.token.rpartition("/")[0] or None
+
+    @property
+    def is_repeat(self) -> bool:
+        """Whether its tick was used up before: the run was interrupted, and is starting again."""
+        tick, previous = self.tick, self.previous_tick
+        return tick is not None and previous is not None and previous >= tick
+
+
+@attrs.define
+class Progress:
+    """What `at_least_once`, `missed` and the health warnings need to know about a job's ticks."""
+
+    schedule: str | None = None
+    """The cron expression and zone that were registered last."""
+    unfinished_tick: Micros | None = None
+    """The tick of an `at_least_once` job that has been claimed, and has not run to its end."""
+    tries: int = 0
+    """How often that tick has been claimed, not counting the runs that were stopped gracefully."""
+    repeat_ended: Micros | None = None
+    """When the last repeat of an interrupted run ended."""
+    missed_tick: Micros | None = None
+    given_up_tick: Micros | None = None
+    given_up_at: Micros | None = None
+    unknown: dict[str, Any] = attrs.Factory(dict)
+    """Stored fields that a later release wrote."""
+
 
 @attrs.define
 class Record:
@@ -104,6 +150,7 @@ class Record:
     """When the last run ended, scheduled or manual."""
     lease: Lease | None = None
     tally: Tally = attrs.Factory(Tally)
+    progress: Progress = attrs.Factory(Progress)
 
     def copy(self) -> "Record":
         """Make a copy that shares nothing mutable."""
@@ -112,10 +159,11 @@ class Record:
         tally.history = tally.history.copy()
         record = Record(*_record_fields(self))
         record.lease, record.tally = lease, tally
+        record.progress = Progress(*_progress_fields(self.progress))
         return record
 
 
 # `attrs.evolve` takes five times as long, and every request to a store copies a record.
-_lease_fields, _tally_fields, _record_fields = (
-    attrgetter(*attrs.fields_dict(each)) for each in (Lease, Tally, Record)
+_lease_fields, _tally_fields, _progress_fields, _record_fields = (
+    attrgetter(*attrs.fields_dict(each)) for each in (Lease, Tally, Progress, Record)
 )

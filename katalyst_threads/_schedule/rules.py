@@ -13,6 +13,7 @@ from .._base.time import HOUR, NEVER, SECOND, Micros
 from .decisions import (
     Decision,
     Finished,
+    RunGivenUp,
     RunLost,
     ScheduleEvent,
     ScheduleRestarted,
@@ -20,10 +21,11 @@ from .decisions import (
     TicksMissed,
     WaitUntil,
 )
-from .record import FinishedRun, Lease, Outcome, Record
-from .triggers import Trigger
+from .record import FinishedRun, Lease, Outcome, Progress, Record
+from .triggers import MAX_LATENESS, Trigger
 
 LONGEST_STEP_BACK = 3 * HOUR
+MOST_TRIES = 5
 
 _LOST = "The process that held this run died, froze or lost the store, and its lease ran out."
 
@@ -36,6 +38,12 @@ class Schedule:
     trigger: Trigger
     initial_delay: Micros = 0
     jitter: Micros = 0
+    at_least_once: bool = False
+
+    @property
+    def makes_up_ticks(self) -> bool:
+        """Whether the job has asked for the ticks that were missed in downtime."""
+        return self.at_least_once or self.trigger.runs_all_missed
 
     def next_tick(self, record: Record) -> Micros | None:
         """Give the first tick that is not used up. The record must have its anchor."""
@@ -63,6 +71,8 @@ class Claimant:
     """How far it has seen the clock move back since it last asked."""
     may_take_over: bool = True
     """It can trust that a lease which looks expired really is."""
+    is_new: bool = False
+    """The job has just been registered there, perhaps with another schedule than before."""
 
 
 def claim(record: Record, schedule: Schedule, now: Micros, claimant: Claimant) -> Decision:
@@ -82,6 +92,16 @@ def claim(record: Record, schedule: Schedule, now: Micros, claimant: Claimant) -
             return Finished(events) if at is None else WaitUntil(at, events)
         tick, start, missed = skip_late_ticks(record, schedule, now, may_have_missed_ticks)
         events += missed
+        if schedule.at_least_once and (unfinished := record.progress.unfinished_tick) is not None:
+            if record.progress.tries < MOST_TRIES:
+                record.progress.tries += 1
+                until, last_tick = (
+                    now + claimant.lease_length,
+                    max(record.last_tick or 0, unfinished),
+                )
+                record.lease = Lease(claimant.token, until, now, unfinished, last_tick)
+                return Start(record.lease, events)
+            events += (_give_up(record.progress, unfinished, now),)
         if tick is None:
             return Finished(events)
         if now < start:
@@ -89,6 +109,8 @@ def claim(record: Record, schedule: Schedule, now: Micros, claimant: Claimant) -
     record.lease = Lease(claimant.token, now + claimant.lease_length, now, tick, record.last_tick)
     if tick is not None:
         record.last_tick = tick
+        if schedule.at_least_once:
+            record.progress.unfinished_tick, record.progress.tries = tick, 1
     return Start(record.lease, events)
 
 
@@ -97,10 +119,27 @@ def claim_on_wall_clock(
 ) -> Decision:
     """`claim`, for a record that follows a clock which can be stepped back."""
     restarted = _restart_after_step_back(record, schedule, now, claimant)
+    if claimant.is_new and not claimant.manual:
+        register(record, schedule, now)
     decision = claim(record, schedule, now, claimant)
+    if isinstance(decision, Start) and not claimant.manual:
+        # In a rolling deploy an old process may have registered last. What runs is what counts.
+        record.progress.schedule = schedule.trigger.identity
     if restarted:
         decision.events = (restarted, *decision.events)
     return decision
+
+
+def register(record: Record, schedule: Schedule, now: Micros) -> None:
+    """Note a cron job's expression and zone. If they are new, drop their past matches."""
+    before, record.progress.schedule = record.progress.schedule, schedule.trigger.identity
+    if before == record.progress.schedule or record.anchor is None or not schedule.makes_up_ticks:
+        return
+    if record.progress.schedule is not None:
+        # An older release notes no expression, so make up only what it would have made up.
+        since = now - MAX_LATENESS if before is None else now
+        if (tick := schedule.next_tick(record)) is not None and tick < since:
+            record.last_tick = since - 1
 
 
 def skip_late_ticks(
@@ -117,6 +156,7 @@ def skip_late_ticks(
         record.last_tick = skip.through
         record.tally.skipped += skip.ticks
         if skip.missed:
+            record.progress.missed_tick = skip.through
             missed += (TicksMissed(skip.ticks, tick, now - tick),)
     return None, NEVER, missed
 
@@ -135,12 +175,14 @@ def release(record: Record, token: str, ended: Micros, run: FinishedRun | None) 
     if lease is None or lease.token != token:
         return
     record.lease = None
+    if lease.tick is not None and lease.tick == record.progress.unfinished_tick:
+        _note_end_of_try(record.progress, lease, ended, run)
     if run is not None:
         record.tally.add(run)
         record.any_run_ended = ended
         if lease.tick is not None:
             record.scheduled_run_ended = ended
-    elif lease.tick is not None and record.last_tick == lease.tick:
+    elif lease.tick is not None and record.last_tick == lease.tick and not lease.is_repeat:
         record.last_tick = lease.previous_tick
 
 
@@ -160,8 +202,8 @@ def _restart_after_step_back(
     claimant, or as instants in the record that lie in the future.
     """
     lease = record.lease
-    past = (record.anchor, record.last_tick, record.any_run_ended, lease.started if lease else None)
-    ahead = max(now if instant is None else instant for instant in past) - now
+    started = lease.started if lease else 0
+    ahead = max(record.anchor or 0, record.last_tick or 0, record.any_run_ended or 0, started) - now
     step_back = max(claimant.clock_step_back, ahead)
     if step_back <= LONGEST_STEP_BACK:
         return None
@@ -175,6 +217,25 @@ def _restart_after_step_back(
     return ScheduleRestarted(step_back)
 
 
+def _note_end_of_try(
+    progress: Progress, lease: Lease, ended: Micros, run: FinishedRun | None
+) -> None:
+    """Decide whether the tick of an `at_least_once` job is still unfinished."""
+    if run and lease.is_repeat:
+        progress.repeat_ended = ended
+    if not (run.interrupted if run else lease.is_repeat):
+        progress.unfinished_tick, progress.tries = None, 0
+    elif run is None or run.outcome is not Outcome.LOST:
+        progress.tries -= 1
+
+
+def _give_up(progress: Progress, tick: Micros, now: Micros) -> RunGivenUp:
+    event = RunGivenUp(tick, progress.tries)
+    progress.unfinished_tick, progress.tries = None, 0
+    progress.given_up_tick, progress.given_up_at = tick, now
+    return event
+
+
 def _record_lost_run(record: Record, lease: Lease) -> RunLost:
     scheduled = lease.started if lease.tick is None else lease.tick
     duration = lease.until - lease.started
@@ -183,7 +244,7 @@ def _record_lost_run(record: Record, lease: Lease) -> RunLost:
     )
     record.tally.add(run)
     record.lease = None
-    return RunLost(run)
+    return RunLost(run._replace(process=lease.process, interrupted=True))
 
 
 def _drop_passed_ticks(record: Record, schedule: Schedule, now: Micros) -> None:
@@ -199,6 +260,8 @@ def _drop_passed_ticks(record: Record, schedule: Schedule, now: Micros) -> None:
 
 def _next_check_in_pause(record: Record, schedule: Schedule, now: Micros) -> Micros | None:
     """Give the first time at which the job would run, if another process resumed it now."""
+    if schedule.at_least_once and record.progress.unfinished_tick is not None:
+        return now + 5 * SECOND
     resumed = record.copy()
     _drop_passed_ticks(resumed, schedule, now)
     tick = schedule.next_tick(resumed)

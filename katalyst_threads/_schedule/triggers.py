@@ -9,14 +9,20 @@ from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
 import attrs
 
-from .._base.time import NEVER, SECOND, Micros, as_datetime, format_duration, micros
+from .._base.time import MINUTE, NEVER, SECOND, Micros, as_datetime, format_duration, micros
 from .._base.zones import Zone, locate
 from .._cron.expression import CronExpression, pattern_of
 from .record import Record
 
 Overrun: TypeAlias = Literal["catch_up", "coalesce", "skip"]
 
+Missed: TypeAlias = Literal["latest", "all"]
+
+MAX_LATENESS = 5 * MINUTE
+"""The default for a cron job."""
+
 _MOST_COUNTED = 1000
+_MOST_MADE_UP = 1000
 
 
 class Skip(NamedTuple):
@@ -35,6 +41,20 @@ class Trigger:
 
     follows_wall_clock: ClassVar[bool] = False
     repeats: ClassVar[bool] = True
+
+    @property
+    def runs_all_missed(self) -> bool:
+        """Whether it makes up every tick that was missed, and not only the latest."""
+        return False
+
+    @property
+    def identity(self) -> str | None:
+        """Text that changes whenever its ticks do, for a trigger whose ticks can be missed."""
+        return None
+
+    def missed_rule(self) -> str:
+        """Say, for the log, which of the missed ticks it makes up."""
+        return "It ends without running, as that is past its max_lateness."
 
     def bind(self, zone: Zone) -> "Trigger":
         """Give a copy of this trigger that works in the job's time zone."""
@@ -127,12 +147,21 @@ class Cron(Trigger):
     expression: CronExpression
     max_lateness: Micros
     zone: Zone = None
+    runs_all_missed: bool = False
 
     follows_wall_clock = True
 
     def __str__(self) -> str:
         notes = [self.expression.dialect] if self.expression.dialect != "katalyst" else []
         return f"cron {self.expression} ({', '.join([*notes, str(self.zone or 'system time')])})"
+
+    @property
+    def identity(self) -> str:
+        return f"{self.expression.dialect} {self.expression.text.upper()} {self.zone or 'system'}"
+
+    def missed_rule(self) -> str:
+        which = f"latest {_MOST_MADE_UP:,} are" if self.runs_all_missed else "latest is"
+        return f"Only the {which} made up, and only within max_lateness."
 
     def bind(self, zone: Zone) -> "Cron":
         return attrs.evolve(self, zone=zone)
@@ -152,15 +181,35 @@ class Cron(Trigger):
     def skip(
         self, record: Record, tick: Micros, now: Micros, jitter: Micros, may_have_missed_ticks: bool
     ) -> Skip | None:
-        if record.scheduled_run_ended is not None and tick + jitter <= record.scheduled_run_ended:
-            return self._through(
-                tick, self.latest(tick, record.scheduled_run_ended - jitter), missed=False
-            )
+        if self.runs_all_missed:
+            return self._skip_beyond_limits(tick, now - jitter)
+        # A repeat may begin long after its tick, so the matches before its end were not overrun.
+        ended = record.scheduled_run_ended
+        if ended is not None and tick + jitter <= ended and ended != record.progress.repeat_ended:
+            return self._through(tick, self.latest(tick, ended - jitter), missed=False)
         latest = self.latest(tick, now - jitter)
         # No thread wakes exactly on time, so less than a second never counts as late.
         if now - jitter - latest > max(self.max_lateness, SECOND):
             return self._through(tick, latest, missed=True)
         return self._through(tick, latest - 1, missed=True) if latest > tick else None
+
+    def _skip_beyond_limits(self, tick: Micros, now: Micros) -> Skip | None:
+        """Skip the matches that are past `max_lateness`, or not among the latest thousand."""
+        oldest = now - max(self.max_lateness, SECOND)
+        if tick < oldest:
+            return self._through(tick, self.latest(tick, oldest - 1), missed=True)
+        if not self._has_too_many(tick - 1, now):
+            return None
+        low, high = tick - 1, now  # There are too many matches after `low`, and not after `high`.
+        while high - low > SECOND:
+            middle = (low + high) // 2
+            low, high = (middle, high) if self._has_too_many(middle, now) else (low, middle)
+        return self._through(tick, self._after(low), missed=True)
+
+    def _has_too_many(self, after: Micros, now: Micros) -> bool:
+        if now - after < _MOST_MADE_UP * SECOND:
+            return False
+        return all((after := self._after(after)) <= now for _ in range(_MOST_MADE_UP + 1))
 
     def _after(self, instant: Micros) -> Micros:
         match = pattern_of(self.expression).instant_after(instant // SECOND, self.zone)
@@ -191,6 +240,7 @@ class OnceAt(Trigger):
     """One tick, at a datetime, which is aware once the trigger is bound."""
 
     at: datetime
+    max_lateness: Micros = NEVER
 
     follows_wall_clock = True
     repeats = False
@@ -201,10 +251,16 @@ class OnceAt(Trigger):
     def bind(self, zone: Zone) -> "OnceAt":
         if self.at.tzinfo is not None:
             return self
-        return OnceAt(as_datetime(locate(self.at, zone)).astimezone(zone))
+        return attrs.evolve(self, at=as_datetime(locate(self.at, zone)).astimezone(zone))
 
     def next(self, record: Record, earliest: Micros) -> Micros | None:
         return micros(self.at) if record.last_tick is None else None
+
+    def skip(
+        self, record: Record, tick: Micros, now: Micros, jitter: Micros, may_have_missed_ticks: bool
+    ) -> Skip | None:
+        too_late = now - jitter - tick > max(self.max_lateness, SECOND)
+        return Skip(tick, 1, missed=True) if too_late else None
 
     def key_suffix(self) -> str:
         return f"\t{as_datetime(micros(self.at)).isoformat()}"  # No job's name holds a tab.

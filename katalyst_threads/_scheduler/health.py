@@ -1,13 +1,16 @@
-"""What counts as a problem, and the sentence that reports each."""
+"""What counts as a problem or a warning, and the sentence that reports each."""
 
 from collections.abc import Iterator
 
-from .._base.time import MINUTE, Micros, format_approximate, micros
-from .._execution.worker import Phase, RunInFlight, WorkerSnapshot
-from .._schedule.record import Outcome
+from .._base.time import MINUTE, Micros, as_datetime, format_approximate, micros
+from .._execution.snapshot import Phase, RunInFlight, WorkerSnapshot
+from .._schedule.record import FinishedRun, Outcome, Record
+from .._schedule.rules import MOST_TRIES
 from .supervisor import Supervisor
 
 _FAILURES_IN_A_ROW = 3
+_GIVEN_UP_SHOWS_FOR = 10 * MINUTE
+"""At least. Otherwise the next success of a frequent job would hide it from every probe."""
 
 
 def scheduler_problems(supervisor: Supervisor) -> Iterator[str]:
@@ -27,6 +30,13 @@ def job_problems(job: WorkerSnapshot, run: RunInFlight | None) -> Iterator[str]:
         yield job.view.problem
 
 
+def job_warnings(job: WorkerSnapshot, expected: Record) -> Iterator[str]:
+    """Say what deserves a look. `expected` is the job's record as its next claim will leave it."""
+    if not job.cancelled_by_user:
+        for warning in _warnings(job, expected):
+            yield f'Job "{job.config.task_name}" {warning}.'
+
+
 def _problems(job: WorkerSnapshot, run: RunInFlight | None) -> Iterator[str]:
     tally, time_left = job.view.record.tally, _time_left(job, run)
     if job.ended_by:
@@ -37,7 +47,9 @@ def _problems(job: WorkerSnapshot, run: RunInFlight | None) -> Iterator[str]:
         return
     if tally.consecutive_failures >= _FAILURES_IN_A_ROW:
         yield f"has failed {tally.consecutive_failures} times in a row"
-    if tally.history and tally.history[-1].outcome is Outcome.LOST:
+    if (tick := _given_up_tick(job)) is not None:
+        yield f"gave up its run for {_when(tick)}, after losing it {MOST_TRIES} times"
+    elif tally.history and tally.history[-1].outcome is Outcome.LOST and not _will_repeat(job):
         yield "lost its last run"
     # A time limit says how long a run may take, so only a run without one makes its job overdue.
     should_run = job.phase is not Phase.PENDING and job.active and not tally.paused
@@ -45,6 +57,46 @@ def _problems(job: WorkerSnapshot, run: RunInFlight | None) -> Iterator[str]:
         running_for = job.running_for
         why = "" if running_for is None else f", behind a run of {format_approximate(running_for)}"
         yield f"is {format_approximate(late)} overdue{why}"
+
+
+def _warnings(job: WorkerSnapshot, expected: Record) -> Iterator[str]:
+    history, running_for = job.history, job.running_for
+    if history and (warning := _about_last_run(job, history[-1])):
+        yield warning
+    if (missed := expected.progress.missed_tick) is not None and missed == expected.last_tick:
+        yield f"missed its latest run, which was due at {_when(missed + job.view.wall_offset)}"
+    if history and running_for is not None and not job.config.max_execution_time:
+        longest = max(run.duration for run in history)
+        if running_for > max(MINUTE, 10 * longest):
+            yield (
+                f"has been running for {format_approximate(running_for)}, and its longest "
+                f"recorded run took {format_approximate(longest)}"
+            )
+
+
+def _about_last_run(job: WorkerSnapshot, run: FinishedRun) -> str | None:
+    if run.outcome is Outcome.FAILURE:
+        return f"failed in its last run: {str(run.error).rstrip('.')}"
+    if run.outcome is Outcome.TIMEOUT:
+        return "timed out in its last run"
+    # A run without a process has no details: a release that stores none has recorded it.
+    interrupted = run.interrupted or (run.outcome is not Outcome.SUCCESS and not run.process)
+    if interrupted and not (_will_repeat(job) and job.running_for is not None):
+        return f"was interrupted in its run for {_when(run.scheduled)}, which has not run again"
+    return None
+
+
+def _will_repeat(job: WorkerSnapshot) -> bool:
+    return job.config.at_least_once and job.view.record.progress.unfinished_tick is not None
+
+
+def _given_up_tick(job: WorkerSnapshot) -> Micros | None:
+    """Give the tick that was given up, until a later run has succeeded."""
+    progress, success = job.view.record.progress, job.view.failures.last_success
+    if (at := progress.given_up_at) is None:
+        return None
+    recovered = success and success.started >= at and job.view.now - at >= _GIVEN_UP_SHOWS_FOR
+    return None if recovered else progress.given_up_tick
 
 
 def _time_left(job: WorkerSnapshot, run: RunInFlight | None) -> Micros | None:
@@ -66,4 +118,11 @@ def _lateness(job: WorkerSnapshot) -> Micros:
     if tick is None:
         return 0
     # A tick from before the registration, such as an `at` in the past, is late only since then.
-    return job.view.now - max(job.schedule.start_of(record, tick), record.anchor or 0)
+    due = max(job.schedule.start_of(record, tick), record.anchor or 0)
+    if job.schedule.makes_up_ticks and record.lease:
+        due = max(due, record.lease.started)  # It is working through a backlog, as it should.
+    return job.view.now - due
+
+
+def _when(instant: Micros) -> str:
+    return f"{as_datetime(instant):%Y-%m-%d %H:%M:%S} UTC"

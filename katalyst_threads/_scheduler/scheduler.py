@@ -14,7 +14,7 @@ from .._base.log import Log, Logger
 from .._base.time import Duration, duration
 from .._base.validation import as_tuple, check_callable
 from .._base.zones import resolve_zone
-from .._execution.settings import Around, Listener, Settings
+from .._execution.settings import Around, Listener, Monitor, Settings
 from .._jobs.decorators import JobDecorators
 from .._jobs.job import Job, as_jobs
 from .._jobs.reports import Health, JobStatus
@@ -41,6 +41,7 @@ class SchedulerOptions(TypedDict, total=False):
     around: Iterable[Around]
     listeners: Iterable[Listener]
     store: str | Store | None
+    monitors: Iterable[Monitor]
 
 
 class Scheduler(JobDecorators):
@@ -56,6 +57,8 @@ class Scheduler(JobDecorators):
             of a body, and for `on_success` and `on_error`.
         listeners: Functions that get a `RunRecord` after each run, on the job's thread.
         store: A store or its URL. Schedulers with the same store run each tick once between them.
+        monitors: Functions that take the `Run` and make a context manager. It is entered once
+            around each whole run, gets the error that ended it, and cannot change its outcome.
 
     Raises:
         SchedulerConfigurationError: If an option is wrong, or two jobs have the same name.
@@ -78,6 +81,7 @@ class Scheduler(JobDecorators):
         around: Iterable[Around] = (),
         listeners: Iterable[Listener] = (),
         store: str | Store | None = None,
+        monitors: Iterable[Monitor] = (),
     ) -> None:
         if not isinstance(clock, Clock | None):
             raise SchedulerConfigurationError(f"clock must be a VirtualClock; got {show(clock)}.")
@@ -89,11 +93,15 @@ class Scheduler(JobDecorators):
             around=as_tuple(around, "around"),
             listeners=as_tuple(listeners, "listeners"),
             store=None if store is None else open_store(store),
+            monitors=as_tuple(monitors, "monitors"),
+            scheduler=self,
         )
         for factory in settings.around:
             check_callable(factory, "around: the factory", makes_context=True)
         for listener in settings.listeners:
             check_callable(listener, "The listener", "record")
+        for monitor in settings.monitors:
+            check_callable(monitor, "The monitor", "run", makes_context=True)
         if clock and settings.store and backend_of(settings.store).has_clock:
             raise SchedulerConfigurationError(
                 f"The store {settings.store} has a clock of its own, so it cannot follow a "
@@ -128,7 +136,10 @@ class Scheduler(JobDecorators):
             SchedulerConfigurationError: If a name is taken, or a value is no job.
             SchedulerStateError: If the scheduler has stopped, or no thread could be started.
         """
-        return JobHandle(self._supervisor, self._supervisor.add(as_jobs(jobs), replace))
+        workers = self._supervisor.add(as_jobs(jobs), replace)
+        if self._supervisor.started:
+            self._warn_if_unstored(jobs)
+        return JobHandle(self._supervisor, workers)
 
     def start(self) -> Self:
         """Start the jobs' threads and return. A second call does nothing.
@@ -261,6 +272,7 @@ class Scheduler(JobDecorators):
             "logger": settings.log.logger,
             "around": settings.around,
             "listeners": settings.listeners,
+            "monitors": settings.monitors,
         }
         return Scheduler([worker.job for worker in workers], **(options | overrides))
 
@@ -282,6 +294,18 @@ class Scheduler(JobDecorators):
         store, count = self._supervisor.settings.store, len(self._supervisor.registry.latest)
         mode = f"shared through {store}" if store else "no store, so this process runs them all"
         self._supervisor.log.emit("INFO", "Scheduler started with {} job(s): {}", count, mode)
+        jobs = [worker.job for worker in self._supervisor.registry.all_live()]
+        self._warn_if_unstored(jobs)
+
+    def _warn_if_unstored(self, jobs: Iterable[Job]) -> None:
+        names = [job.name for job in jobs if job.config.at_least_once]
+        if names and self._supervisor.settings.store is None:
+            self._supervisor.log.emit(
+                "WARNING",
+                "at_least_once cannot outlive this process, because the scheduler has no store: a "
+                "stop or a crash still loses the run of {}. Give it one, such as sqlite:///jobs.db.",
+                show(names),
+            )
 
 
 def supervisor_of(scheduler: Scheduler) -> Supervisor:

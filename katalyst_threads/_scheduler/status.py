@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 from .._base.time import as_datetime, as_timedelta
 from .._base.zones import Zone
-from .._execution.worker import Phase, RunInFlight, Worker, WorkerSnapshot
+from .._execution.snapshot import Phase, RunInFlight, WorkerSnapshot
+from .._execution.worker import Worker
 from .._jobs.reports import Health, JobState, JobStatus, run_record
 from .._schedule import rules
+from .._schedule.record import Record
 from .._state.shared_ledger import refresh_ledgers
-from .health import job_problems, scheduler_problems
+from .health import job_problems, job_warnings, scheduler_problems
 from .supervisor import Supervisor
 
 
@@ -20,6 +22,7 @@ class JobReport(NamedTuple):
 
     status: JobStatus
     problems: tuple[str, ...]
+    warnings: tuple[str, ...]
     zone: Zone
     thread_id: int | None
     """The thread in which it is running now, if that is in this process."""
@@ -38,7 +41,8 @@ class Report(NamedTuple):
     @property
     def health(self) -> Health:
         """The scheduler's own problems, then its jobs'."""
-        return Health((*self.own_problems, *(each for job in self.jobs for each in job.problems)))
+        problems = (*self.own_problems, *(each for job in self.jobs for each in job.problems))
+        return Health(problems, tuple(each for job in self.jobs for each in job.warnings))
 
 
 def report_on(supervisor: Supervisor) -> Report:
@@ -53,13 +57,15 @@ def report_on(supervisor: Supervisor) -> Report:
 
 def _report(job: WorkerSnapshot, namesakes: Sequence[Worker]) -> JobReport:
     name, view, tally = job.config.task_name, job.view, job.view.record.tally
-    running_for = job.running_for
+    running_for, lease = job.running_for, view.record.lease
+    success, failure = view.failures.last_success, view.failures.first_failure
+    expected, next_run_at = _look_ahead(job)
     status = JobStatus(
         name=name,
         schedule=str(job.schedule.trigger),
         tags=job.config.tags,
         state=_state(job),
-        next_run_at=_next_run(job) if job.active and not tally.paused else None,
+        next_run_at=next_run_at,
         running_for=None if running_for is None else as_timedelta(running_for),
         runs=tally.runs,
         successes=tally.successes,
@@ -67,13 +73,19 @@ def _report(job: WorkerSnapshot, namesakes: Sequence[Worker]) -> JobReport:
         timeouts=tally.timeouts,
         skipped=tally.skipped,
         consecutive_failures=tally.consecutive_failures,
-        history=tuple(run_record(name, run) for run in tally.history),
+        history=tuple(run_record(name, run) for run in job.history),
+        description=job.config.description,
+        last_success_at=as_datetime(success.started + success.duration) if success else None,
+        failing_since=as_datetime(failure.started) if failure else None,
+        process=lease.process if lease and running_for is not None else None,
+        recent_failures=tuple(run_record(name, run) for run in view.failures.runs),
     )
     # The run in flight may be that of a job which this one replaces.
     run: RunInFlight | None = next(filter(None, map(Worker.run_in_flight, namesakes)), None)
     return JobReport(
         status,
         tuple(job_problems(job, run)),
+        tuple(job_warnings(job, expected)),
         job.zone,
         thread_id=run.thread_id if run else None,
         blocked_by=view.problem or view.outage,
@@ -92,18 +104,26 @@ def _state(job: WorkerSnapshot) -> JobState:
     return JobState.PENDING if job.phase is Phase.PENDING else JobState.WAITING
 
 
-def _next_run(job: WorkerSnapshot) -> datetime | None:
-    """Ask the rules, as if the scheduler had started and the run in flight had just ended."""
-    view, record = job.view, job.view.record.copy()
+def _look_ahead(job: WorkerSnapshot) -> tuple[Record, datetime | None]:
+    """Give the record as the job's next claim will leave it, and when the job runs next.
+
+    That is worked out as if the scheduler had started, and the run in flight had just ended.
+    """
+    view, record, schedule = job.view, job.view.record.copy(), job.schedule
+    if not job.active or record.tally.paused:
+        return record, None
+    if job.phase is Phase.PENDING:
+        rules.register(record, schedule, view.now)
     if record.anchor is None:
         record.anchor = view.now
-    if record.lease:
+    if lease := record.lease:
         record.any_run_ended = view.now
-        if record.lease.tick is not None:
+        if lease.tick is not None:
             record.scheduled_run_ended = view.now
-    tick, start, _ = rules.skip_late_ticks(
-        record, job.schedule, view.now, view.may_have_missed_ticks
-    )
+            record.progress.repeat_ended = view.now if lease.is_repeat else None
+    tick, start, _ = rules.skip_late_ticks(record, schedule, view.now, view.may_have_missed_ticks)
+    if schedule.at_least_once and record.progress.unfinished_tick is not None and not lease:
+        tick = start = view.now
     with suppress(OverflowError):  # It is past the year 9999.
-        return None if tick is None else as_datetime(start + view.wall_offset)
-    return None
+        return record, None if tick is None else as_datetime(start + view.wall_offset)
+    return record, None

@@ -15,7 +15,7 @@ from functools import partial
 from typing import TypeAlias
 
 from .._base.clock import Deadline, Waiter
-from .._base.errors import SchedulerStateError
+from .._base.errors import SchedulerConfigurationError, SchedulerStateError
 from .._base.log import Log
 from .._base.stacks import stacks_of
 from .._execution.callbacks import subscribe_callbacks
@@ -269,6 +269,11 @@ class Supervisor:
         trigger = trigger_of(job)
         # A one-time job is the same job in every process only if all declare it, for one moment.
         same_everywhere = trigger.repeats or (trigger.follows_wall_clock and not self.started)
+        if job.config.at_least_once and not same_everywhere:
+            raise SchedulerConfigurationError(
+                f'Job "{job.name}": at_least_once needs a job that processes can share, and a '
+                "one_time job that is registered after start() is its process's own. Use a task."
+            )
         return same_everywhere and not job.config.per_process
 
     def _reset_workers(self, process: ProcessState) -> None:

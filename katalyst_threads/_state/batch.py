@@ -53,14 +53,15 @@ class Batch:
 
     def _read(self, connection: Connection, changes: list[AnyChange]) -> None:
         asked = self._clock.monotonic_us()
-        rows, now = connection.read([each.document.key for each in changes])
+        keys = [key for each in changes for key in (each.document.key, each.document.extra_key)]
+        rows, now = connection.read([key for key in keys if key])
         now = self._clock.wall_us() if now is None else now
         time = StoreTime(now, asked, self._clock.monotonic_us())
         self._on_store_time(time)
         for change in changes:
             document, row = change.document, rows.get(change.document.key, _MISSING)
             try:
-                _update(document, row, time)
+                _update(document, row, rows.get(document.extra_key or "", _MISSING).text, time)
             except Exception as error:
                 document.damage = str(error)
                 self._finish(change, SchedulerConfigurationError(document.damage))
@@ -82,10 +83,12 @@ class Batch:
                 value = value.copy()
                 change.result = change.rule(value, time.now)
             if (self._must_write and not self._writes) or value != before.value:
-                text = document.encode(value)
+                text, extra = document.encode(value)
                 write = Write(document.key, before.version, secrets.token_hex(8), text)
+                if document.extra_key and hash(extra) != before.text_hashes[1]:
+                    write = write._replace(extra_key=document.extra_key, extra_text=extra or "")
                 self._writes[change] = (write, before)
-                change.snapshot = Snapshot(write.version, value, time, hash(text))
+                change.snapshot = Snapshot(write.version, value, time, (hash(text), hash(extra)))
             elif change.skip_read:
                 change.skip_read = False  # No write will check that the guess was right.
             else:
@@ -115,11 +118,11 @@ class Batch:
         change.error, change.finished, change.done = error, self._clock.monotonic_us(), True
 
 
-def _update(document: Document[Any], row: Row, time: StoreTime) -> None:
+def _update(document: Document[Any], row: Row, extra: str | None, time: StoreTime) -> None:
     """Note what a read found."""
-    seen, text_hash = document.last_seen, hash(row.text)
-    unchanged = seen and (seen.version, seen.text_hash) == (row.version, text_hash)
-    value = seen.value if seen and unchanged else document.decode(row.text)
+    seen, hashes = document.last_seen, (hash(row.text), hash(extra or None))
+    unchanged = seen and (seen.version, seen.text_hashes) == (row.version, hashes)
+    value = seen.value if seen and unchanged else document.decode(row.text, extra)
     if not unchanged:
         document.locked_since = None
-    document.last_seen, document.damage = Snapshot(row.version, value, time, text_hash), None
+    document.last_seen, document.damage = Snapshot(row.version, value, time, hashes), None

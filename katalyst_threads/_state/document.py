@@ -39,7 +39,7 @@ class Snapshot(NamedTuple, Generic[Value]):
     version: str | None
     value: Value
     time: StoreTime
-    text_hash: int
+    text_hashes: tuple[int, int]
     """To skip decoding the same text again. An edit by hand may leave the version as it was."""
 
 
@@ -51,8 +51,10 @@ class Document(Generic[Value]):
     """
 
     key: str
-    decode: Callable[[str | None], Value]
-    encode: Callable[[Value], str]
+    decode: Callable[[str | None, str | None], Value]
+    encode: Callable[[Value], tuple[str, str | None]]
+    extra_key: str | None = None
+    """A second key that holds part of the value. It is read and written with the first."""
     last_seen: Snapshot[Value] | None = None
     damage: str | None = None
     """Why its text could not be decoded."""

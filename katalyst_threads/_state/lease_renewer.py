@@ -69,6 +69,10 @@ class LeaseRenewer:
                 self._renew_at = self._clock.monotonic_us() + self.client.lease_length // 3
                 self.waiter.wake()
 
+    def renewal(self, document: Document[Record], claim: Claim) -> Change[Record, bool]:
+        """Give the change that renews a lease. Its result tells whether the lease is still ours."""
+        return Change(document, partial(self._renew, claim), urgent=True)
+
     def release(self, document: Document[Record], release: Release) -> None:
         """Stop renewing a lease, and keep its release until a write of it is confirmed."""
         with self._lock:
@@ -133,10 +137,7 @@ class LeaseRenewer:
             self._check_at = NEVER
             if renew:
                 self._renew_at = now + self.client.lease_length // 3 if held else NEVER
-        renewals = [
-            Change(document, partial(self._renew, each.claim), urgent=True)
-            for document, each in held.items()
-        ]
+        renewals = [self.renewal(document, each.claim) for document, each in held.items()]
         releases = [
             Change(next(iter(each.values())), partial(apply_releases, list(each)))
             for each in pending.values()

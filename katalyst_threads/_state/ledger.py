@@ -10,6 +10,7 @@ import attrs
 
 from .._base.time import NEVER, Micros
 from .._schedule.decisions import Finished, ScheduleEvent, WaitUntil
+from .._schedule.failures import Failures
 from .._schedule.record import FinishedRun, Lease, Outcome, Record
 from .._schedule.rules import Schedule
 
@@ -31,17 +32,21 @@ class Claim:
 
     Once the run has begun, only the lease renewer moves it.
     """
+    attempt: int = 1
 
     def as_lost(self, now: Micros) -> FinishedRun:
         """Give the history's entry for this run, if an error of ours keeps it from finishing."""
         error, duration = "A fault in the scheduler ended this run.", now - self.started_monotonic
-        return FinishedRun(self.number, self.scheduled, self.started, duration, Outcome.LOST, error)
+        run = FinishedRun(self.number, self.scheduled, self.started, duration, Outcome.LOST, error)
+        return run._replace(process=self.lease.process, interrupted=True)
 
 
 class LedgerView(NamedTuple):
     """A copy of a job's record, with all else that its status needs from the ledger."""
 
     record: Record
+    failures: Failures
+    """Up to date with the record's history."""
     now: Micros
     """The time on the clock that the record follows."""
     wall_offset: Micros = 0
@@ -70,6 +75,9 @@ class Ledger(Protocol):
 
     def release(self, claim: Claim, run: FinishedRun | None) -> None:
         """Record a run and end its lease. `run` is `None` if none began: its tick is due again."""
+
+    def holds_lease(self, claim: Claim) -> bool:
+        """Renew a lease that has run out. Give false if another process has taken the run."""
 
     def set_paused(self, paused: bool) -> None:
         """Pause or resume."""

@@ -6,7 +6,8 @@ from .._base.clock import Clock
 from .._base.time import NEVER, Micros
 from .._schedule import rules
 from .._schedule.decisions import Finished, Start, WaitUntil
-from .._schedule.record import FinishedRun, Record, Tally
+from .._schedule.failures import Failures
+from .._schedule.record import SUCCESS, FinishedRun, Progress, Record, Tally
 from .._schedule.rules import Claimant, Schedule
 from .ledger import Claim, Ledger, LedgerView
 
@@ -17,6 +18,7 @@ class LocalLedger:
     __slots__ = (
         "_claimant",
         "_clock",
+        "_failures",
         "_lock",
         "_record",
         "_wall_offset",
@@ -24,27 +26,30 @@ class LocalLedger:
         "schedule",
     )
 
-    def __init__(self, schedule: Schedule, clock: Clock, replaces: Ledger | None) -> None:
+    def __init__(
+        self, schedule: Schedule, clock: Clock, process: str, replaces: Ledger | None
+    ) -> None:
         self.schedule = schedule
         self.follows_wall_clock = schedule.trigger.follows_wall_clock
         self._clock = clock
-        self._claimant = Claimant()
+        self._claimant = Claimant(token=f"{process}/")
         self._wall_offset = 0
-        self._lock: threading.Lock = threading.Lock()
-        self._record: Record = Record()
         if isinstance(replaces, LocalLedger):
-            self._lock, self._record.tally = replaces.share_tally()
-        elif replaces is not None:
-            self._record.tally = replaces.view().record.tally
+            self._lock, tally, progress, self._failures = replaces.hand_over()
+            self._record = Record(tally=tally, progress=progress)
+        else:
+            view = replaces.view() if replaces else None
+            self._lock, self._failures = threading.Lock(), view.failures if view else Failures()
+            self._record = Record(tally=view.record.tally) if view else Record()
 
     @property
     def paused(self) -> bool:
         """Whether the job is paused. It takes no lock, which after a fork may be held for good."""
         return self._record.tally.paused
 
-    def share_tally(self) -> "tuple[threading.Lock, Tally]":
-        """Give a successor the tally itself and its lock: a run in flight may yet add to it."""
-        return self._lock, self._record.tally
+    def hand_over(self) -> "tuple[threading.Lock, Tally, Progress, Failures]":
+        """Give a successor what it inherits, uncopied: a run in flight may yet change it."""
+        return self._lock, self._record.tally, self._record.progress, self._failures
 
     def begin(self) -> None:
         with self._lock:
@@ -71,6 +76,8 @@ class LocalLedger:
                 lease, number = decision.lease, record.tally.runs + 1
                 wall = now if self.follows_wall_clock else self._clock.wall_us()
                 scheduled = wall if lease.tick is None else lease.tick + wall - now
+                if self.schedule.at_least_once and lease.is_repeat:
+                    scheduled = lease.tick or scheduled
                 return Claim(lease, decision.events, number, scheduled, wall, monotonic)
             if isinstance(decision, WaitUntil):
                 if self.follows_wall_clock and not record.tally.paused:
@@ -85,6 +92,14 @@ class LocalLedger:
             # the run, the ticks that it jumped over then count as missed, not as overrun.
             ended = claim.lease.started + self._clock.monotonic_us() - claim.started_monotonic
             rules.release(self._record, claim.lease.token, ended, run)
+            if run and run.outcome is not SUCCESS:
+                self._failures.update(self._record.tally.history)
+                if run.interrupted and self._record.progress.unfinished_tick is not None:
+                    # As a wall time, since the job that repeats it may follow the other clock.
+                    self._record.progress.unfinished_tick = run.scheduled
+
+    def holds_lease(self, claim: Claim) -> bool:
+        return True
 
     def set_paused(self, paused: bool) -> None:
         with self._lock:
@@ -94,9 +109,9 @@ class LocalLedger:
         with self._lock:
             now = self._now()
             offset = 0 if self.follows_wall_clock else self._clock.wall_us() - now
-            return LedgerView(
-                self._record.copy(), now, offset, self._claimant.may_have_missed_ticks
-            )
+            record, failures = self._record.copy(), self._failures.copy()
+        failures.update(record.tally.history)
+        return LedgerView(record, failures, now, offset, self._claimant.may_have_missed_ticks)
 
     def close(self) -> None:
         pass

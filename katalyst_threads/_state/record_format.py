@@ -11,6 +11,7 @@ import attrs
 
 from .._base.errors import SchedulerConfigurationError, show
 from .._schedule.record import FinishedRun, Lease, Outcome, Record, Tally
+from .extra_formats import decode_progress, encode_progress
 
 FORMAT = 1
 
@@ -32,7 +33,8 @@ def encode(record: Record) -> str:
         "format": FORMAT,
         **{stored: getattr(record, name) for stored, name in _STORED_NAMES.items()},
         "holder": lease and {name: getattr(lease, name) for name in _LEASE_FIELDS},
-        "tally": {name: getattr(tally, name) for name in _TALLY_FIELDS},
+        "tally": {name: getattr(tally, name) for name in _TALLY_FIELDS}
+        | {"history": [run[:6] for run in tally.history]},
     }
     return _to_json(fields)
 
@@ -56,11 +58,24 @@ def decode(text: str | None) -> Record:
     )
 
 
+def encode_with_progress(record: Record) -> tuple[str, str | None]:
+    """Write a record, and the progress that is stored beside it."""
+    return encode(record), encode_progress(record.progress, record.anchor)
+
+
+def decode_with_progress(text: str | None, progress: str | None) -> Record:
+    """Read a record, and the progress that is stored beside it."""
+    record = decode(text)
+    record.progress = decode_progress(progress, record.anchor)
+    return record
+
+
 def _from_fields(fields: dict[str, Any]) -> Record:
     lease, tally = fields.pop("holder"), Tally(**fields.pop("tally"))
+    history: list[Any] = tally.history
     tally.history = [
         FinishedRun(number, scheduled, started, duration, _OUTCOMES[outcome], error)
-        for number, scheduled, started, duration, outcome, error in tally.history
+        for number, scheduled, started, duration, outcome, error in history
     ]
     instants = {_STORED_NAMES[stored]: value for stored, value in fields.items()}
     return Record(**instants, lease=lease and Lease(**lease), tally=tally)

@@ -14,16 +14,26 @@ from .._base.errors import SchedulerConfigurationError, SchedulerError, Schedule
 from .._base.log import Log
 from .._base.time import NEVER, SECOND, Micros
 from .._schedule import rules
-from .._schedule.decisions import Decision, Finished, RunLost, Start, WaitUntil
-from .._schedule.record import FinishedRun, Lease, Record
+from .._schedule.decisions import (
+    Decision,
+    Finished,
+    RunGivenUp,
+    RunLost,
+    ScheduleEvent,
+    Start,
+    TicksMissed,
+    WaitUntil,
+)
+from .._schedule.record import SUCCESS, FinishedRun, Lease, Record
 from .._schedule.rules import Claimant, Schedule
 from ..stores._store import key_in
-from . import record_format
 from .batch import DocumentLocked
 from .connection_pool import RETRY_INTERVAL
 from .document import Change, Document
 from .lease_renewer import LeaseRenewer, Release, apply_releases
 from .ledger import Claim, Ledger, LedgerView
+from .record_format import decode_with_progress, encode_with_progress
+from .shared_failures import SharedFailures
 
 _STALL = SECOND
 """A request that takes this long counts as an outage."""
@@ -45,6 +55,7 @@ class SharedLedger:
         self,
         schedule: Schedule,
         renewer: LeaseRenewer,
+        process: str,
         log: Log,
         wake: Callable[[], None],
         *,
@@ -53,7 +64,12 @@ class SharedLedger:
         self.schedule = schedule
         self.client = renewer.client
         key = key_in(self.client.store, schedule.name + schedule.trigger.key_suffix())
-        self.document = Document(key, record_format.decode, record_format.encode)
+        self.document = Document(key, decode_with_progress, encode_with_progress)
+        if schedule.at_least_once or schedule.trigger.follows_wall_clock:
+            self.document.extra_key = f"{key}\tprogress"
+        self.failures = SharedFailures(self.client, key)
+        self._process = process
+        self._is_new = True
         self._renewer = renewer
         self._clock = self.client.clock
         self._log = log
@@ -64,7 +80,7 @@ class SharedLedger:
         self._claim: Claim | None = None
         self._awaited: Lease | None = None
         self._just_released = False
-        self._unconfirmed_losses: list[RunLost] = []
+        self._unconfirmed_events: list[ScheduleEvent] = []
         self._logged_problem = False
         self._expected: Micros = NEVER
         """When the thread should next wake, on the store's clock."""
@@ -83,7 +99,8 @@ class SharedLedger:
         if is_fresh and not manual and (wait := self._wait_without_reading()):
             return wait
         self._wall_offset = self._clock.wall_us() - self._clock.monotonic_us()
-        token, releases = secrets.token_hex(8), self._renewer.pending_releases(self.document.key)
+        token = f"{self._process}/{secrets.token_hex(8)}"
+        releases = self._renewer.pending_releases(self.document.key)
         change = Change(self.document, partial(self._claim_rule, token, manual, releases))
         self.client.apply([change])
         self._log_new_problem()
@@ -91,15 +108,29 @@ class SharedLedger:
             return self._after_failed_claim(change, token)
         if releases:
             self._renewer.confirm(self.document.key, releases)
-        return self._after_claim(change, manual)
+        decision = self._after_claim(change, manual)
+        for event in decision.events:
+            if isinstance(event, RunLost):
+                self.failures.add(event.run)
+        self._save_failures()
+        return decision
 
     def release(self, claim: Claim, run: FinishedRun | None) -> None:
         now, self._claim = self._clock.monotonic_us(), None
         ended = claim.started + now - claim.started_monotonic
+        if run and run.outcome is not SUCCESS:
+            self.failures.add(run)
+        run = run and run._replace(process=None, traceback=None)
         self._renewer.release(self.document, Release(claim.lease.token, ended, run))
         self._just_released = self._write_releases(skip_read=True)  # Or the next claim writes it.
         if not self._just_released or self._clock.monotonic_us() - now > _STALL:
             self._may_have_missed_ticks = True
+        self._save_failures()
+
+    def holds_lease(self, claim: Claim) -> bool:
+        change = self._renewer.renewal(self.document, claim)
+        self.client.apply([change])
+        return change.error is not None or change.result
 
     def set_paused(self, paused: bool) -> None:
         def rule(record: Record, now: Micros) -> None:
@@ -120,7 +151,10 @@ class SharedLedger:
         if seen := self.document.last_seen:
             record, now = seen.value, seen.time.offset + self._clock.monotonic_us()
         problem, outage = self._problem(), self.client.pool.outage
-        return LedgerView(record.copy(), now, 0, self._may_have_missed_ticks, problem, outage)
+        failures = self.failures.last_seen(record)
+        failures.update(record.tally.history)
+        missed = self._may_have_missed_ticks
+        return LedgerView(record.copy(), failures, now, 0, missed, problem, outage)
 
     def close(self) -> None:
         self._renewer.stop_waiting(self.document)
@@ -128,6 +162,7 @@ class SharedLedger:
             self.release(claim, claim.as_lost(self._clock.monotonic_us()))
         if not (self.document.damage or self._write_releases(urgent=True)):
             self._renewer.retry_releases()
+        self._save_failures()
 
     def _claim_rule(
         self, token: str, manual: bool, releases: list[Release], record: Record, now: Micros
@@ -143,6 +178,7 @@ class SharedLedger:
             may_have_missed_ticks=self._may_have_missed_ticks or self._overslept(now, step_back),
             clock_step_back=step_back,
             may_take_over=self.client.may_take_over,
+            is_new=self._is_new,
         )
         return rules.claim_on_wall_clock(record, self.schedule, now, claimant)
 
@@ -160,8 +196,7 @@ class SharedLedger:
             # The claim may have been written although we saw no reply. Queue a release, so that
             # the tick can run again, and keep what the claim found until we know.
             self._renewer.release(self.document, Release(token, 0, None))
-            events = change.result.events
-            self._unconfirmed_losses += [each for each in events if isinstance(each, RunLost)]
+            self._unconfirmed_events += change.result.events
         if not isinstance(change.error, SchedulerError) and change.error is not None:
             raise change.error
         self._may_have_missed_ticks = True
@@ -172,8 +207,9 @@ class SharedLedger:
         self, change: Change[Record, Decision], manual: bool
     ) -> Claim | WaitUntil | Finished:
         decision, record, time = change.result, change.snapshot.value, change.snapshot.time
-        self._add_confirmed_losses(decision, record)
+        self._add_confirmed_events(decision, record)
         self._inherited_pause = False
+        self._is_new &= manual
         self._may_have_missed_ticks |= self._overslept(time.now, self._step_back(time.now))
         self._store_offset, self._expected = time.offset, NEVER
         if isinstance(decision, Start):
@@ -208,10 +244,10 @@ class SharedLedger:
         self._renewer.hold(self.document, self._claim, self._wake)
         return self._claim
 
-    def _add_confirmed_losses(self, decision: Decision, record: Record) -> None:
-        """Report the lost runs that a claim recorded although its reply never came."""
-        losses, self._unconfirmed_losses = self._unconfirmed_losses, []
-        if confirmed := [each for each in losses if each.run in record.tally.history]:
+    def _add_confirmed_events(self, decision: Decision, record: Record) -> None:
+        """Report what a claim found and recorded, although its reply never came."""
+        events, self._unconfirmed_events = self._unconfirmed_events, []
+        if confirmed := [each for each in events if _is_recorded(each, record)]:
             decision.events = tuple(dict.fromkeys((*confirmed, *decision.events)))
 
     def _end_wait_for_lease(self) -> bool:
@@ -236,6 +272,8 @@ class SharedLedger:
         if stepped or self._may_have_missed_ticks or self._store_offset is None or seen is None:
             return None
         record = seen.value
+        if self.schedule.at_least_once and record.progress.unfinished_tick is not None:
+            return None
         tick = None if record.anchor is None else self.schedule.next_tick(record)
         if tick is None or tick <= now + self._store_offset:
             return None
@@ -251,6 +289,12 @@ class SharedLedger:
                 return False
             self._renewer.confirm(self.document.key, releases)
         return True
+
+    def _save_failures(self) -> None:
+        """Save the details of failed runs, once the runs themselves are in the record."""
+        seen = self.document.last_seen
+        if self.failures.unsaved and seen and not self._renewer.pending_releases(self.document.key):
+            self.failures.save(seen.value)
 
     def _problem(self) -> str | None:
         why, locked_since = self.document.damage, self.document.locked_since
@@ -271,7 +315,18 @@ class SharedLedger:
         self._logged_problem = bool(problem)
 
 
+def _is_recorded(event: ScheduleEvent, record: Record) -> bool:
+    if isinstance(event, RunLost):
+        return event.run.without_details() in record.tally.history
+    if isinstance(event, TicksMissed):
+        return event.first <= (record.progress.missed_tick or 0)
+    return isinstance(event, RunGivenUp) and event.tick == record.progress.given_up_tick
+
+
 def refresh_ledgers(ledgers: Sequence[Ledger]) -> None:
     """Read the records of those that are shared, together. A failure leaves them as last seen."""
     if shared := [each for each in ledgers if isinstance(each, SharedLedger)]:
-        shared[0].client.apply([Change[Record, Any](each.document, None) for each in shared])
+        client = shared[0].client
+        client.apply([Change[Record, Any](each.document, None) for each in shared])
+        seen = [(each.failures, each.document.last_seen) for each in shared]
+        client.apply([read for own, at in seen if at for read in own.read_if_outdated(at.value)])

@@ -163,7 +163,7 @@ def _job(job: JobReport, now: datetime, opened: Collection[str]) -> _Html:
         _cell(
             "name",
             _tag("span", _tag("b", status.name), *(_tag("span.tag", each) for each in tags)),
-            status.schedule,
+            " · ".join(filter(None, (status.schedule, status.description))),
         ),
         _cell("next", format_relative(at, now), format_datetime(at, job.zone))
         if at
@@ -171,9 +171,10 @@ def _job(job: JobReport, now: datetime, opened: Collection[str]) -> _Html:
         _history_bars(status),
         _last_run(status, now),
         *(_tag("span.problem", each) for each in job.problems),
+        *(_tag("span.warning", each) for each in job.warnings if not status.consecutive_failures),
         _last_error(status, now),
     )
-    needs_attention = job.problems or status.consecutive_failures
+    needs_attention = job.problems or job.warnings or status.consecutive_failures
     return _tag(
         "details.troubled" if needs_attention else "details",
         summary,

@@ -37,7 +37,7 @@ def respond(
             HTTPStatus.OK, "text/html; charset=utf-8", page(report, _base(environ), opened)
         )
     health = report.health
-    summary = {"ok": health.ok, "problems": health.problems}
+    summary = {"ok": health.ok, "problems": health.problems, "warnings": health.warnings}
     if route == "/health":
         return _json(HTTPStatus.OK if health.ok else HTTPStatus.SERVICE_UNAVAILABLE, summary)
     jobs = [as_json(job.status) for job in report.jobs]

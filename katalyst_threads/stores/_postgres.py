@@ -18,17 +18,27 @@ _READ = """SELECT key, version, record, (extract(epoch FROM clock_timestamp()) *
     FROM (SELECT) AS at_least_one_row
     LEFT JOIN katalyst_jobs ON key = ANY(ARRAY(SELECT json_array_elements_text($1::json)))"""
 # $1 holds the writes, and $2 the keys that must not exist yet. A row that exists is skipped if it
-# is locked. An insert cannot skip another's uncommitted insert, so its wait is limited.
-_SWAP = """INSERT INTO katalyst_jobs (key, version, record)
-    SELECT key, version, text
-    FROM json_to_recordset($1::json) AS new (key text, old_version text, version text, text text),
-        set_config('lock_timeout', '100ms', true)
-    WHERE old_version IS NULL OR EXISTS (
-        SELECT FROM katalyst_jobs WHERE key = new.key AND version = old_version
-        FOR UPDATE SKIP LOCKED)
-    ON CONFLICT (key) DO UPDATE SET version = excluded.version, record = excluded.record
-    WHERE NOT $2::jsonb ? excluded.key
-    RETURNING key"""
+# is locked. An insert or an extra row cannot be skipped, so the wait for those is limited.
+_SWAP = """WITH new AS (
+        SELECT writes.* FROM set_config('lock_timeout', '100ms', true),
+            json_to_recordset($1::json) AS writes (key text, old_version text, version text,
+                text text, extra_key text, extra_text text)
+    ), written AS (
+        INSERT INTO katalyst_jobs (key, version, record)
+        SELECT key, version, text FROM new
+        WHERE old_version IS NULL OR EXISTS (
+            SELECT FROM katalyst_jobs WHERE key = new.key AND version = old_version
+            FOR UPDATE SKIP LOCKED)
+        ON CONFLICT (key) DO UPDATE SET version = excluded.version, record = excluded.record
+        WHERE NOT $2::jsonb ? excluded.key
+        RETURNING key
+    ), extras AS (
+        INSERT INTO katalyst_jobs (key, version, record)
+        SELECT extra_key, version, extra_text FROM new JOIN written USING (key)
+        WHERE extra_key IS NOT NULL
+        ON CONFLICT (key) DO UPDATE SET version = excluded.version, record = excluded.record
+    )
+    SELECT key FROM written"""
 # Planning the statement above takes longer than running it, so a lone job gets a simpler one.
 _UPDATE = """UPDATE katalyst_jobs SET version = $3, record = $4 WHERE key = (
     SELECT key FROM katalyst_jobs WHERE key = $1 AND version = $2 FOR UPDATE SKIP LOCKED)
@@ -83,7 +93,7 @@ class _PostgresConnection:
         return {key: Row(version, text) for key, version, text, _ in rows if key}, int(rows[0][3])
 
     def swap(self, writes: Sequence[Write]) -> set[str]:
-        if len(writes) == 1 and (only := writes[0]).old_version is not None:
+        if len(writes) == 1 and (only := writes[0]).old_version is not None and not only.extra_key:
             rows = self._run(_UPDATE, only.key, only.old_version, only.version, only.text)
             return {only.key} if rows else set()
         # In order of key, so that two processes that insert the same rows do not deadlock.

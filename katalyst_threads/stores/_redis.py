@@ -18,13 +18,19 @@ for _, key in ipairs(KEYS) do
 end
 return reply
 """
-# For each key, ARGV holds the old version, the new version and the text.
+# Each write has two keys and four values: the old version, the new one, the text and the extra
+# text. Without an extra key, the first is given twice.
 _SWAP = """
 local written = {}
-for i, key in ipairs(KEYS) do
-    if (redis.pcall('HMGET', key, 'version')[1] or '') == ARGV[3 * i - 2] then
-        redis.call('HSET', key, 'version', ARGV[3 * i - 1], 'record', ARGV[3 * i])
-        written[#written + 1] = i - 1
+for i = 0, #KEYS / 2 - 1 do
+    local key, extra_key = KEYS[2 * i + 1], KEYS[2 * i + 2]
+    local old_version, version, text, extra_text = unpack(ARGV, 4 * i + 1, 4 * i + 4)
+    if (redis.pcall('HMGET', key, 'version')[1] or '') == old_version then
+        redis.call('HSET', key, 'version', version, 'record', text)
+        if extra_key ~= key then
+            redis.pcall('HSET', extra_key, 'version', version, 'record', extra_text)
+        end
+        written[#written + 1] = i
     end
 end
 return written
@@ -86,11 +92,11 @@ class _RedisConnection:
         return found, int(seconds) * SECOND + int(fraction)
 
     def swap(self, writes: Sequence[Write]) -> set[str]:
-        keys = [each.key for each in writes]
-        values = [
-            value for each in writes for value in (each.old_version or "", each.version, each.text)
-        ]
-        return {keys[index] for index in self._run(_SWAP, keys, values)}
+        keys, values = [], []
+        for each in writes:
+            keys += [each.key, each.extra_key or each.key]
+            values += [each.old_version or "", each.version, each.text, each.extra_text]
+        return {writes[index].key for index in self._run(_SWAP, keys, values)}
 
     def close(self) -> None:
         self._connection.disconnect()

@@ -95,10 +95,11 @@ class _SQLiteConnection:
                 versions = json.loads(database.execute(_VERSIONS, [keys]).fetchone()[0])
                 allowed = [each for each in writes if versions.get(each.key) == each.old_version]
                 rows = [(each.key, each.version, each.text) for each in allowed]
+                rows += [(e.extra_key, e.version, e.extra_text) for e in allowed if e.extra_key]
                 database.execute(_WRITE, [_json(rows)])
             return {each.key for each in allowed}
 
-        if len(writes) == 1 and (only := writes[0]).old_version is not None:
+        if len(writes) == 1 and (only := writes[0]).old_version is not None and not only.extra_key:
             values = (only.version, only.text, only.key, only.old_version)
             changed = self._file.use(lambda database: database.execute(_UPDATE, values).rowcount)
             return {only.key} if changed else set()

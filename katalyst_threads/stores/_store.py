@@ -34,6 +34,9 @@ class Write(NamedTuple):
     """`None` if the key must not exist."""
     version: str
     text: str
+    extra_key: str | None = None
+    """A second key to write in the same step, whatever its own version is."""
+    extra_text: str = ""
 
 
 class StoreReplaced(OSError):

@@ -28,7 +28,7 @@ def get(scheduler, path, authorize=lambda environ: True, **environ):
 
 def test_health_is_200_or_503(start, clock):
     scheduler = start(fixed_rate("job", 1, boom))
-    assert get(scheduler, "/health") == (200, '{"ok": true, "problems": []}')
+    assert get(scheduler, "/health") == (200, '{"ok": true, "problems": [], "warnings": []}')
     clock.advance(2)
     status, text = get(scheduler, "/health")
     assert (status, json.loads(text)["problems"]) == (503, list(scheduler.health().problems))

@@ -30,7 +30,7 @@ EACH = pytest.mark.parametrize("kind", ODD)
 def logged(error):
     texts = []
     logger = logging.Logger("test")
-    logger.handle = lambda record: texts.append(record.getMessage())
+    logger.handle = lambda record: texts.append(logging.Formatter().format(record))
     Log(logger).failure("It failed", error)
     return texts[0]
 

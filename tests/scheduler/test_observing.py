@@ -221,12 +221,7 @@ class TestLogging:
         start(one_time("job", boom), logger=logging.getLogger("app"))
         clock.advance(0)
         (record,) = caplog.records
-        assert (record.job, record.run, record.error, record.exc_info) == (
-            "job",
-            1,
-            "ValueError: boom",
-            None,
-        )
+        assert (record.job, record.run, record.error) == ("job", 1, "ValueError: boom")
 
 
 class TestMemory:

@@ -69,7 +69,7 @@ class World:
         for scheduler, _ in self.processes:
             scheduler.stop()
         self.clock.advance(0)
-        return {key: json.loads(row.text) for key, row in self.rows.items()}
+        return {key: json.loads(row.text) for key, row in self.rows.items() if row.text}
 
 
 @pytest.mark.parametrize("seed", range(15))

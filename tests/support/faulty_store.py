@@ -41,7 +41,10 @@ class FaultyStore(Store):
         self._lose("lost requests")
         with _lock:
             allowed = [each for each in writes if self._version(each.key) == each.old_version]
-            self.rows.update({each.key: Row(each.version, each.text) for each in allowed})
+            for each in allowed:
+                self.rows[each.key] = Row(each.version, each.text)
+                if each.extra_key:
+                    self.rows[each.extra_key] = Row(each.version, each.extra_text)
         self._lose("lost replies")
         return {each.key for each in allowed}
 

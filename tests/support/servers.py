@@ -81,7 +81,7 @@ class SQLite(Server):
     def records(self):
         with closing(sqlite3.connect(self.path, timeout=30)) as database:
             rows = database.execute("SELECT key, record FROM katalyst_jobs").fetchall()
-        return {key: json.loads(text) for key, text in rows}
+        return {key: json.loads(text) for key, text in rows if text}
 
     @contextmanager
     def hung(self):
@@ -135,7 +135,7 @@ class Postgres(Server):
         self.sql("DROP TABLE IF EXISTS katalyst_jobs")
 
     def records(self):
-        return {key: json.loads(text) for key, _, text in self.sql("TABLE katalyst_jobs")}
+        return {key: json.loads(text) for key, _, text in self.sql("TABLE katalyst_jobs") if text}
 
     def connections(self):
         return self.sql(

@@ -1,0 +1,56 @@
+"""Entering and leaving users' monitors, which watch a run and can change nothing about it."""
+
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any
+
+from .._base.errors import builtin_attribute
+from .run_context import Attempt
+from .settings import Monitor
+from .user_code import invoke_callback
+
+
+class EnteredMonitors:
+    """The monitors of one run, inside the web framework's context if there is one."""
+
+    def __init__(self, run: Attempt) -> None:
+        settings = run.job.settings
+        self._run = run
+        self._entered: list[tuple[str, AbstractContextManager[object]]] = []
+        for context in settings.host_contexts:
+            self._enter("The framework's context", lambda run, context=context: context())  # type: ignore[misc]
+        for number, monitor in enumerate(settings.monitors, 1):
+            self._enter(f"Monitor {number}", monitor)
+
+    def exit(self, error: BaseException | None) -> None:
+        """Leave them, last first, each with the error that ended the run."""
+        while self._entered:
+            source, context = self._entered.pop()
+            self._invoke(f"{source}, on exit,", partial(_exit, context, error))
+
+    def _enter(self, source: str, monitor: Monitor) -> None:
+        def enter() -> None:
+            context = monitor(self._run)
+            if not isinstance(context, AbstractContextManager):
+                raise TypeError("it must return a context manager; use contextlib.contextmanager.")
+            context.__enter__()
+            self._entered.append((source, context))
+
+        self._invoke(source, enter)
+
+    def _invoke(self, source: str, call: Any) -> None:
+        invoke_callback(self._run.job, source, call, self._run.count, self._run)
+
+
+def _exit(context: AbstractContextManager[object], error: BaseException | None) -> None:
+    if error is None:
+        context.__exit__(None, None, None)
+        return
+    traceback = builtin_attribute(BaseException, "__traceback__", error)
+    try:
+        context.__exit__(type(error), error, traceback)
+    except BaseException as raised:
+        if raised is not error:
+            raise
+    finally:  # Or the monitor's frames would stay on it, in a reference cycle.
+        BaseException.with_traceback(error, traceback)

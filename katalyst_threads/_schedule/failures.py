@@ -1,0 +1,49 @@
+"""A job's unsuccessful runs, which are kept after successes push them out of its history."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import attrs
+
+from .._base.time import Micros
+from .record import HISTORY, SUCCESS, FinishedRun
+
+
+@attrs.define
+class Failures:
+    """It is brought up to date only when a run does not succeed, so a success costs nothing.
+
+    Whoever reads it adds the job's present history to a copy.
+    """
+
+    runs: list[FinishedRun] = attrs.Factory(list)
+    """The latest runs that did not succeed, oldest first."""
+    last_success: FinishedRun | None = None
+    first_failure: FinishedRun | None = None
+    """The first failure or timeout since the last success."""
+    anchor: Micros | None = None
+    """That of the record that these belong to. Another means that the record was deleted."""
+    total: int = 0
+    """How many runs had not succeeded, as of the last update."""
+    unknown: dict[str, Any] = attrs.Factory(dict)
+    """Stored fields that a later release wrote."""
+
+    def copy(self) -> "Failures":
+        """Make a copy that can be updated."""
+        return attrs.evolve(self, runs=self.runs.copy())
+
+    def update(self, runs: Iterable[FinishedRun]) -> None:
+        """Take in runs, in any order. Of two versions of a run, the one with a process stays."""
+        by_number = {run.number: run for run in self.runs}
+        for run in runs:
+            if run.outcome is not SUCCESS:
+                if run.process or run.number not in by_number:
+                    by_number[run.number] = run
+            elif self.last_success is None or run.number > self.last_success.number:
+                self.last_success = run
+        ordered = [by_number[number] for number in sorted(by_number)]
+        since = self.last_success.number if self.last_success else 0
+        candidates = [self.first_failure, *ordered]
+        failed = [run for run in candidates if run and run.failed and run.number > since]
+        self.first_failure = min(failed, key=lambda run: run.number, default=None)
+        self.runs = ordered[-HISTORY:]
