@@ -93,6 +93,7 @@ def _is_ordinary(error: BaseException) -> bool:
     notes = getattr(error, "__notes__", [])
     return (
         type(notes) is list
+        and len(type(error).__qualname__) < _LONGEST_MESSAGE
         and is_small((notes, error.args))
         and len(message_of(error, _LONGEST_MESSAGE)) < _LONGEST_MESSAGE
     )
