@@ -17,16 +17,18 @@ from ._execution.in_subprocess import in_subprocess
 from ._execution.run_context import Run, current_run, sleep
 from ._jobs.job import Job, cron, fixed_delay, fixed_rate, one_time
 from ._jobs.options import Retry, ScheduleConfig
-from ._jobs.reports import Health, JobState, JobStatus, RunRecord
+from ._jobs.reports import Call, Health, JobState, JobStatus, RunRecord
 from ._schedule.record import Outcome
 from ._scheduler.handle import JobHandle
 from ._scheduler.scheduler import Scheduler
+from ._scheduler.task import Task
 from ._services.application import Application
 from ._services.discovery import discover
 from ._services.service import Service
 
 __all__ = [
     "Application",
+    "Call",
     "CronExpression",
     "CronValidator",
     "Health",
@@ -51,6 +53,7 @@ __all__ = [
     "SchedulerStateError",
     "SchedulerValidationError",
     "Service",
+    "Task",
     "cron",
     "current_run",
     "discover",

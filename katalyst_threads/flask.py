@@ -15,13 +15,14 @@ from ._base.errors import (
 from ._base.validation import as_tuple
 from ._hosting import commands
 from ._hosting.hosted_scheduler import HostedScheduler, show_log
-from ._jobs.decorators import JobDecorators
 from ._jobs.job import Job, as_jobs
-from ._scheduler.scheduler import Scheduler, SchedulerOptions, supervisor_of
+from ._scheduler.scheduler import Scheduler, SchedulerOptions, supervisor_for_calls, supervisor_of
+from ._scheduler.supervisor import Supervisor
+from ._scheduler.task import Decorators
 
 try:
     import click
-    from flask import Flask, request_started
+    from flask import Flask, current_app, has_app_context, request_started
 except ImportError as error:
     raise ImportError(missing_extra(__name__, "flask")) from error
 
@@ -30,7 +31,7 @@ __all__ = ["FlaskScheduler"]
 _KEY = "katalyst_threads"
 
 
-class FlaskScheduler(JobDecorators):
+class FlaskScheduler(Decorators):
     """Declares jobs, and gives each Flask app its own `Scheduler` of them.
 
     The jobs run in the processes that serve requests, each attempt in a fresh app context. They
@@ -116,6 +117,17 @@ class FlaskScheduler(JobDecorators):
             )
         return scheduler
 
+    def _supervisor_for_calls(self) -> Supervisor:
+        schedulers: list[Scheduler] = list(self._schedulers)
+        if has_app_context():
+            schedulers = [self.scheduler_for(current_app)]
+        if len(schedulers) != 1:
+            raise SchedulerStateError(
+                "A task belongs to the current app, and there is none. Use it in a request or "
+                "inside `with app.app_context():`, after init_app(app)."
+            )
+        return supervisor_for_calls(schedulers[0])
+
     def _register(self, job: Job) -> None:
         if job.name in self._declared:
             raise SchedulerConfigurationError(
@@ -157,6 +169,14 @@ def _command_group(scheduler: Scheduler) -> click.Group:
         if not succeeded:
             raise click.ClickException(text)
         click.echo(text)
+
+    @group.command("calls", help=commands.HELP["calls"])
+    @click.argument("name")
+    @click.option("--failed", is_flag=True, help="Only the failed ones.")
+    @click.option("--json", "json_wanted", is_flag=True, help="Print JSON.")
+    def calls(name: str, failed: bool, json_wanted: bool) -> None:
+        with _as_usage_error():
+            click.echo(commands.calls(scheduler, name, failed=failed, json_wanted=json_wanted))
 
     return group
 

@@ -87,6 +87,17 @@ class Clock:
         """Make a waiter that follows this clock."""
         return Waiter(name)
 
+    def wait_or_poll(self, waiter: Waiter, until: Micros, poll_at: Micros) -> bool:
+        """Wait for the earlier of two times. Tell whether to poll although `poll_at` has not come.
+
+        A virtual clock never steps for a poll. It asks for one when the store may have changed.
+        """
+        waiter.wait(min(until, poll_at))
+        return False
+
+    def wake_pollers(self) -> None:
+        """Tell a virtual clock that this process has changed a store."""
+
 
 REAL_CLOCK = Clock()
 

@@ -23,8 +23,10 @@ def signature(fn: Callable[..., object], *, follow_wrapped: bool = True) -> insp
     return inspect.signature(fn, follow_wrapped=follow_wrapped)
 
 
-def check_callable(fn: object, what: str, *arguments: str, makes_context: bool = False) -> None:
-    """Refuse `fn` unless it is a plain function that takes these arguments."""
+def check_callable(
+    fn: object, what: str, *arguments: str, makes_context: bool = False, any_arguments: bool = False
+) -> inspect.Signature | None:
+    """Refuse `fn` unless it is a plain function that takes these arguments. Give its signature."""
     if not callable(fn):
         raise SchedulerConfigurationError(
             f"{what} must be callable; got {show(fn)}. Pass the function itself: fn, not fn()."
@@ -43,15 +45,17 @@ def check_callable(fn: object, what: str, *arguments: str, makes_context: bool =
         # A decorator may supply arguments, so the wrapper's own signature is the one that counts.
         parameters = signature(fn, follow_wrapped=False)
     except (TypeError, ValueError):
-        return  # Some built-ins have no signature.
+        return None  # Some built-ins have no signature.
     try:
-        parameters.bind(*arguments)
+        if not any_arguments:
+            parameters.bind(*arguments)
     except TypeError as error:
         takes = f"({', '.join(arguments)})" if arguments else "no arguments"
         raise SchedulerConfigurationError(
             f"{what} {show(fn)} is called with {takes}, which it cannot take: {error}. "
             "Change its parameters, or bind the others with functools.partial."
         ) from None
+    return parameters
 
 
 def as_tuple(values: Iterable[T], what: str) -> tuple[T, ...]:

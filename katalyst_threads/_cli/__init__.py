@@ -37,12 +37,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _parser() -> _Parser:
     parser = _Parser(prog="katalyst-threads", description="Run, inspect and preview schedules.")
-    subparsers = parser.add_subparsers(required=True, metavar="{run,list,trigger,cron}")
+    subparsers = parser.add_subparsers(required=True, metavar="{run,list,trigger,calls,cron}")
     helps = commands.HELP | {"cron": "Check a cron expression, and show its next runs."}
-    run, listing, trigger, cron = (
+    run, listing, trigger, calls, cron = (
         subparsers.add_parser(name, help=text, description=text) for name, text in helps.items()
     )
-    for each, command in ((run, _run), (listing, _list), (trigger, _trigger)):
+    for each, command in ((run, _run), (listing, _list), (trigger, _trigger), (calls, _calls)):
         each.set_defaults(command=command)
         each.add_argument(
             "target", metavar="TARGET", help="module:attribute or file.py[:attribute]"
@@ -50,6 +50,9 @@ def _parser() -> _Parser:
     run.add_argument("--for", dest="seconds", type=float, help="stop after this long")
     listing.add_argument("--json", action="store_true", help="print JSON")
     trigger.add_argument("name", metavar="NAME", help="the job's name")
+    calls.add_argument("name", metavar="NAME", help="the task's name")
+    calls.add_argument("--failed", action="store_true", help="only the failed ones")
+    calls.add_argument("--json", action="store_true", help="print JSON")
     cron.set_defaults(command=_cron)
     cron.add_argument("expression", metavar="EXPRESSION", help="in quotes")
     cron.add_argument("--dialect", default="katalyst", help="katalyst (default), crontab or quartz")
@@ -75,6 +78,12 @@ def _trigger(arguments: argparse.Namespace) -> int:
         succeeded, text = commands.trigger(scheduler, arguments.name)
     print(text, file=sys.stdout if succeeded else sys.stderr)
     return 0 if succeeded else 1
+
+
+def _calls(arguments: argparse.Namespace) -> None:
+    with _scheduler_of(load(arguments.target)) as scheduler:
+        failed, json_wanted = arguments.failed, arguments.json
+        print(commands.calls(scheduler, arguments.name, failed=failed, json_wanted=json_wanted))
 
 
 def _cron(arguments: argparse.Namespace) -> None:

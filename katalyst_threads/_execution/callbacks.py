@@ -5,7 +5,7 @@ from functools import partial
 
 from .._base.time import as_timedelta
 from .._jobs.reports import run_record
-from .._schedule.decisions import RunLost
+from .._schedule.decisions import CallNotRun, RunLost
 from .._schedule.record import SUCCESS
 from .events import Events, RunEnded, RunRecorded
 from .job_context import JobContext
@@ -20,6 +20,7 @@ def subscribe_callbacks(events: Events, settings: Settings) -> None:
     if settings.listeners:
         events.subscribe(RunRecorded, _call_listeners)
         events.subscribe(RunLost, _call_listeners)
+        events.subscribe(CallNotRun, _call_listeners)
 
 
 def _call_job_callbacks(job: JobContext, event: RunEnded) -> None:
@@ -29,7 +30,7 @@ def _call_job_callbacks(job: JobContext, event: RunEnded) -> None:
         _call_back(job, "on_success", partial(config.on_success, job.name, duration), event)
     elif config.on_error and event.failure is not None:
         call = partial(config.on_error, job.name, event.failure, run.number)
-        event.give_up = _call_back(job, "on_error", call, event) is False
+        event.claim.give_up = _call_back(job, "on_error", call, event) is False
 
 
 def _call_back(job: JobContext, option: str, call: Callable[[], object], event: RunEnded) -> object:
@@ -37,7 +38,9 @@ def _call_back(job: JobContext, option: str, call: Callable[[], object], event: 
     return invoke_callback(job, f"The {option} callback", call, event.run.number, attempt)
 
 
-def _call_listeners(job: JobContext, event: RunRecorded | RunLost) -> None:
+def _call_listeners(job: JobContext, event: RunRecorded | RunLost | CallNotRun) -> None:
+    if event.run is None:
+        return
     record = run_record(job.name, event.run)
     for number, listener in enumerate(job.settings.listeners, 1):
         call = within(job.settings.host_contexts, partial(listener, record))

@@ -35,8 +35,6 @@ class RunEnded:
     claim: Claim
     run: FinishedRun
     error: BaseException | None
-    give_up: bool = False
-    """A subscriber sets this to end the job."""
 
     @property
     def failure(self) -> BaseException | None:

@@ -3,7 +3,7 @@
 import re
 
 from .._base.clock import Clock
-from .._base.errors import summarize
+from .._base.errors import show, summarize
 from .._base.log import Log
 from .._base.time import HOUR, Micros
 from .._base.tracebacks import last_entries
@@ -26,12 +26,18 @@ class FailureLog:
         """The fingerprint of each source's last ERROR, and when that was logged."""
 
     def failed(
-        self, source: str, error: BaseException, run: int | None, duration: float | None = None
+        self,
+        source: str,
+        error: BaseException,
+        run: int | None,
+        duration: float | None = None,
+        key: str | None = None,
     ) -> None:
         """Log a failure. An empty `source` is the body."""
         fingerprint, now = _fingerprint(error), self._clock.monotonic_us()
         before, logged_at = self._last.get(source, (None, now))
-        what = f'{source} of job "{self._job}"' if source else f'Job "{self._job}"'
+        subject = source if key is None else f"Call {show(key)}"
+        what = f'{subject} of job "{self._job}"' if subject else f'Job "{self._job}"'
         if not (repeat := before == fingerprint and now - logged_at < HOUR):
             self._last[source] = (fingerprint, now)
         self._log.failure(

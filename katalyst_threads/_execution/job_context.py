@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from .._base.clock import Waiter
 from .._base.log import Log
+from .._base.time import NEVER
 from .._jobs.options import ScheduleConfig
 from .._schedule.rules import Schedule
 from .cancellation import Cancellation
@@ -61,6 +62,10 @@ class JobContext:
     def must_repeat_if_cancelled(self) -> bool:
         """Whether a run that the job's cancellation cuts short is to be run again."""
         return self.config.at_least_once and self.cancellation.interrupts
+
+    def goes_straight_on(self) -> bool:
+        """Tell whether the next claim follows the release of a run at once."""
+        return self.cancellation.at == NEVER and not self.settings.listeners
 
     def wake_all(self) -> None:
         """Wake every thread that waits for this job, so that it checks its condition again."""

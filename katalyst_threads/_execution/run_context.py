@@ -171,6 +171,10 @@ class Attempt(Run):
         return self.claim.attempt
 
     @property
+    def key(self) -> str | None:
+        return self.claim.key
+
+    @property
     def scheduler(self) -> "Scheduler":
         return self.job.settings.scheduler
 

@@ -1,8 +1,8 @@
 """The subscribers that write a job's events to the log."""
 
-from .._base.errors import summarize
+from .._base.errors import show, summarize
 from .._base.time import SECOND, as_datetime, format_approximate, format_duration
-from .._schedule.decisions import RunGivenUp, RunLost, ScheduleRestarted, TicksMissed
+from .._schedule.decisions import CallNotRun, RunGivenUp, RunLost, ScheduleRestarted, TicksMissed
 from .._schedule.record import SUCCESS, Outcome
 from .events import Events, RetryScheduled, RunEnded, RunStuck
 from .job_context import JobContext
@@ -15,6 +15,7 @@ def subscribe_log(events: Events) -> None:
     events.subscribe(RunStuck, _run_stuck)
     events.subscribe(RunLost, _run_lost)
     events.subscribe(RunGivenUp, _run_given_up)
+    events.subscribe(CallNotRun, _call_not_run)
     events.subscribe(TicksMissed, _ticks_missed)
     events.subscribe(ScheduleRestarted, _schedule_restarted)
 
@@ -28,7 +29,7 @@ def _run_ended(job: JobContext, event: RunEnded) -> None:
         level = "TRACE" if job.has_succeeded else "INFO"
         template, job.has_succeeded = 'Job "{job}" succeeded in {duration:.3f} s', True
     elif event.failure is not None:
-        job.failure_log.failed("", event.failure, run.number, run.duration / SECOND)
+        job.failure_log.failed("", event.failure, run.number, run.duration / SECOND, run.key)
         return
     elif run.outcome is Outcome.LOST:
         level, template = "ERROR", 'Job "{job}" lost its run: {error}'
@@ -41,13 +42,24 @@ def _run_ended(job: JobContext, event: RunEnded) -> None:
     else:
         level, template = "WARNING", 'Job "{job}" was cancelled, and raised {error}'
     seconds = run.duration / SECOND
-    job.log.emit(level, template, job=job.name, run=run.number, duration=seconds, error=run.error)
+    template = _with_key(template, run.key)
+    job.log.emit(
+        level,
+        template,
+        show(run.key),
+        job=job.name,
+        run=run.number,
+        duration=seconds,
+        error=run.error,
+    )
 
 
 def _retry_scheduled(job: JobContext, event: RetryScheduled) -> None:
+    key = event.claim.key
     job.log.emit(
         "WARNING",
-        'Job "{job}" failed attempt {} of {}, and tries again in {}: {error}',
+        _with_key('Job "{job}" failed attempt {1} of {2}, and tries again in {3}: {error}', key),
+        show(key),
         event.attempt,
         event.attempts,
         format_duration(event.delay),
@@ -70,15 +82,26 @@ def _run_stuck(job: JobContext, event: RunStuck) -> None:
 
 
 def _run_lost(job: JobContext, event: RunLost) -> None:
-    template = 'Job "{job}" lost a run: {error}'
-    job.log.emit("ERROR", template, job=job.name, run=event.run.number, error=event.run.error)
+    run = event.run
+    template = _with_key('Job "{job}" lost a run: {error}', run.key)
+    job.log.emit("ERROR", template, show(run.key), job=job.name, run=run.number, error=run.error)
+
+
+def _call_not_run(job: JobContext, event: CallNotRun) -> None:
+    level, verb = ("ERROR", "failed") if event.run else ("WARNING", "did not run")
+    template = 'Call {} of job "{job}" {}: {error}'
+    job.log.emit(level, template, show(event.key), verb, job=job.name, error=event.why)
 
 
 def _run_given_up(job: JobContext, event: RunGivenUp) -> None:
+    template = (
+        'Job "{job}" gave up its run for {1}: its process died or lost the lease {2} times. If the '
+        "body kills its process, by running out of memory for instance, use in_subprocess."
+    )
     job.log.emit(
         "ERROR",
-        'Job "{job}" gave up its run for {}: its process died or lost the lease {} times. If the '
-        "body kills its process, by running out of memory for instance, use in_subprocess.",
+        _with_key(template, event.key),
+        show(event.key),
         as_datetime(event.tick),
         event.tries,
         job=job.name,
@@ -100,3 +123,8 @@ def _ticks_missed(job: JobContext, event: TicksMissed) -> None:
 def _schedule_restarted(job: JobContext, event: ScheduleRestarted) -> None:
     template = 'Job "{job}" starts afresh: the clock stepped back by {}.'
     job.log.emit("WARNING", template, format_approximate(event.step_back), job=job.name)
+
+
+def _with_key(template: str, key: str | None) -> str:
+    """Have a template name the call of a task, whose key must be its first argument."""
+    return template if key is None else template.replace("Job ", "Call {0} of job ", 1)

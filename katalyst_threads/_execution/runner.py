@@ -13,7 +13,7 @@ from .._base.time import NEVER, Micros, format_duration, micros
 from .._base.tracebacks import traceback_of
 from .._jobs.options import Retry, retry_delay
 from .._schedule.record import SUCCESS, FinishedRun, Outcome
-from .._state.ledger import Claim
+from .._state.ledger import Claim, Ledger
 from .events import RetryScheduled, RunEnded
 from .job_context import JobContext
 from .monitors import EnteredMonitors
@@ -58,21 +58,19 @@ class _Unsuccessful(NamedTuple):
 class Runner:
     """Runs a job's body, on one of that job's threads."""
 
-    __slots__ = ("_holds_lease", "_job", "_limit", "_process", "attempt")
+    __slots__ = ("_job", "_ledger", "_limit", "_process", "attempt")
 
-    def __init__(
-        self, job: JobContext, process: ProcessState, holds_lease: Callable[[Claim], bool]
-    ) -> None:
+    def __init__(self, job: JobContext, process: ProcessState, ledger: Ledger) -> None:
         limit = job.config.max_execution_time
         self.attempt: Attempt | None = None
         """The attempt in flight."""
         self._job = job
         self._process = process
-        self._holds_lease = holds_lease
+        self._ledger = ledger
         self._limit = micros(limit) if limit else None
 
-    def run(self, claim: Claim, body: Body) -> RunEnded:
-        """Carry out a run and emit its end. Give that event, without its error."""
+    def run(self, claim: Claim, body: Body) -> FinishedRun:
+        """Carry out a run and emit its end. For a call, that is one attempt."""
         job, retry, began = self._job, self._job.config.retry, claim.started_monotonic
         monitors = None
         if job.settings.monitors:
@@ -82,17 +80,19 @@ class Runner:
         result = self._retrying(claim, body, retry) if retry else self._attempt(claim, body)
         run = self._finished(claim, job.clock.monotonic_us() - began, result)
         ended = RunEnded(claim, run, result.error if result else None)
-        self._process.events.emit(job, ended)
+        if claim.retry_delay is None:
+            self._process.events.emit(job, ended)
         if monitors:
             monitors.exit(ended.error)
         result = ended.error = None
-        return ended
+        return run
 
     def _finished(
         self, claim: Claim, duration: Micros, result: _Unsuccessful | None
     ) -> FinishedRun:
         number, scheduled, started = claim.number, claim.scheduled, claim.started
-        run = FinishedRun(number, scheduled, started, duration, SUCCESS, None, self._process.name)
+        details = (self._process.name, None, False, claim.key)
+        run = FinishedRun(number, scheduled, started, duration, SUCCESS, None, *details)
         if result is None:
             return run
         stopped = result.outcome is Outcome.CANCELLED and self._job.cancellation.interrupts
@@ -108,25 +108,33 @@ class Runner:
         try:
             while True:
                 result = self._attempt(claim, body)
-                if not (result and claim.attempt < retry.attempts and self._retries(result, retry)):
+                if not (
+                    result
+                    and claim.attempt < retry.attempts
+                    and self._retries(claim, result, retry)
+                ):
                     return result
                 delay = retry_delay(retry, claim.attempt)
                 self._process.events.emit(
                     job, RetryScheduled(claim, claim.attempt, retry.attempts, result.error, delay)
                 )
+                if claim.key is not None:  # The wait of a call is stored, and holds no thread.
+                    claim.retry_delay = delay
+                    return result
                 if cause := Attempt(job, claim).wait(job.waiter, job.clock.monotonic_us() + delay):
                     return _Unsuccessful(cause, JobCancelled(), raised=False)
                 claim.attempt += 1
         finally:
             result = None
 
-    def _retries(self, result: _Unsuccessful, retry: Retry) -> bool:
+    def _retries(self, claim: Claim, result: _Unsuccessful, retry: Retry) -> bool:
+        job = self._job
         # A run that must finish goes on to its wait, where the stop interrupts it.
         return (
             result.raised
             and result.outcome in (Outcome.FAILURE, Outcome.TIMEOUT)
             and is_instance(result.error, retry.on)
-            and (self._job.cancellation.at == NEVER or self._job.must_repeat_if_cancelled)
+            and (job.cancellation.at == NEVER or job.must_repeat_if_cancelled or bool(claim.key))
         )
 
     def _attempt(self, claim: Claim, body: Body) -> _Unsuccessful | None:
@@ -159,7 +167,7 @@ class Runner:
                 return _Unsuccessful(cause, JobCancelled(), raised=False)
             return None
         finished = job.config.at_least_once and not attempt.saw_cancellation
-        if finished and self._holds_lease(attempt.claim):
+        if finished and self._ledger.holds_lease(attempt.claim):
             return None
         return _Unsuccessful(Outcome.LOST, JobCancelled(), raised=False)
 

@@ -1,74 +1,76 @@
-"""A job's thread, and the one loop for every kind of job: claim or wait, run, release."""
+"""One registration of a job, from before its threads start until they have all ended."""
 
 import threading
 from collections.abc import Callable, Sequence
-from contextvars import Context
 
 from .._base.time import NEVER, micros
 from .._jobs.job import Job, trigger_of
-from .._schedule.decisions import WaitUntil
 from .._schedule.rules import Schedule
-from .._state.ledger import Claim, Ledger
+from .._schedule.triggers import Calls
+from .._state.ledger import Ledger
 from .._state.local_ledger import LocalLedger
 from .._state.shared_ledger import SharedLedger
+from .._state.task_ledger import TaskLedger, TaskThread
 from .cancellation import Cancellation, CancelReason
-from .events import RunRecorded
 from .job_context import JobContext
+from .loop import JobLoop
 from .process_state import ProcessState
-from .runner import Runner
 from .snapshot import Phase, RunInFlight, WorkerSnapshot
 from .user_code import invoke_callback
 
 
 class Worker:
-    """One registration of a job. A job that is replaced gets a new worker."""
+    """A job's life cycle. It has one loop or, if it is a task, one for each of its threads."""
 
     def __init__(
         self, job: Job, process: ProcessState, *, shared: bool, replaces: "Worker | None"
     ) -> None:
         self.job = job
         self.name = job.name
+        self.is_task = isinstance(trigger_of(job), Calls)
         self.cancellation = Cancellation()
         self._shared = shared
         self._phase = Phase.PENDING
         self._completion_callbacks: list[Callable[[], object]] = []
         self._set_up(process, replaces.ledger if replaces else None)
 
-    def reset_after_fork(self, process: ProcessState) -> None:
-        """Begin again in a forked child. Only a pause, a cancellation or an end carries over."""
+    def reset(self, process: ProcessState) -> None:
+        """Begin again, as after a fork. Only a pause in memory and a cancellation or end stay."""
         was_paused = _is_paused_in_memory(self.ledger)
         self._phase = Phase.PENDING if self.active else Phase.ENDED
         self._set_up(process, None)
-        if was_paused:
+        if was_paused and isinstance(self.ledger, LocalLedger):
             self.ledger.set_paused(True)
 
     def _set_up(self, process: ProcessState, replaces: Ledger | None) -> None:
         config, settings = self.job.config, process.settings
         trigger = trigger_of(self.job).bind(config.time_zone or settings.zone)
-        schedule = Schedule(
-            self.name,
-            trigger,
-            micros(config.initial_delay),
-            micros(config.jitter),
-            config.at_least_once,
-        )
-        renewer = process.renewer if self._shared else None
+        delay, jitter = micros(config.initial_delay), micros(config.jitter)
+        schedule = Schedule(self.name, trigger, delay, jitter, config.at_least_once)
         # A shared job logs while it holds its lease, so a blocked sink must not block the job.
-        log = process.log_thread.log if renewer else settings.log
-        self.context = JobContext(config, schedule, settings, self.cancellation, log)
-        self.ledger: Ledger
-        if renewer:
-            wake, paused = self.context.wake_all, _is_paused_in_memory(replaces)
-            self.ledger = SharedLedger(schedule, renewer, process.name, log, wake, paused=paused)
-        else:
-            self.ledger = LocalLedger(schedule, settings.clock, process.name, replaces)
-        self.thread: threading.Thread | None = None
-        self.finished_runs = 0
+        log = process.log_thread.log if process.store and self._shared else settings.log
         self._process = process
-        self._runner = Runner(self.context, process, self.ledger.holds_lease)
-        self._claim: Claim | None = None
-        self._manual_run_wanted = False
-        self._ended_by: str | None = None
+        self.loops: list[JobLoop] = []
+        for _ in range(trigger.threads if isinstance(trigger, Calls) else 1):
+            context = JobContext(config, schedule, settings, self.cancellation, log)
+            if self.loops:
+                context.other_waiters = self.loops[0].context.other_waiters
+            ledger = self._make_ledger(context, replaces)
+            self.loops.append(JobLoop(self.job.fn, context, ledger, process))
+        self.context, self.ledger = self.loops[0].context, self.loops[0].ledger
+        self._loops_left = len(self.loops)
+
+    def _make_ledger(self, job: JobContext, replaces: Ledger | None) -> Ledger:
+        process, schedule = self._process, job.schedule
+        if isinstance(schedule.trigger, Calls):
+            thread = TaskThread(process.name, job.waiter, job.wake_all, job.goes_straight_on)
+            return TaskLedger(schedule, schedule.trigger, process.tasks(), thread)
+        if process.renewer and self._shared:
+            paused = _is_paused_in_memory(replaces)
+            return SharedLedger(
+                schedule, process.renewer, process.name, job.log, job.wake_all, paused=paused
+            )
+        return LocalLedger(schedule, job.clock, process.name, replaces)
 
     @property
     def cancelled(self) -> bool:
@@ -86,9 +88,21 @@ class Worker:
         return not (self.ended or self.cancelled)
 
     @property
-    def busy(self) -> bool:
-        """Whether its thread is in a run or a completion callback."""
-        return bool(self.thread and (self._claim or self._phase is Phase.CALLING_BACK))
+    def threads(self) -> list[threading.Thread]:
+        """Its threads, once it has started."""
+        return [loop.thread for loop in self.loops if loop.thread]
+
+    @property
+    def busy_threads(self) -> list[threading.Thread]:
+        """Those of its threads that are in a run or a completion callback."""
+        if self._phase is Phase.CALLING_BACK:
+            return [thread for thread in self.threads if thread.is_alive()]
+        return [loop.thread for loop in self.loops if loop.thread and loop.claim]
+
+    @property
+    def finished_runs(self) -> int:
+        """How many runs it has finished in this process."""
+        return sum(loop.finished_runs for loop in self.loops)
 
     @property
     def dropped(self) -> bool:
@@ -108,29 +122,29 @@ class Worker:
             phase=self._phase,
             cancelled=self.cancelled,
             cancelled_by_user=self.cancellation.by_user,
-            ended_by=self._ended_by,
+            ended_by=next((loop.ended_by for loop in self.loops if loop.ended_by), None),
             run=self.run_in_flight(),
         )
 
     def run_in_flight(self) -> RunInFlight | None:
-        """Describe the run that its thread is carrying out, if there is one."""
-        claim, attempt, now = self._claim, self._runner.attempt, self.context.clock.monotonic_us()
-        if claim is None or self.thread is None:
-            return None
-        left = attempt.limit - now if attempt and attempt.limit != NEVER else None
-        return RunInFlight(self.job.config, self.thread.ident, now - claim.started_monotonic, left)
+        """Describe its longest run in flight in this process, if there is one."""
+        runs = filter(None, (loop.run_in_flight() for loop in self.loops))
+        return max(runs, key=lambda run: run.running_for, default=None)
 
-    def start_on(self, thread: threading.Thread) -> None:
-        """Begin the schedule. The caller holds the lock, and `thread` is about to call `serve`."""
-        self.thread, self._phase = thread, Phase.STARTED
-        self.ledger.begin()
+    def start_on(self, threads: Sequence[threading.Thread]) -> None:
+        """Begin the schedule. The caller holds the lock, and each thread is about to `serve`."""
+        self._phase = Phase.STARTED
+        for loop, thread in zip(self.loops, threads, strict=True):
+            loop.thread = thread
+            loop.ledger.begin()
 
     def cancel(self, reason: CancelReason, *, wake_if_idle: bool = True) -> None:
-        """Cancel the job and its run in flight. It takes no lock."""
+        """Cancel the job and its runs in flight. It takes no lock."""
         if not self.ended:
             self.cancellation.cancel(reason, self.context.clock.monotonic_us())
-            if wake_if_idle or self._claim:
-                self.context.wake_all()
+            for loop in self.loops:
+                if wake_if_idle or loop.claim:
+                    loop.context.wake_all()
 
     def set_paused(self, paused: bool) -> None:
         """Pause or resume, unless the job is over."""
@@ -143,7 +157,7 @@ class Worker:
         with self._process.lock:
             if self._phase >= Phase.OUT_OF_RUNS or self.cancelled:
                 return False
-            self._manual_run_wanted = True
+            self.loops[0].manual_run_wanted = True
         self.context.waiter.wake()
         return True
 
@@ -155,23 +169,21 @@ class Worker:
                 return
         invoke_callback(self.context, "A completion callback", callback)
 
-    def serve(self, predecessors: Sequence["Worker"]) -> None:
-        """Wait for the earlier jobs of this name to end, then run until cancelled or finished."""
-        job, wall_clock_waiters = self.context, self._process.watchdog.wall_clock_waiters
-        job.adopt_thread()
-        if self.ledger.follows_wall_clock:
-            wall_clock_waiters[job.waiter] = None
-        try:
-            for predecessor in predecessors:
-                self._wait_for(predecessor)
-            self._loop()
-        except BaseException as error:
-            job.log.failure(f'Job "{self.name}" ended on a fault', error, job=self.name)
-            self._ended_by = "a fault in the scheduler"
-        finally:
-            wall_clock_waiters.pop(job.waiter, None)
-            self.ledger.close()
-            self._claim = None
+    def serve(self, loop: JobLoop, predecessors: Sequence["Worker"]) -> None:
+        """Wait for the earlier jobs of this name to end, then run one of the loops."""
+        loop.context.adopt_thread()
+        for predecessor in predecessors:
+            with predecessor.context.waking(loop.context.waiter) as waiter:
+                while not (predecessor.ended or self.cancelled):
+                    loop.ledger.note_delay()
+                    waiter.wait()
+        loop.run(self._run_out)
+
+    def note_loop_ended(self) -> bool:
+        """Tell whether that was the last of its loops."""
+        with self._process.lock:
+            self._loops_left -= 1
+            return self._loops_left == 0
 
     def end(self) -> bool:
         """Mark the job as ended and call its completion callbacks. False if that was done."""
@@ -188,54 +200,12 @@ class Worker:
                 self._phase = Phase.ENDED
         return True
 
-    def _wait_for(self, predecessor: "Worker") -> None:
-        with predecessor.context.waking(self.context.waiter) as waiter:
-            while not (predecessor.ended or self.cancelled):
-                self.ledger.note_delay()
-                waiter.wait()
-
-    def _loop(self) -> None:
-        job, ledger, process = self.context, self.ledger, self._process
-        while self.cancellation.at == NEVER and not self._ended_by:
-            decision = ledger.claim(self._manual_run_wanted)
-            for event in decision.events:
-                process.events.emit(job, event)
-            if isinstance(decision, Claim):
-                Context().run(self._run, decision)  # No context variable outlives a run.
-            elif isinstance(decision, WaitUntil):
-                if decision.due is None:
-                    job.waiter.wait(decision.at)
-                else:
-                    until = process.watchdog.limit_wait(decision.at)
-                    process.wake_queue.wait(job.waiter, until, decision.due)
-            else:
-                with process.lock:
-                    if not self._manual_run_wanted:
-                        self._phase = Phase.OUT_OF_RUNS
-                        return
-
-    def _run(self, claim: Claim) -> None:
-        job, manual = self.context, claim.lease.tick is None
-        self._claim = claim  # Before the check below: stop() then either sees it, or is seen.
-        if self.cancellation.at != NEVER or (
-            claim.expires != NEVER and claim.expires <= job.clock.monotonic_us()
-        ):
-            self.ledger.release(claim, None)  # The claim was slow, and the run is not wanted now.
-        else:
-            if manual:
-                self._manual_run_wanted = False
-            ended = self._runner.run(claim, self.job.fn)
-            self.ledger.release(claim, ended.run)
-            self._process.events.emit(job, RunRecorded(ended.run))
-            self.finished_runs += 1
-            if ended.give_up:
-                self._ended_by = "on_error"
-                job.log.emit(
-                    "WARNING", 'Job "{job}" ends, as on_error returned False', job=job.name
-                )
-        self._claim = None
-        if job.other_waiters:
-            job.wake_others()
+    def _run_out(self) -> bool:
+        """Take no more manual runs, unless one has just been asked for."""
+        with self._process.lock:
+            if not self.loops[0].manual_run_wanted:
+                self._phase = Phase.OUT_OF_RUNS
+            return self._phase is Phase.OUT_OF_RUNS
 
 
 def _is_paused_in_memory(ledger: Ledger | None) -> bool:

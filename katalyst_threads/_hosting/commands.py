@@ -1,22 +1,25 @@
-"""`run`, `list` and `trigger`, once for the command line, Flask and Django."""
+"""`run`, `list`, `trigger` and `calls`, once for the command line, Flask and Django."""
 
 import json
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from .._base.errors import SchedulerConfigurationError
 from .._base.time import SECOND, duration
 from .._execution.events import RunRecorded
 from .._execution.job_context import JobContext
 from .._schedule.record import FinishedRun, Outcome
 from .._scheduler.scheduler import Scheduler, supervisor_of
 from .._scheduler.status import report_on
+from .._scheduler.task_calls import TaskCalls
 from .formatting import as_json, format_datetime, format_relative, table
 
 HELP = {
     "run": "Run the jobs until a signal, then let them drain.",
     "list": "Show each job's schedule and next run, running nothing.",
     "trigger": "Run one job once, and no other.",
+    "calls": "List a task's calls, soonest first, without their arguments.",
 }
 
 
@@ -50,6 +53,29 @@ def listing(scheduler: Scheduler, *, json_wanted: bool) -> str:
     if not any(job.status.description for job in report.jobs):
         rows[0][-1] = ""
     return "\n".join(table(rows)) if report.jobs else "No jobs are registered."
+
+
+def calls(scheduler: Scheduler, name: str, *, failed: bool, json_wanted: bool) -> str:
+    """Describe a task's calls, as a table or as JSON."""
+    supervisor = supervisor_of(scheduler)
+    with supervisor.process().lock:
+        worker = supervisor.registry.named(name)
+    if not worker.is_task:
+        raise SchedulerConfigurationError(f'Job "{worker.name}" is no task. Use `list` for it.')
+    found = TaskCalls(supervisor, worker.job).in_state("failed" if failed else None)
+    if json_wanted:
+        return json.dumps([as_json(call) for call in found], indent=2)
+    zone = worker.job.config.time_zone or supervisor.settings.zone
+    rows = [["KEY", "STATE", "SCHEDULE", "NEXT RUN", "LAST RUN"]]
+    for call in found:
+        upcoming = format_datetime(call.next_run_at, zone) if call.next_run_at else "-"
+        run, key = call.last_run, call.key if call.key.isprintable() else repr(call.key)
+        last = ": ".join(filter(None, (run.outcome, run.error))) if run else "-"
+        rows.append([key, call.state, call.schedule, upcoming, last])
+    if rows[1:]:
+        return "\n".join(table(rows))
+    why = "" if supervisor.settings.store else " Without a store, each process has only its own."
+    return f'Task "{worker.name}" has no {"failed " * failed}calls.{why}'
 
 
 def trigger(scheduler: Scheduler, name: str) -> tuple[bool, str]:

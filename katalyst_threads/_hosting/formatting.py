@@ -7,11 +7,11 @@ import attrs
 
 from .._base.time import format_approximate, micros
 from .._base.zones import Zone
-from .._jobs.reports import JobStatus
+from .._jobs.reports import Call, JobStatus
 
 
-def as_json(status: JobStatus) -> dict[str, object]:
-    """Give a status with its instants in ISO 8601 and its durations in seconds."""
+def as_json(status: JobStatus | Call) -> dict[str, object]:
+    """Give instants in ISO 8601 and durations in seconds. A call's arguments are left out."""
 
     def plain(owner: object, field: object, value: object) -> object:
         if isinstance(value, datetime):
@@ -20,7 +20,9 @@ def as_json(status: JobStatus) -> dict[str, object]:
             return value.total_seconds()
         return sorted(value) if isinstance(value, frozenset) else value
 
-    return attrs.asdict(status, value_serializer=plain)
+    return attrs.asdict(
+        status, filter=lambda field, _: field.name != "args", value_serializer=plain
+    )
 
 
 def format_datetime(moment: datetime, zone: Zone) -> str:

@@ -51,6 +51,8 @@ class HostedScheduler(Scheduler):
         self._is_loading = is_loading
         self._served_in: int | None = None
         self._start_failed = False
+        self._supervisor.is_under_test = is_testing
+        self._supervisor.why_not_hosted_here = self._why_not_here
         self._first_request_in: int | None = None
         self._warned_in: int | None = None
 
@@ -95,7 +97,11 @@ class HostedScheduler(Scheduler):
 
     def start_if_serving(self) -> None:
         """Start, unless this is a test or a server's master, or the jobs are turned off here."""
-        if self._served_in == os.getpid() or self._is_testing() or servers.in_master():
+        if (
+            self._served_in == os.getpid()
+            or self._supervisor.is_under_test()
+            or servers.in_master()
+        ):
             return
         try:
             if not self._enabled:
@@ -118,6 +124,13 @@ class HostedScheduler(Scheduler):
         if self._warned_in != os.getpid() and (warning := server_exit.drain_warning()):
             self._warned_in = os.getpid()
             self._supervisor.log.emit("WARNING", "{}", warning)
+
+    def _why_not_here(self) -> str | None:
+        if self._is_loading():
+            return None  # It is too early to tell: `scheduler run` loads the app too.
+        if not self._enabled:
+            return "KATALYST_ENABLED turns the scheduler off here"
+        return "this is a command that runs no jobs" if servers.in_other_command() else None
 
     def _log_start(self) -> None:
         super()._log_start()

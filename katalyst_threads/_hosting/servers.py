@@ -12,6 +12,20 @@ def modules_on_stack() -> list[str]:
     return [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None)]
 
 
+def in_other_command() -> bool:
+    """Tell whether this is a command of Django or Flask that does not serve, such as `shell`."""
+    calls = [
+        (frame.f_globals.get("__name__", ""), frame.f_code.co_name)
+        for frame, _ in traceback.walk_stack(None)
+    ]
+    modules = [module for module, _ in calls]
+    if "flask.cli" in modules:
+        return not {("flask.cli", "load_app"), ("flask.cli", "run_command")}.intersection(calls)
+    return "django.core.management.base" in modules and not any(
+        "runserver" in each for each in modules
+    )
+
+
 def forking_server() -> str | None:
     """Name the server that this process belongs to, if it is one that forks workers."""
     if "gunicorn.arbiter" in sys.modules:

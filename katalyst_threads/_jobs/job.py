@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Callable
 from datetime import datetime
 from types import EllipsisType
-from typing import Any, TypeAlias, Unpack, get_args
+from typing import Any, TypeAlias, Unpack, cast, get_args
 
 import attrs
 import pytz
@@ -17,6 +17,7 @@ from .._cron.dialects import Dialect
 from .._cron.expression import CronExpression
 from .._schedule.triggers import (
     MAX_LATENESS,
+    Calls,
     Cron,
     FixedDelay,
     FixedRate,
@@ -26,9 +27,11 @@ from .._schedule.triggers import (
     Overrun,
     Trigger,
 )
-from .options import JobOptions, ScheduleConfig
+from .options import JobOptions, ScheduleConfig, TaskOptions
 
 Body: TypeAlias = Callable[[], object]
+
+MOST_THREADS = 1000
 
 
 @attrs.frozen
@@ -45,7 +48,8 @@ class Job:
     _trigger: Trigger
 
     def __attrs_post_init__(self) -> None:
-        check_callable(self.fn, f'Job "{self.name}": the body')
+        if not isinstance(self._trigger, Calls):
+            check_callable(self.fn, f'Job "{self.name}": the body')
 
     @property
     def name(self) -> str:
@@ -89,15 +93,7 @@ def cron(
     """
     config = configure(name, options)
     job = f'Job "{config.task_name}":'
-    if not isinstance(expression, CronExpression):
-        try:
-            expression = CronExpression(expression, dialect=dialect or "katalyst")
-        except SchedulerValidationError as error:
-            raise SchedulerValidationError(f"{job} {error}", error.errors) from None
-    elif dialect and str(dialect).strip().lower() != expression.dialect:
-        raise SchedulerConfigurationError(
-            f"{job} dialect={show(dialect)} contradicts {show(expression)}. Drop dialect=."
-        )
+    expression = parse_expression(expression, dialect, job)
     if isinstance(max_lateness, EllipsisType):
         limit = NEVER if config.at_least_once else MAX_LATENESS
     else:
@@ -208,21 +204,76 @@ def one_time(
                 f"{job} max_lateness={show(max_lateness)} counts from at=. Give both, or neither."
             )
         return Job(config, fn, Once())
-    if not isinstance(at, datetime) or not 1 < at.year < 9999:
-        raise SchedulerConfigurationError(
-            f"{job} at must be a datetime in the years 2 to 9998; got {show(at)}. "
-            "For a duration use initial_delay."
-        )
+    at = check_datetime(at, f"{job} at", "initial_delay")
     if config.initial_delay:
         raise SchedulerConfigurationError(
             f"{job} it has both at={at} and initial_delay={config.initial_delay}. Keep one."
+        )
+    return Job(config, fn, OnceAt(at, lateness_limit(max_lateness, job)))
+
+
+def task_job(
+    name: str | ScheduleConfig, threads: int, max_lateness: Duration | None, options: TaskOptions
+) -> Callable[[Callable[..., object]], Job]:
+    """Check a task's options, and give a function that makes its job from its body."""
+    job = f"Task {show(getattr(name, 'task_name', name))}:"
+    given = configure(name, cast(JobOptions, options))
+    for option in ("initial_delay", "jitter", "per_process"):
+        if getattr(given, option):
+            raise SchedulerConfigurationError(
+                f"{job} {option} is no option of a task, whose calls are shared and each say "
+                "when they run. Drop it, and use schedule(after=...) for a delay."
+            )
+    if type(threads) is not int or not 1 <= threads <= MOST_THREADS:
+        raise SchedulerConfigurationError(
+            f"{job} threads must be a whole number from 1 to {MOST_THREADS:,}; got {show(threads)}."
+        )
+    config = attrs.evolve(given, at_least_once=options.get("at_least_once", True))
+    limit = lateness_limit(max_lateness, job)
+
+    def make(fn: Callable[..., object]) -> Job:
+        signature = check_callable(fn, f"{job} the body", any_arguments=True)
+        for each in signature.parameters.values() if signature else ():
+            if each.kind is each.KEYWORD_ONLY and each.default is each.empty:
+                raise SchedulerConfigurationError(
+                    f"{job} its parameter {each.name!r} is keyword-only and required, and "
+                    "schedule() passes arguments by position. Move it before the *, or give it "
+                    "a default."
+                )
+        return Job(config, fn, Calls(threads, limit, given.at_least_once, signature))
+
+    return make
+
+
+def parse_expression(
+    expression: str | CronExpression, dialect: Dialect | None, job: str
+) -> CronExpression:
+    """Check a cron expression. `job` begins the error."""
+    if not isinstance(expression, CronExpression):
+        try:
+            expression = CronExpression(expression, dialect=dialect or "katalyst")
+        except SchedulerValidationError as error:
+            raise SchedulerValidationError(f"{job} {error}", error.errors) from None
+    elif dialect and str(dialect).strip().lower() != expression.dialect:
+        raise SchedulerConfigurationError(
+            f"{job} dialect={show(dialect)} contradicts {show(expression)}. Drop dialect=."
+        )
+    return expression
+
+
+def check_datetime(at: object, what: str, for_duration: str) -> datetime:
+    """Check a user's datetime. `for_duration` names the option that takes a duration instead."""
+    if not isinstance(at, datetime) or not 1 < at.year < 9999:
+        raise SchedulerConfigurationError(
+            f"{what} must be a datetime in the years 2 to 9998; got {show(at)}. "
+            f"For a duration use {for_duration}."
         )
     zone = at.tzinfo
     if isinstance(zone, pytz.BaseTzInfo) and zone.zone and zone is pytz.timezone(zone.zone):
         # datetime(..., tzinfo=pytz_zone) gets the zone's offset from the 19th century. Keep
         # the wall time, which is what its writer meant.
         at = as_datetime(locate(at, zone)).astimezone(zone)
-    return Job(config, fn, OnceAt(at, lateness_limit(max_lateness, job)))
+    return at
 
 
 def lateness_limit(max_lateness: Duration | None, job: str) -> Micros:

@@ -79,20 +79,25 @@ def retry_delay(retry: Retry, failed_attempts: int) -> Micros:
     return round(min(micros(retry.delay) * growth, micros(retry.max_delay)))
 
 
-class JobOptions(TypedDict, total=False):
-    """The fields of `ScheduleConfig` as keyword options."""
+class TaskOptions(TypedDict, total=False):
+    """The fields of `ScheduleConfig` that a task takes as keyword options."""
 
     tags: str | Iterable[str]
-    initial_delay: Duration
     time_zone: str | tzinfo | None
     max_execution_time: Duration | None
     on_success: OnSuccess | None
     on_error: OnError | None
     retry: Retry | None
-    jitter: Duration
-    per_process: bool
     at_least_once: bool
     description: str | None
+
+
+class JobOptions(TaskOptions, total=False):
+    """All the fields of `ScheduleConfig` as keyword options."""
+
+    initial_delay: Duration
+    jitter: Duration
+    per_process: bool
 
 
 @attrs.frozen(init=False)

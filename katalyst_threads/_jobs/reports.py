@@ -6,6 +6,7 @@ still equal to the real one.
 
 from datetime import datetime, timedelta
 from enum import StrEnum
+from typing import Any, Literal
 
 import attrs
 
@@ -86,6 +87,8 @@ class JobStatus:
         failing_since: When the first failure or timeout since that success began.
         process: Where it is running now, as "host:pid".
         recent_failures: The latest 20 runs that did not succeed, oldest first.
+        waiting_calls: How many calls of a task are waiting, counted up to 100,000.
+        failed_calls: How many are failed, counted up to 100,000.
     """
 
     name: str
@@ -106,6 +109,29 @@ class JobStatus:
     failing_since: datetime | None = attrs.field(default=None, eq=False)
     process: str | None = attrs.field(default=None, eq=False)
     recent_failures: tuple[RunRecord, ...] = attrs.field(default=(), eq=False)
+    waiting_calls: int = 0
+    failed_calls: int = 0
+
+
+@attrs.frozen
+class Call:
+    """A call of a task at one moment.
+
+    Attributes:
+        key: Its name within the task.
+        args: The function's arguments. They are left out of its `repr`.
+        schedule: "once", or how it repeats.
+        state: "waiting", "running" or "failed".
+        next_run_at: When it runs next, in UTC. `None` if it is failed, or in its last run.
+        last_run: Its latest run or failed attempt, if it has had one.
+    """
+
+    key: str
+    args: tuple[Any, ...] = attrs.field(repr=False)
+    schedule: str
+    state: Literal["waiting", "running", "failed"]
+    next_run_at: datetime | None
+    last_run: RunRecord | None
 
 
 @attrs.frozen

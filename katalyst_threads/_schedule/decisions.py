@@ -37,9 +37,20 @@ class RunGivenUp:
 
     tick: Micros
     tries: int
+    key: str | None = None
 
 
-ScheduleEvent: TypeAlias = TicksMissed | ScheduleRestarted | RunLost | RunGivenUp
+@attrs.frozen
+class CallNotRun:
+    """A call of a task was claimed, and its body not called."""
+
+    key: str
+    why: str
+    run: FinishedRun | None
+    """The failure that this counts as, unless the call was only skipped or put off."""
+
+
+ScheduleEvent: TypeAlias = TicksMissed | ScheduleRestarted | RunLost | RunGivenUp | CallNotRun
 
 
 @attrs.define

@@ -33,11 +33,12 @@ class Failures:
         return attrs.evolve(self, runs=self.runs.copy())
 
     def update(self, runs: Iterable[FinishedRun]) -> None:
-        """Take in runs, in any order. Of two versions of a run, the one with a process stays."""
+        """Take in runs, in any order. Of two versions of a run, the more detailed stays."""
         by_number = {run.number: run for run in self.runs}
         for run in runs:
             if run.outcome is not SUCCESS:
-                if run.process or run.number not in by_number:
+                known = by_number.get(run.number)
+                if known is None or run.traceback or (run.process and not known.process):
                     by_number[run.number] = run
             elif self.last_success is None or run.number > self.last_success.number:
                 self.last_success = run

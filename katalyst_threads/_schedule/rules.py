@@ -27,7 +27,7 @@ from .triggers import MAX_LATENESS, Trigger
 LONGEST_STEP_BACK = 3 * HOUR
 MOST_TRIES = 5
 
-_LOST = "The process that held this run died, froze or lost the store, and its lease ran out."
+LOST = "The process that held this run died, froze or lost the store, and its lease ran out."
 
 
 @attrs.frozen
@@ -239,9 +239,7 @@ def _give_up(progress: Progress, tick: Micros, now: Micros) -> RunGivenUp:
 def _record_lost_run(record: Record, lease: Lease) -> RunLost:
     scheduled = lease.started if lease.tick is None else lease.tick
     duration = lease.until - lease.started
-    run = FinishedRun(
-        record.tally.runs + 1, scheduled, lease.started, duration, Outcome.LOST, _LOST
-    )
+    run = FinishedRun(record.tally.runs + 1, scheduled, lease.started, duration, Outcome.LOST, LOST)
     record.tally.add(run)
     record.lease = None
     return RunLost(run._replace(process=lease.process, interrupted=True))

@@ -5,6 +5,7 @@ trigger, and needs no change to the rules or to the job's loop.
 """
 
 from datetime import datetime
+from inspect import Signature
 from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
 import attrs
@@ -264,3 +265,33 @@ class OnceAt(Trigger):
 
     def key_suffix(self) -> str:
         return f"\t{as_datetime(micros(self.at)).isoformat()}"  # No job's name holds a tab.
+
+
+@attrs.frozen
+class Calls(Trigger):
+    """A task. It has no ticks of its own: each of its calls has."""
+
+    threads: int
+    max_lateness: Micros
+    asked_for_at_least_once: bool
+    parameters: Signature | None
+    """Those of the task's function, if it has a signature."""
+    _fitting_counts: set[int] = attrs.field(factory=set, init=False, eq=False)
+
+    follows_wall_clock = True
+
+    def __str__(self) -> str:
+        return "task" if self.threads == 1 else f"task ({self.threads} threads)"
+
+    def next(self, record: Record, earliest: Micros) -> None:
+        return None
+
+    def misfit(self, args: tuple[object, ...]) -> str | None:
+        """Say why the function cannot take these arguments, without showing them."""
+        if self.parameters is not None and len(args) not in self._fitting_counts:
+            try:
+                self.parameters.bind(*args)
+            except TypeError as error:
+                return str(error)
+            self._fitting_counts.add(len(args))
+        return None

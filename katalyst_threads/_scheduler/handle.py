@@ -87,7 +87,7 @@ class JobHandle:
             return False
         if self._supervisor.on_own_thread:
             return True  # Completion callbacks that waited for each other's thread would deadlock.
-        return all(deadline.join(worker.thread) for worker in self._workers if worker.thread)
+        return all(deadline.join(thread) for worker in self._workers for thread in worker.threads)
 
     def cancel_and_join(self, timeout: Duration | None = None) -> bool:
         """Call `cancel`, then `join`.
@@ -148,7 +148,7 @@ class JobHandle:
             SchedulerConfigurationError: If `callback` cannot be called with one argument.
         """
         check_callable(callback, "invoke_on_completion: the callback", "handle")
-        self._supervisor.reset_if_forked()
+        self._supervisor.update_process()
         if not self._workers:
             try:
                 callback(self)
@@ -191,12 +191,19 @@ class JobHandle:
         """Ask for one extra run, without waiting for it or changing the schedule.
 
         It follows the run in flight, paused or not. Requests that are still waiting become one.
+        The tasks in a group are passed over.
 
         Raises:
-            SchedulerStateError: If every job has ended or was cancelled.
+            SchedulerStateError: If every job has ended, was cancelled or is a task.
         """
-        self._supervisor.reset_if_forked()
-        accepted = [worker.request_run() for worker in self._workers]
+        self._supervisor.update_process()
+        jobs = [worker for worker in self._workers if not worker.is_task]
+        if self._workers and not jobs:
+            raise SchedulerStateError(
+                f"run_now() has nothing to run: {show(list(self.names))} is a task, which runs "
+                "only its calls. Use its schedule(...), or its run_now(key)."
+            )
+        accepted = [worker.request_run() for worker in jobs]
         if accepted and not any(accepted):
             raise SchedulerStateError(
                 f"run_now() needs an active job, but {show(list(self.names))} ended or was "
@@ -204,7 +211,7 @@ class JobHandle:
             )
 
     def _set_paused(self, paused: bool) -> None:
-        self._supervisor.reset_if_forked()
+        self._supervisor.update_process()
         for worker in self._workers:
             worker.set_paused(paused)
 

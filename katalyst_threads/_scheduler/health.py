@@ -51,6 +51,10 @@ def _problems(job: WorkerSnapshot, run: RunInFlight | None) -> Iterator[str]:
         yield f"gave up its run for {_when(tick)}, after losing it {MOST_TRIES} times"
     elif tally.history and tally.history[-1].outcome is Outcome.LOST and not _will_repeat(job):
         yield "lost its last run"
+    if (calls := job.view.calls) and not tally.paused:
+        late = job.view.now - calls.next_due
+        if min(late, job.view.now - calls.last_started) >= MINUTE:
+            yield f"has calls {format_approximate(late)} overdue, and none has started for a minute"
     # A time limit says how long a run may take, so only a run without one makes its job overdue.
     should_run = job.phase is not Phase.PENDING and job.active and not tally.paused
     if should_run and time_left is None and (late := _lateness(job)) >= MINUTE:
@@ -63,6 +67,8 @@ def _warnings(job: WorkerSnapshot, expected: Record) -> Iterator[str]:
     history, running_for = job.history, job.running_for
     if history and (warning := _about_last_run(job, history[-1])):
         yield warning
+    if (calls := job.view.calls) and calls.failed:
+        yield f"has {calls.failed:,} failed call(s)"
     if (missed := expected.progress.missed_tick) is not None and missed == expected.last_tick:
         yield f"missed its latest run, which was due at {_when(missed + job.view.wall_offset)}"
     if history and running_for is not None and not job.config.max_execution_time:
@@ -87,7 +93,8 @@ def _about_last_run(job: WorkerSnapshot, run: FinishedRun) -> str | None:
 
 
 def _will_repeat(job: WorkerSnapshot) -> bool:
-    return job.config.at_least_once and job.view.record.progress.unfinished_tick is not None
+    unfinished = job.view.calls or job.view.record.progress.unfinished_tick is not None
+    return job.config.at_least_once and bool(unfinished)
 
 
 def _given_up_tick(job: WorkerSnapshot) -> Micros | None:

@@ -2,11 +2,14 @@
 
 import multiprocessing
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import tzinfo
 from types import EllipsisType
 from typing import Self, TypedDict, Unpack
+
+import attrs
 
 from .._base.clock import REAL_CLOCK, Clock, Deadline
 from .._base.errors import SchedulerConfigurationError, SchedulerStateError, show
@@ -14,16 +17,18 @@ from .._base.log import Log, Logger
 from .._base.time import Duration, duration
 from .._base.validation import as_tuple, check_callable
 from .._base.zones import resolve_zone
+from .._execution.run_context import CURRENT_ATTEMPT
 from .._execution.settings import Around, Listener, Monitor, Settings
-from .._jobs.decorators import JobDecorators
-from .._jobs.job import Job, as_jobs
+from .._jobs.job import Job, as_jobs, trigger_of
 from .._jobs.reports import Health, JobStatus
+from .._schedule.triggers import Calls
 from ..stores._store import Store, backend_of
 from ..stores._url import open_store
 from .handle import JobHandle
 from .shutdown import close_at_exit, grace_deadline, stopping_on_signals
 from .status import report_on
 from .supervisor import Supervisor
+from .task import Decorators
 
 IMPORTING_TARGET = ContextVar("katalyst_importing_target", default=False)
 """Set while the command line imports its target, so that a `start()` there starts nothing."""
@@ -44,7 +49,7 @@ class SchedulerOptions(TypedDict, total=False):
     monitors: Iterable[Monitor]
 
 
-class Scheduler(JobDecorators):
+class Scheduler(Decorators):
     """Runs jobs, each on a thread of its own.
 
     Args:
@@ -107,6 +112,7 @@ class Scheduler(JobDecorators):
                 f"The store {settings.store} has a clock of its own, so it cannot follow a "
                 "VirtualClock. Test with no store, or with SQLite."
             )
+        self._copied_from: tuple[Scheduler, ...] = ()
         self._supervisor = Supervisor(settings)
         self._supervisor.add(as_jobs(as_tuple(jobs, "jobs")), replace=False)
 
@@ -274,7 +280,9 @@ class Scheduler(JobDecorators):
             "listeners": settings.listeners,
             "monitors": settings.monitors,
         }
-        return Scheduler([worker.job for worker in workers], **(options | overrides))
+        copy = Scheduler([worker.job for worker in workers], **(options | overrides))
+        copy._copied_from = (*self._copied_from, self)
+        return copy
 
     def status(self) -> tuple[JobStatus, ...]:
         """Describe each job, in order of registration.
@@ -290,6 +298,9 @@ class Scheduler(JobDecorators):
     def _register(self, job: Job) -> None:
         self.jobs(job)
 
+    def _supervisor_for_calls(self) -> Supervisor:
+        return supervisor_for_calls(self)
+
     def _log_start(self) -> None:
         store, count = self._supervisor.settings.store, len(self._supervisor.registry.latest)
         mode = f"shared through {store}" if store else "no store, so this process runs them all"
@@ -298,7 +309,7 @@ class Scheduler(JobDecorators):
         self._warn_if_unstored(jobs)
 
     def _warn_if_unstored(self, jobs: Iterable[Job]) -> None:
-        names = [job.name for job in jobs if job.config.at_least_once]
+        names = [job.name for job in jobs if _asks_for_at_least_once(job)]
         if names and self._supervisor.settings.store is None:
             self._supervisor.log.emit(
                 "WARNING",
@@ -311,3 +322,47 @@ class Scheduler(JobDecorators):
 def supervisor_of(scheduler: Scheduler) -> Supervisor:
     """Give a scheduler's supervisor. This is the one way in which adapters reach inside it."""
     return scheduler._supervisor  # noqa: SLF001
+
+
+def supervisor_for_calls(scheduler: Scheduler) -> Supervisor:
+    """Give where a scheduler's tasks put their calls: inside a run of a copy of it, that copy."""
+    running = attempt.scheduler if (attempt := CURRENT_ATTEMPT.get()) else scheduler
+    is_copy = scheduler in running._copied_from  # noqa: SLF001
+    return supervisor_of(running if is_copy else scheduler)
+
+
+@contextmanager
+def standing_in_for(
+    scheduler: Scheduler,
+    clock: Clock,
+    only: str | Iterable[str] | None,
+    monitors: Iterable[Monitor],
+) -> Iterator[None]:
+    """Give a scheduler a new, started supervisor on this clock, while the block lasts."""
+    own, copy = (
+        supervisor_of(scheduler),
+        supervisor_of(scheduler.copy(clock=clock, monitors=monitors)),
+    )
+    workers = copy.registry.latest
+    stand_in = Supervisor(attrs.evolve(copy.settings, scheduler=scheduler))
+    stand_in.add([worker.job for worker in workers.values()], replace=False)
+    stand_in.is_under_test = lambda: True
+    if only is not None:
+        names = [only] if isinstance(only, str) else as_tuple(only, "only")
+        stand_in.not_run = frozenset(workers) - {copy.registry.named(name).name for name in names}
+    scheduler._supervisor = stand_in  # noqa: SLF001
+    try:
+        stand_in.start()
+        yield
+    finally:
+        try:
+            stand_in.close(grace_deadline(stand_in))
+        finally:
+            scheduler._supervisor = own  # noqa: SLF001
+
+
+def _asks_for_at_least_once(job: Job) -> bool:
+    trigger = trigger_of(job)
+    return (
+        trigger.asked_for_at_least_once if isinstance(trigger, Calls) else job.config.at_least_once
+    )

@@ -18,6 +18,7 @@ from .supervisor import Supervisor
 # Not a WeakSet, which cannot be copied safely while other threads add to it.
 _started: dict[weakref.ref[Supervisor], None] = {}
 _exit_deadlines: "weakref.WeakKeyDictionary[Supervisor, Deadline]" = weakref.WeakKeyDictionary()
+_with_calls: dict[Supervisor, None] = {}
 # Both are by pid, because a fork inherits them.
 _exit_signals: dict[int, int] = {}
 _draining: set[int] = set()
@@ -26,9 +27,15 @@ _draining: set[int] = set()
 def close_at_exit(supervisor: Supervisor) -> None:
     """Close this scheduler at exit, if it is started and still open then."""
     _started[weakref.ref(supervisor, lambda gone: _started.pop(gone, None))] = None
+    _with_calls.pop(supervisor, None)
     _add_thread_hook()
     if multiprocessing.parent_process():
         _add_multiprocessing_hook(os.getpid())
+
+
+def warn_of_calls_at_exit(supervisor: Supervisor) -> None:
+    """Warn at exit of the calls in memory of a scheduler that was never started."""
+    _with_calls[supervisor] = None
 
 
 def grace_deadline(supervisor: Supervisor) -> Deadline:
@@ -147,3 +154,10 @@ def _drain() -> None:
 # `weakref.finalize` registers, which removes temporary folders.
 weakref.finalize(close_all, int).detach()
 atexit.register(close_all)
+
+
+@atexit.register
+def _warn_of_unstarted_calls() -> None:
+    for supervisor in _with_calls:
+        if not (supervisor.started or supervisor.started_in_parent or supervisor.closed):
+            supervisor.warn_of_dropped_calls(supervisor.log)

@@ -13,6 +13,8 @@ from .._jobs.reports import Health, JobState, JobStatus, run_record
 from .._schedule import rules
 from .._schedule.record import Record
 from .._state.shared_ledger import refresh_ledgers
+from .._state.task_ledger import TaskLedger
+from .._state.task_view import refresh_tasks
 from .health import job_problems, job_warnings, scheduler_problems
 from .supervisor import Supervisor
 
@@ -49,7 +51,9 @@ def report_on(supervisor: Supervisor) -> Report:
     """Read the shared jobs' records from the store, and report on every job."""
     with supervisor.process().lock:
         workers, live = list(supervisor.registry.latest.values()), supervisor.registry.live.copy()
-    refresh_ledgers([worker.ledger for worker in workers])
+    ledgers = [worker.ledger for worker in workers]
+    refresh_ledgers(ledgers)
+    refresh_tasks([each.task_view for each in ledgers if isinstance(each, TaskLedger)])
     jobs = tuple(_report(worker.snapshot(), live.get(worker.name, ())) for worker in workers)
     now = as_datetime(supervisor.settings.clock.wall_us())
     return Report(now, tuple(scheduler_problems(supervisor)), jobs)
@@ -79,6 +83,8 @@ def _report(job: WorkerSnapshot, namesakes: Sequence[Worker]) -> JobReport:
         failing_since=as_datetime(failure.started) if failure else None,
         process=lease.process if lease and running_for is not None else None,
         recent_failures=tuple(run_record(name, run) for run in view.failures.runs),
+        waiting_calls=view.calls.waiting if view.calls else 0,
+        failed_calls=view.calls.failed if view.calls else 0,
     )
     # The run in flight may be that of a job which this one replaces.
     run: RunInFlight | None = next(filter(None, map(Worker.run_in_flight, namesakes)), None)
@@ -122,7 +128,9 @@ def _look_ahead(job: WorkerSnapshot) -> tuple[Record, datetime | None]:
             record.scheduled_run_ended = view.now
             record.progress.repeat_ended = view.now if lease.is_repeat else None
     tick, start, _ = rules.skip_late_ticks(record, schedule, view.now, view.may_have_missed_ticks)
-    if schedule.at_least_once and record.progress.unfinished_tick is not None and not lease:
+    if view.calls:
+        tick = start = view.calls.next_due
+    elif schedule.at_least_once and record.progress.unfinished_tick is not None and not lease:
         tick = start = view.now
     with suppress(OverflowError):  # It is past the year 9999.
         return record, None if tick is None else as_datetime(start + view.wall_offset)

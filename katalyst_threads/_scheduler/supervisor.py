@@ -22,11 +22,13 @@ from .._execution.callbacks import subscribe_callbacks
 from .._execution.cancellation import CancelReason
 from .._execution.events import Events, on_new_scheduler
 from .._execution.job_context import job_of_this_thread
+from .._execution.loop import JobLoop
 from .._execution.process_state import ProcessState
 from .._execution.run_log import subscribe_log
 from .._execution.settings import Settings
 from .._execution.worker import Worker
 from .._jobs.job import Job, trigger_of
+from ..stores._calls import RUNNING, WAITING
 from ..stores._store import backend_of
 from .registry import Registry
 
@@ -43,11 +45,19 @@ class Supervisor:
         self.events = Events()
         self.stopped = False
         self.closed = False
+        self.is_under_test: Callable[[], bool] = lambda: False
+        """A host sets this. Until it is started, a scheduler under test leaves its store alone."""
+        self.why_not_hosted_here: Callable[[], str | None] = lambda: None
+        """A host sets this, to say why it will not start the scheduler in this process."""
+        self.not_run: frozenset[str] = frozenset()
+        """The jobs that `start()` gives no thread."""
         self.changed = Waiter()
         """Woken when the scheduler stops, or its last job ends."""
-        self._process = ProcessState(settings, self.events)
-        self._process_by_pid = {self._process.pid: self._process}
+        self._process = ProcessState(settings, self.events, settings.store)
+        self._next_process: dict[tuple[int, bool], ProcessState] = {}
+        self._poller_started = False
         self._started_in: int | None = None
+        self._asked_to_start = False
         self._threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
         subscribe_log(self.events)
         subscribe_callbacks(self.events, settings)
@@ -75,18 +85,44 @@ class Supervisor:
         return not (self.started_in_parent or self.on_own_thread)
 
     def process(self) -> ProcessState:
-        """Give this process's state, after making it if this is a new fork."""
-        self.reset_if_forked()
+        """Give this process's state, which is new after a fork."""
+        self.update_process()
         return self._process
 
-    def reset_if_forked(self) -> None:
-        """In a forked child, give the workers new locks, waiters and ledgers, once."""
-        if self._process.pid != (pid := os.getpid()):
+    def update_process(self) -> None:
+        """Give the workers new locks and ledgers after a fork, or on going under test."""
+        pid, store = os.getpid(), self.settings.store
+        if store and not self._asked_to_start and self.is_under_test():
+            store = None
+        if self._process.pid != pid or self._process.store is not store:
             # setdefault is atomic, so threads that race here agree on one state and its lock.
-            process = self._process_by_pid.setdefault(pid, ProcessState(self.settings, self.events))
+            new = ProcessState(self.settings, self.events, store)
+            process = self._next_process.setdefault((pid, store is None), new)
             with process.lock:
                 if self._process is not process:
                     self._reset_workers(process)
+
+    def why_it_will_never_run(self, name: str) -> str | None:
+        """Say why a job will not run in this process, if that is certain."""
+        if self.started_in_parent:
+            return "this process is a fork of the one that started the scheduler"
+        if self.stopped:
+            return "the scheduler has stopped"
+        if not self.registry.active(name):
+            return "the task is cancelled, or not registered with this scheduler"
+        return None if self.started else self.why_not_hosted_here()
+
+    def warn_of_dropped_calls(self, log: Log) -> None:
+        """Name the tasks that have calls in memory which will not run."""
+        poller = self._process.task_poller
+        if poller and not self._process.store and not self.is_under_test():
+            queues = poller.calls.known_queues()
+            for queue, survey in zip(
+                queues, poller.calls.survey(queues, counting=True), strict=True
+            ):
+                if count := survey.counts[WAITING] + survey.counts[RUNNING]:
+                    template = 'Task "{job}" drops {} call(s), as there is no store to keep them in'
+                    log.emit("WARNING", template, count, job=queue.name)
 
     def add(self, jobs: Sequence[Job], replace: bool) -> list[Worker]:
         """Register all of the jobs or none, and start them if the scheduler has started."""
@@ -114,6 +150,7 @@ class Supervisor:
         """Start every job's thread or none. Give false if it was started already."""
         if self.settings.store and not (self.started or self.stopped):
             backend_of(self.settings.store).check()
+        self._asked_to_start = True
         with self._starting_threads() as (process, spawn):
             if self.started:
                 return False
@@ -121,7 +158,8 @@ class Supervisor:
             if renewer := process.renewer:
                 spawn(renewer.waiter, partial(renewer.serve, self._needs_renewer))
                 process.watchdog.wall_clock_waiters[renewer.waiter] = None
-            self._start_workers([each for each in self.registry.all_live() if each.active], spawn)
+            live = self.registry.all_live()
+            self._start_workers([e for e in live if e.active and e.name not in self.not_run], spawn)
             self._started_in = process.pid
         return True
 
@@ -156,11 +194,13 @@ class Supervisor:
         self._end_unstarted(self.registry.all_live())
         for thread in threads:
             deadline.join(thread)
-        stuck = [each for each in self.registry.all_live() if each.busy]
+        stuck = [each for each in self.registry.all_live() if each.busy_threads]
         log_thread = self._process.log_thread
         self._log_stuck(log_thread.log_without_waiting, stuck)
         if is_first_close:
             self._log_closed(log_thread.log_without_waiting, workers)
+        if (renewer := self._process.renewer) and not self.started:
+            renewer.client.pool.keep_connections(False)
         log_thread.finish(deadline)
         return tuple(dict.fromkeys(worker.name for worker in stuck))
 
@@ -177,7 +217,10 @@ class Supervisor:
                 )
             # Unless it is cancelled, a job itself waits for the earlier jobs of its name.
             awaited = [worker] if worker.cancelled else self.registry.live.get(worker.name, [])
-            awaits_caller = any(not each.ended and each.context is caller for each in awaited)
+            awaits_caller = any(
+                not each.ended and caller and each.cancellation is caller.cancellation
+                for each in awaited
+            )
             if awaits_caller and not worker.ended:
                 raise SchedulerStateError(
                     f'{call} would wait for ever: job "{worker.name}" cannot wait for itself. '
@@ -217,13 +260,21 @@ class Supervisor:
                 self.stop()  # stop() ran during the block, and missed these jobs.
 
     def _start_workers(self, workers: list[Worker], spawn: _Spawn) -> None:
-        threads = []
+        process, threads = self._process, []
+        needs_poller = not self._poller_started and any(worker.is_task for worker in workers)
+        if needs_poller:
+            poller = process.tasks()
+            spawn(poller.waiter, partial(poller.serve, self._needs_renewer))
+            process.watchdog.wall_clock_waiters[poller.waiter] = None
         for worker in workers:
             namesakes = self.registry.live.get(worker.name, ())
-            predecessors = [each for each in namesakes if each is not worker]
-            threads.append(spawn(worker.context.waiter, partial(self._serve, worker, predecessors)))
-        for worker, thread in zip(workers, threads, strict=True):
-            worker.start_on(thread)
+            serve = partial(self._serve, worker, [each for each in namesakes if each is not worker])
+            threads.append(
+                [spawn(loop.context.waiter, partial(serve, loop)) for loop in worker.loops]
+            )
+        self._poller_started |= needs_poller
+        for worker, own_threads in zip(workers, threads, strict=True):
+            worker.start_on(own_threads)
 
     def _run_watchdog(self, process: ProcessState) -> None:
         """Run the watchdog until `stop()`, then wake the idle jobs so that they can end."""
@@ -239,11 +290,12 @@ class Supervisor:
         """Keep renewing after `stop()`, so that a run which has not ended keeps its lease."""
         return not self.stopped or bool(self.registry.live)
 
-    def _serve(self, worker: Worker, predecessors: list[Worker]) -> None:
+    def _serve(self, worker: Worker, predecessors: list[Worker], loop: JobLoop) -> None:
         try:
-            worker.serve(predecessors)
+            worker.serve(loop, predecessors)
         finally:
-            self._end(worker)
+            if worker.note_loop_ended():
+                self._end(worker)
 
     def _end(self, worker: Worker) -> None:
         if worker.end():
@@ -256,14 +308,15 @@ class Supervisor:
     def _end_unstarted(self, workers: Sequence[Worker]) -> None:
         """End the cancelled jobs that have no thread to end them."""
         with self.process().lock:
-            unstarted = [each for each in workers if each.cancelled and each.thread is None]
+            unstarted = [each for each in workers if each.cancelled and not each.threads]
         for worker in unstarted:
             self._end(worker)
 
     def _announce_change(self) -> None:
         self.changed.wake()
-        if self.stopped and (renewer := self._process.renewer):
-            renewer.waiter.wake()
+        for helper in (self._process.renewer, self._process.task_poller):
+            if helper and self.stopped:
+                helper.waiter.wake()
 
     def _is_shared(self, job: Job) -> bool:
         trigger = trigger_of(job)
@@ -277,18 +330,22 @@ class Supervisor:
         return same_everywhere and not job.config.per_process
 
     def _reset_workers(self, process: ProcessState) -> None:
+        if not self._started_in and (memory := self._process.memory) and not process.store:
+            memory.database.reset_after_fork()  # The calls that were scheduled at boot go on here.
+            process.memory = memory
         live = self.registry.all_live()
         for worker in {*live, *self.registry.latest.values()}:
-            worker.reset_after_fork(process)
+            worker.reset(process)
         for worker in live:
             if worker.ended:
                 self.registry.retire(worker)
         self._threads, self.changed = weakref.WeakSet(), Waiter()
-        self._process_by_pid, self._process = {process.pid: process}, process
+        self._poller_started = False
+        self._next_process, self._process = {(process.pid, not process.store): process}, process
 
     def _log_stuck(self, log: Log, stuck: list[Worker]) -> None:
-        stacks = stacks_of(worker.thread.ident if worker.thread else None for worker in stuck)
-        for worker, stack in zip(stuck, stacks, strict=True):
+        busy = [(worker, thread.ident) for worker in stuck for thread in worker.busy_threads]
+        for (worker, _), stack in zip(busy, stacks_of(ident for _, ident in busy), strict=True):
             template = 'Job "{job}" is still running after the grace. It is at:\n{}'
             log.emit("WARNING", template, stack, job=worker.name)
 
@@ -297,5 +354,6 @@ class Supervisor:
             if worker.dropped:
                 template = 'Job "{job}" was dropped before it ran: it was due {}'
                 log.emit("WARNING", template, worker.ledger.schedule.trigger, job=worker.name)
+        self.warn_of_dropped_calls(log)
         if self.started:
             log.emit("INFO", "Scheduler stopped")

@@ -1,6 +1,8 @@
 """A process's connections to its store, and whether that store is available."""
 
+import os
 import threading
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
@@ -34,32 +36,49 @@ class ConnectionPool:
         self._lock = threading.Lock()
         self._idle: list[Connection] = []
         self._keeps_connections = False
+        self._failures = 0
+        # Five connections at most. SQLite has one writer at a time, so more would only poll.
+        self._urgent_turns = threading.Semaphore(2) if backend.has_clock else threading.Lock()
+        self._turns = threading.Semaphore(3) if backend.has_clock else threading.Lock()
+        weakref.finalize(self, _close_unless_forked, self._idle, os.getpid()).atexit = False
 
     def keep_connections(self, keep: bool) -> None:
-        """Keep connections open between requests, or stop. Only a running scheduler keeps any."""
-        with self._lock:
-            self._keeps_connections = keep
+        """Keep connections open between requests, or close them."""
+        self._keeps_connections = keep
         if not keep:
             self._close_idle()
 
-    def use(self, operation: Callable[[Connection], T]) -> T:
+    def use(
+        self, operation: Callable[[Connection], T], *, urgent: bool = True, writes: bool = True
+    ) -> T:
         """Call `operation` with a connection. Any error of it means that the store is unavailable.
 
-        A connection that was idle may have been closed by the server, or dropped by a firewall
-        without a word. So if one fails, `operation` is called once more, with a new connection.
+        An `urgent` caller has connections set aside. The others may have to queue, and give up if
+        one ahead of them fails. Only one that `writes` can end an outage.
+        """
+        failures = self._failures
+        with self._urgent_turns if urgent else self._turns:
+            if not urgent and self._failures != failures and (outage := self.outage):
+                raise StoreUnavailable(outage)
+            result = self._use_any(operation)
+        if writes and self.outage:
+            self._set_outage(None)
+        return result
+
+    def _use_any(self, operation: Callable[[Connection], T]) -> T:
+        """Use an idle connection and, if that fails, a new one.
+
+        The server may have closed the idle one, or a firewall dropped it without a word.
         """
         with self._lock:
             connection = self._idle.pop() if self._idle else None
         while True:
             try:
-                result = self._use(connection or self._backend.connect(), operation)
+                return self._use(connection or self._backend.connect(), operation)
             except Exception as error:
                 reason = summarize(error, self._backend.redact).rstrip(".")
                 if isinstance(error, StoreReplaced):
                     self._log_replaced(error)
-            else:
-                self._set_outage(None)
-                return result
             self._close_idle()
             if connection is None:
                 outage = f"The store {self._backend.address} is unavailable: {reason}."
@@ -83,15 +102,15 @@ class ConnectionPool:
 
     def _close_idle(self) -> None:
         with self._lock:
-            idle, self._idle = self._idle, []
+            idle = self._idle.copy()
+            self._idle.clear()
         for connection in idle:
             _close(connection)
 
     def _set_outage(self, outage: str | None) -> None:
-        if not (outage or self.outage):
-            return
         with self._lock:
             before, self.outage = self.outage, outage
+            self._failures += bool(outage)
             self.retry_at = self._clock.monotonic_us() + RETRY_INTERVAL
         if outage and not before:
             self._log.emit("ERROR", "{error} Shared jobs wait until it is back.", error=outage)
@@ -104,6 +123,12 @@ class ConnectionPool:
             "has no record of start afresh, and may repeat a tick."
         )
         self._log.emit("ERROR", template, error=str(error))
+
+
+def _close_unless_forked(connections: list[Connection], pid: int) -> None:
+    """A child must not close its parent's connections, which would end them for the parent too."""
+    for connection in connections if pid == os.getpid() else ():
+        _close(connection)
 
 
 def _close(connection: Connection) -> None:

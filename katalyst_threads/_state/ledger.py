@@ -4,6 +4,7 @@ A *ledger* keeps one job's record and applies the rules to it: `LocalLedger` in 
 `SharedLedger` in a store. The job's loop is the same for both.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import attrs
@@ -33,12 +34,28 @@ class Claim:
     Once the run has begun, only the lease renewer moves it.
     """
     attempt: int = 1
+    key: str | None = None
+    """With `args`, the call that is claimed, if the job is a task."""
+    args: tuple[object, ...] = attrs.field(default=(), repr=False)
+    retry_delay: Micros | None = None
+    """Set by the runner when an attempt of a call has failed, and the next is to be stored."""
+    give_up: bool = False
+    """Set when `on_error` has returned `False`."""
 
     def as_lost(self, now: Micros) -> FinishedRun:
         """Give the history's entry for this run, if an error of ours keeps it from finishing."""
         error, duration = "A fault in the scheduler ended this run.", now - self.started_monotonic
         run = FinishedRun(self.number, self.scheduled, self.started, duration, Outcome.LOST, error)
-        return run._replace(process=self.lease.process, interrupted=True)
+        return run._replace(process=self.lease.process, interrupted=True, key=self.key)
+
+
+class CallSummary(NamedTuple):
+    """A task's calls, for its status."""
+
+    waiting: int
+    failed: int
+    next_due: Micros
+    last_started: Micros
 
 
 class LedgerView(NamedTuple):
@@ -56,6 +73,7 @@ class LedgerView(NamedTuple):
     """Why this record cannot be used."""
     outage: str | None = None
     """Why the record's store cannot be used."""
+    calls: CallSummary | None = None
 
 
 class Ledger(Protocol):
@@ -73,8 +91,11 @@ class Ledger(Protocol):
     def claim(self, manual: bool) -> Claim | WaitUntil | Finished:
         """Ask for the next run, or for a `manual` one. A wait is on the monotonic clock."""
 
-    def release(self, claim: Claim, run: FinishedRun | None) -> None:
-        """Record a run and end its lease. `run` is `None` if none began: its tick is due again."""
+    def release(self, claim: Claim, run: FinishedRun | None) -> Sequence[ScheduleEvent] | None:
+        """Record a run and end its lease, and give any events of that.
+
+        `run` is `None` if none began: its tick is due again.
+        """
 
     def holds_lease(self, claim: Claim) -> bool:
         """Renew a lease that has run out. Give false if another process has taken the run."""

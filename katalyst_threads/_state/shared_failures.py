@@ -32,8 +32,10 @@ class SharedFailures:
 
     def save(self, record: Record) -> None:
         """Write the unsaved runs that are in the record's history. Keep them if that fails."""
-        recorded = {run.without_details() for run in record.tally.history}
-        runs = [run for run in self.unsaved if run.without_details() in recorded]
+        # Another process may have recorded the run of that number as lost.
+        recorded = {run.number: run[:6] for run in record.tally.history}
+        known = [run for run in self.unsaved if run.number <= record.tally.runs]
+        runs = [run for run in known if recorded.get(run.number, run[:6]) == run[:6]]
         change = Change(self._document, partial(_add_runs, runs, record))
         if runs:
             self._client.apply([change])

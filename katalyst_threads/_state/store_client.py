@@ -13,7 +13,7 @@ from contextlib import AbstractContextManager
 
 from .._base.clock import Clock, Deadline
 from .._base.log_thread import LogThread
-from .._base.time import micros
+from .._base.time import Micros, micros
 from ..stores._store import Store, backend_of
 from .batch import AnyChange, Batch, DocumentLocked
 from .connection_pool import ConnectionPool, StoreUnavailable
@@ -41,6 +41,8 @@ class StoreClient:
         self._in_flight: _Latch | None = None
         self._largest_offset = None if backend.has_clock else clock.wall_us() - clock.monotonic_us()
         self._no_takeover_until = 0
+        self.last_time: StoreTime | None = None
+        """As of the last read."""
 
     @property
     def may_take_over(self) -> bool:
@@ -50,6 +52,12 @@ class StoreClient:
         renew them. They are given one lease's length to do so.
         """
         return self.clock.monotonic_us() >= self._no_takeover_until
+
+    def estimated_time(self) -> Micros:
+        """Give the time on the store's clock, as far as that is known without I/O."""
+        if self.last_time and backend_of(self.store).has_clock:
+            return self.last_time.offset + self.clock.monotonic_us()
+        return self.clock.wall_us()
 
     def apply(self, changes: Sequence[AnyChange]) -> None:
         """Make the changes, and return when each is done or has its `error`.
@@ -127,6 +135,7 @@ class StoreClient:
         self._queue = [each for each in self._queue if each.urgent]
 
     def _note_time(self, time: StoreTime) -> None:
+        self.last_time = time
         before, self._largest_offset = self._largest_offset, time.now - time.asked
         if before is not None and time.offset - before > self.lease_length // 10:
             self._no_takeover_until = time.answered + self.lease_length

@@ -1,6 +1,7 @@
 """The project's one scheduler, and when it starts."""
 
 import functools
+import sys
 from zoneinfo import ZoneInfo
 
 import django
@@ -12,7 +13,7 @@ from django.db import connections, reset_queries
 
 from .._base.errors import SchedulerConfigurationError, show
 from .._hosting.hosted_scheduler import SETTINGS, HostedScheduler
-from .._hosting.servers import modules_on_stack
+from .._hosting.servers import in_other_command
 from .._scheduler.scheduler import SchedulerOptions, supervisor_of
 
 
@@ -35,7 +36,7 @@ def project_scheduler() -> HostedScheduler:
         options,
         settings={name: getattr(settings, name) for name in SETTINGS if hasattr(settings, name)},
         context=_ClosingConnections,
-        is_testing=lambda: hasattr(mail, "outbox"),  # Django's test environment puts it there.
+        is_testing=_is_testing,
         is_loading=lambda: not apps.ready,
     )
 
@@ -62,7 +63,7 @@ def start() -> None:
     scheduler = project_scheduler()
     request_started.disconnect(warn_if_not_started)
     request_started.connect(_start_on_request)
-    if not (scheduler.prepare_for_server() or _in_other_command()):
+    if not (scheduler.prepare_for_server() or in_other_command()):
         scheduler.start_if_serving()
 
 
@@ -85,12 +86,11 @@ def _start_on_request(**_: object) -> None:
     project_scheduler().on_request()
 
 
-def _in_other_command() -> bool:
-    """Tell whether wsgi.py was imported by a command that does not serve, such as `shell`."""
-    modules = modules_on_stack()
-    return "django.core.management.base" in modules and not any(
-        "runserver" in each for each in modules
-    )
+def _is_testing() -> bool:
+    """Django's test environment adds `mail.outbox`, but only after the apps have loaded."""
+    if hasattr(mail, "outbox") or "pytest_django.plugin" in sys.modules:
+        return True
+    return sys.argv[1:2] == ["test"] and "django.core.management" in sys.modules
 
 
 class _ClosingConnections:

@@ -1,17 +1,20 @@
 """PostgreSQL, through psycopg 3.
 
-Each request is one statement. So a process that freezes never holds a row's lock, and nothing
-depends on a session's state, which PgBouncer would lose.
+Each request is one transaction, which is sent whole. So a process that freezes never holds a
+row's lock, and nothing depends on a session's state, which PgBouncer would lose.
 """
 
 import json
 from collections.abc import Sequence
+from functools import partial
 
 from .._base.clock import Deadline
 from .._base.errors import SchedulerConfigurationError, missing_extra
 from .._base.time import Duration, Micros
+from ._calls import CallTable
 from ._network import NetworkBackend
 from ._postgres_session import PostgresError, PostgresSession
+from ._sql_calls import CREATE_CALLS, POSTGRES_TAKE, Rows, SQLCalls, Statement
 from ._store import CREATE, TIMEOUT, Connection, Row, Store, Write
 
 _READ = """SELECT key, version, record, (extract(epoch FROM clock_timestamp()) * 1000000)::bigint
@@ -55,6 +58,8 @@ class PostgresStore(Store):
         url: Such as `postgresql://user:password@host/database`. Nothing connects until it is used.
         namespace: Schedulers with the same namespace share their jobs. Give each app its own.
         lease: How long after a process dies its run is given up, in seconds or as a `timedelta`.
+        poll: How often a process with tasks looks for calls and pauses from other processes.
+            `None` is never, for a database that should sleep.
 
     Raises:
         SchedulerConfigurationError: If an argument is wrong, or the `postgres` extra is missing.
@@ -63,8 +68,15 @@ class PostgresStore(Store):
         >>> Scheduler(store=PostgresStore(url, namespace="shop"))
     """
 
-    def __init__(self, url: str, *, namespace: str = "default", lease: Duration = 30) -> None:
-        super().__init__(PostgresBackend(url), namespace, lease)
+    def __init__(
+        self,
+        url: str,
+        *,
+        namespace: str = "default",
+        lease: Duration = 30,
+        poll: Duration | None = 1,
+    ) -> None:
+        super().__init__(PostgresBackend(url), namespace, lease, poll)
 
 
 class PostgresBackend(NetworkBackend):
@@ -87,6 +99,10 @@ class PostgresBackend(NetworkBackend):
 class _PostgresConnection:
     def __init__(self, url: str) -> None:
         self._session = PostgresSession(url)
+
+    @property
+    def calls(self) -> CallTable:
+        return SQLCalls(partial(self._run_creating, CREATE_CALLS), POSTGRES_TAKE)
 
     def read(self, keys: Sequence[str]) -> tuple[dict[str, Row], Micros]:
         rows = self._run(_READ, _json(keys))
@@ -115,18 +131,22 @@ class _PostgresConnection:
         half = len(writes) // 2  # Halve the batch until the row that is waited for stands alone.
         return self._swap(writes[:half], deadline) | self._swap(writes[half:], deadline)
 
-    def _run(self, statement: str, *values: str) -> list[list[str]]:
+    def _run(self, statement: str, *values: str) -> Rows:
+        return self._run_creating([CREATE], [(statement, values)])[0]
+
+    def _run_creating(self, schema: Sequence[str], statements: Sequence[Statement]) -> list[Rows]:
+        """Run statements, after creating their table if it is missing."""
         try:
-            return self._session.run(statement, *values)
+            return self._session.run(statements)
         except PostgresError as error:
             if error.sqlstate != _NO_TABLE:
                 raise
         try:
-            self._session.run(CREATE)
+            self._session.run([(each, ()) for each in schema])
         except PostgresError as error:
             if error.sqlstate not in _CREATED_ELSEWHERE:
                 raise
-        return self._session.run(statement, *values)
+        return self._session.run(statements)
 
 
 _json = json.JSONEncoder(ensure_ascii=False).encode

@@ -8,16 +8,14 @@ setting lasts for one transaction only, because PgBouncer does not keep a sessio
 import os
 import selectors
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from .._base.clock import Deadline
+from ._sql_calls import Rows, Statement
 from ._store import TIMEOUT
 
 if TYPE_CHECKING:
     from psycopg.pq.abc import PGresult
-
-Statement: TypeAlias = tuple[str, Sequence[str]]
-"""SQL, and the values of its `$1`, `$2` and so on."""
 
 _TIME_LIMIT: Statement = (
     f"SELECT set_config('statement_timeout', '{TIMEOUT * 1000 + 200}', true)",
@@ -53,19 +51,15 @@ class PostgresSession:
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._socket, selectors.EVENT_READ)
 
-    def run(self, statement: str, *values: str) -> list[list[str]]:
-        """Run a statement in a transaction of its own, in one round trip, and give its rows."""
+    def run(self, statements: Sequence[Statement]) -> list[Rows]:
+        """Run statements in one transaction and one round trip, and give the rows of each."""
         deadline = Deadline(TIMEOUT)
-        self._send([_TIME_LIMIT, (statement, values)], deadline)
+        self._send([_TIME_LIMIT, *statements], deadline)
         results = self._receive(deadline)
         for result in results:
-            if result.error_field(_SQLSTATE) or result.error_message:
+            if result.error_message:
                 raise PostgresError(result)
-        last, columns = results[-1], range(results[-1].nfields)
-        return [
-            [(last.get_value(row, column) or b"").decode(errors="replace") for column in columns]
-            for row in range(last.ntuples)
-        ]
+        return [_rows(result) for result in results[1:]]
 
     def close(self) -> None:
         """Close the connection."""
@@ -74,7 +68,9 @@ class PostgresSession:
 
     def _send(self, statements: Sequence[Statement], deadline: Deadline) -> None:
         for statement, values in statements:
-            self._libpq.send_query_params(statement.encode(), [each.encode() for each in values])
+            self._libpq.send_query_params(
+                statement.encode(), [str(each).encode() for each in values]
+            )
         self._libpq.pipeline_sync()
         if self._libpq.flush():
             self._selector.modify(self._socket, selectors.EVENT_READ | selectors.EVENT_WRITE)
@@ -97,3 +93,11 @@ class PostgresSession:
         if not self._selector.select(deadline.left()):
             raise TimeoutError(f"no answer in {TIMEOUT} seconds")
         self._libpq.consume_input()
+
+
+def _rows(result: "PGresult") -> Rows:
+    columns = range(result.nfields)
+    return [
+        [(result.get_value(row, column) or b"").decode(errors="replace") for column in columns]
+        for row in range(result.ntuples)
+    ]

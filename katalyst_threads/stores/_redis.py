@@ -5,7 +5,9 @@ from typing import Any
 
 from .._base.errors import SchedulerConfigurationError, missing_extra
 from .._base.time import SECOND, Duration, Micros
+from ._calls import CallTable
 from ._network import NetworkBackend
+from ._redis_calls import RedisCalls
 from ._store import TIMEOUT, Connection, Row, Store, Write
 
 # A key that holds no hash gives the error as its text, so that only its job counts as damaged.
@@ -44,6 +46,8 @@ class RedisStore(Store):
         url: Such as `redis://:password@host`. Nothing connects until it is used.
         namespace: Schedulers with the same namespace share their jobs. Give each app its own.
         lease: How long after a process dies its run is given up, in seconds or as a `timedelta`.
+        poll: How often a process with tasks looks for calls and pauses from other processes.
+            `None` is never, for a database that should sleep.
 
     Raises:
         SchedulerConfigurationError: If an argument is wrong, or the `redis` extra is missing.
@@ -52,8 +56,15 @@ class RedisStore(Store):
         >>> Scheduler(store=RedisStore(url, namespace="shop"))
     """
 
-    def __init__(self, url: str, *, namespace: str = "default", lease: Duration = 30) -> None:
-        super().__init__(RedisBackend(url), namespace, lease)
+    def __init__(
+        self,
+        url: str,
+        *,
+        namespace: str = "default",
+        lease: Duration = 30,
+        poll: Duration | None = 1,
+    ) -> None:
+        super().__init__(RedisBackend(url), namespace, lease, poll)
 
 
 class RedisBackend(NetworkBackend):
@@ -86,6 +97,10 @@ class _RedisConnection:
         )
         self._connection = pool.make_connection()
 
+    @property
+    def calls(self) -> CallTable:
+        return RedisCalls(self._run)
+
     def read(self, keys: Sequence[str]) -> tuple[dict[str, Row], Micros]:
         seconds, fraction, *rows = self._run(_READ, keys, [])
         found = {key: Row(*row) for key, row in zip(keys, rows, strict=True) if row != [None, None]}
@@ -101,7 +116,7 @@ class _RedisConnection:
     def close(self) -> None:
         self._connection.disconnect()
 
-    def _run(self, script: str, keys: Sequence[str], values: Sequence[str]) -> Any:
+    def _run(self, script: str, keys: Sequence[str], values: Sequence[str | int]) -> Any:
         names = [f"katalyst:{key}" for key in keys]
         self._connection.send_command("EVAL", script, len(names), *names, *values)
         return self._connection.read_response()

@@ -4,16 +4,22 @@ Rows go in and out as one JSON value. The sqlite3 module gives up the GIL at eve
 a busy thread it takes 5 ms to get it back: too long for a thousand rows.
 """
 
+import functools
 import json
 import os
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
+from typing import Protocol, TypeVar
 
 from .._base.errors import SchedulerConfigurationError, show
 from .._base.time import Duration
+from ._calls import CallTable
+from ._sql_calls import CREATE_CALLS, SQLITE_TAKE, Rows, SQLCalls, Statement
 from ._sqlite_file import SQLiteFile, is_busy
 from ._store import CREATE, TIMEOUT, Connection, Row, Store, Write
+
+T = TypeVar("T")
 
 _KEYS = "FROM katalyst_jobs WHERE key IN (SELECT value FROM json_each(?))"
 _READ = f"""SELECT json_group_object(key, json_array(CAST(version AS TEXT), CAST(record AS TEXT)))
@@ -32,6 +38,8 @@ class SQLiteStore(Store):
         path: A file of its own, on a local disk. It is created if missing, and put in WAL mode.
         namespace: Schedulers with the same namespace share their jobs. Give each app its own.
         lease: How long after a process dies its run is given up, in seconds or as a `timedelta`.
+        poll: How often a process with tasks looks for calls and pauses from other processes.
+            `None` is never, for a database that should sleep.
 
     Raises:
         SchedulerConfigurationError: If an argument is wrong.
@@ -41,7 +49,12 @@ class SQLiteStore(Store):
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], *, namespace: str = "default", lease: Duration = 30
+        self,
+        path: str | os.PathLike[str],
+        *,
+        namespace: str = "default",
+        lease: Duration = 30,
+        poll: Duration | None = 1,
     ) -> None:
         name = os.fspath(path) if isinstance(path, str | os.PathLike) else ""
         if name.strip() in ("", ":memory:") or "://" in name:
@@ -49,7 +62,7 @@ class SQLiteStore(Store):
                 f"A SQLite store needs the path of a file, such as 'jobs.db'; got {show(path)}."
             )
         path = os.path.abspath(os.path.expanduser(name))
-        super().__init__(_SQLiteBackend(path), namespace, lease)
+        super().__init__(_SQLiteBackend(path), namespace, lease, poll)
 
 
 class _SQLiteBackend:
@@ -60,7 +73,7 @@ class _SQLiteBackend:
         self._path = path
 
     def connect(self) -> Connection:
-        return _SQLiteConnection(SQLiteFile(self._path, CREATE, TIMEOUT))
+        return SQLiteConnection(SQLiteFile(self._path, CREATE, TIMEOUT))
 
     def check(self) -> None:
         nothing = "DELETE FROM katalyst_jobs WHERE key = '' AND version = '' AND record = ''"
@@ -79,9 +92,23 @@ class _SQLiteBackend:
         return text
 
 
-class _SQLiteConnection:
-    def __init__(self, file: SQLiteFile) -> None:
+class Database(Protocol):
+    """Lends a SQLite connection to one thread at a time."""
+
+    def use(self, operation: Callable[[sqlite3.Connection], T]) -> T: ...
+
+    def close(self) -> None: ...
+
+
+class SQLiteConnection:
+    """A connection to a file, or to a database in memory."""
+
+    def __init__(self, file: Database) -> None:
         self._file = file
+
+    @property
+    def calls(self) -> CallTable:
+        return SQLCalls(self._run, SQLITE_TAKE)
 
     def read(self, keys: Sequence[str]) -> tuple[dict[str, Row], None]:
         found = self._file.use(lambda database: database.execute(_READ, [_json(keys)]).fetchone())
@@ -107,6 +134,27 @@ class _SQLiteConnection:
 
     def close(self) -> None:
         self._file.close()
+
+    def _run(self, statements: Sequence[Statement]) -> list[Rows]:
+        try:
+            return self._file.use(functools.partial(_run_together, statements))
+        except sqlite3.OperationalError as error:
+            if "no such table" not in str(error):
+                raise
+        self._file.use(functools.partial(_run_together, [(each, ()) for each in CREATE_CALLS]))
+        return self._file.use(functools.partial(_run_together, statements))
+
+
+def _run_together(statements: Sequence[Statement], database: sqlite3.Connection) -> list[Rows]:
+    with database:
+        if len(statements) > 1 and not statements[0][0].startswith("SELECT"):
+            database.execute("BEGIN IMMEDIATE")
+        return [database.execute(_numbered(sql), values).fetchall() for sql, values in statements]
+
+
+@functools.cache
+def _numbered(sql: str) -> str:
+    return sql.replace("$", "?")
 
 
 _json = json.JSONEncoder(ensure_ascii=False).encode

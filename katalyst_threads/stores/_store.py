@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 from .._base.errors import SchedulerConfigurationError, show
 from .._base.time import SECOND, Duration, Micros, duration, micros
+from ._calls import CallTable
 
 TIMEOUT = 2
 """Seconds that any one request may take."""
@@ -46,6 +47,10 @@ class StoreReplaced(OSError):
 class Connection(Protocol):
     """Used by one thread at a time, and closed after any error. Each call is one round trip."""
 
+    @property
+    def calls(self) -> CallTable:
+        """The calls of tasks, through this connection."""
+
     def read(self, keys: Sequence[str]) -> tuple[dict[str, Row], Micros | None]:
         """Give the rows of the keys that exist, and the store's time if it has a clock."""
 
@@ -80,7 +85,9 @@ class Backend(Protocol):
 class Store:
     """Holds settings only, so it may be made before a fork and shared among schedulers."""
 
-    def __init__(self, backend: Backend, namespace: str, lease: Duration) -> None:
+    def __init__(
+        self, backend: Backend, namespace: str, lease: Duration, poll: Duration | None = 1
+    ) -> None:
         if (
             not isinstance(namespace, str)
             or not namespace.isprintable()
@@ -96,6 +103,11 @@ class Store:
             raise SchedulerConfigurationError(
                 f"lease must be 0.1 seconds or more, or it cannot be renewed in time; "
                 f"got {show(lease)}."
+            )
+        self.poll = None if poll is None else duration(poll, "poll", positive=True)
+        if self.poll and micros(self.poll) < SECOND // 100:
+            raise SchedulerConfigurationError(
+                f"poll must be 0.01 seconds or more, or None for no polling; got {show(poll)}."
             )
         self._backend = backend
 

@@ -7,15 +7,16 @@ thread wakes it, not from when it gets to run; otherwise `advance` could return 
 
 import itertools
 import threading
+import weakref
 from bisect import bisect_left, insort
 from collections.abc import Callable
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import TypeAlias
 
 from .._base.clock import REAL_CLOCK, Clock, Waiter
 from .._base.errors import SchedulerConfigurationError, SchedulerStateError, show
 from .._base.stacks import stacks_of
-from .._base.time import NEVER, SECOND, Duration, Micros, as_datetime, micros
+from .._base.time import NEVER, SECOND, Duration, Micros, as_datetime, as_timedelta, micros
 from .._base.time import duration as checked_duration
 
 _Timer: TypeAlias = tuple[Micros, bool, int, "_VirtualWaiter"]
@@ -75,7 +76,26 @@ class VirtualClock(Clock):
         span = micros(checked_duration(duration, "advance: the duration"))
         self._timeline.refuse_own_threads()
         with self._moving, self._timeline.lock:
+            self.wake_pollers()  # Another process, or the test itself, may have written.
             self._timeline.run_for(span)
+
+    def advance_to(self, when: datetime) -> None:
+        """Let time pass, as `advance` does, until the wall clock shows `when`.
+
+        Args:
+            when: Now or later. A naive datetime is in the system's zone.
+
+        Raises:
+            SchedulerConfigurationError: If it is in the past. To step back, use `jump`.
+            SchedulerStateError: As for `advance`.
+        """
+        if not isinstance(when, datetime):
+            raise SchedulerConfigurationError(f"advance_to() takes a datetime; got {show(when)}.")
+        if (span := micros(when.astimezone(UTC)) - self.wall_us()) < 0:
+            raise SchedulerConfigurationError(
+                f"advance_to() cannot go back from {self.now()} to {when}. To step back use jump()."
+            )
+        self.advance(as_timedelta(span))
 
     def jump(self, duration: Duration) -> None:
         """Step only the wall clock, as a suspend or a correction would, and let the jobs react.
@@ -109,6 +129,24 @@ class VirtualClock(Clock):
         """Make a waiter that follows this clock, for the scheduler."""
         return _VirtualWaiter(name, self._timeline)
 
+    def wait_or_poll(self, waiter: Waiter, until: Micros, poll_at: Micros) -> bool:
+        """Wait for `until` or a change of the store, for the scheduler."""
+        with self._timeline.lock:
+            if poll_at != NEVER:
+                self._timeline.pollers.setdefault(waiter, False)
+        waiter.wait(until, urgent=True)
+        with self._timeline.lock:
+            if wanted := self._timeline.pollers.get(waiter, False):
+                self._timeline.pollers[waiter] = False
+            return wanted
+
+    def wake_pollers(self) -> None:
+        """Have every scheduler on this clock poll its store, for the scheduler."""
+        with self._timeline.lock:
+            for waiter in list(self._timeline.pollers):
+                self._timeline.pollers[waiter] = True
+                waiter.wake()
+
     def _after_move(self) -> None:
         """Called when the wall clock has moved, before any job wakes."""
 
@@ -121,6 +159,8 @@ class _Timeline:
         self.lock = threading.Condition()
         """Guards all of this class, and the state of its waiters."""
         self.busy: dict[_VirtualWaiter, None] = {}
+        self.pollers = weakref.WeakKeyDictionary[Waiter, bool]()
+        """The threads that poll a store, and whether each should do so now."""
         self.order = itertools.count()
         self._patience = patience
         self._after_move = after_move
@@ -201,7 +241,7 @@ class _Timeline:
 class _VirtualWaiter(Waiter):
     """Tells the timeline when its thread waits, and until when."""
 
-    __slots__ = ("_timeline", "_woken", "order", "thread_id", "timer")
+    __slots__ = ("__weakref__", "_timeline", "_woken", "order", "thread_id", "timer")
 
     def __init__(self, name: str, timeline: _Timeline) -> None:
         super().__init__(name)

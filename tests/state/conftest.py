@@ -18,7 +18,7 @@ def wire(monkeypatch):
     wire = Wire()
 
     def make_unreliable(name):
-        method = getattr(_sqlite._SQLiteConnection, name)
+        method = getattr(_sqlite.SQLiteConnection, name)
 
         def request(connection, argument):
             wire.requests += 1
@@ -30,7 +30,7 @@ def wire(monkeypatch):
                 raise OSError("reply lost")
             return result
 
-        monkeypatch.setattr(_sqlite._SQLiteConnection, name, request)
+        monkeypatch.setattr(_sqlite.SQLiteConnection, name, request)
 
     make_unreliable("read")
     make_unreliable("swap")

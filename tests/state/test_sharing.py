@@ -323,7 +323,7 @@ def test_a_pause_follows_a_job_into_and_out_of_the_store(start, clock, per_proce
 
 @pytest.mark.parametrize("stalled", [0, 1])
 def test_a_request_that_stalls_is_an_outage(start, clock, monkeypatch, stalled):
-    body, swap, swaps = Body(clock), _sqlite._SQLiteConnection.swap, itertools.count()
+    body, swap, swaps = Body(clock), _sqlite.SQLiteConnection.swap, itertools.count()
     start(fixed_rate("job", 0.1, body))
     clock.advance(0)
 
@@ -332,6 +332,6 @@ def test_a_request_that_stalls_is_an_outage(start, clock, monkeypatch, stalled):
             clock._timeline.now += 1_750_000
         return swap(*arguments)
 
-    monkeypatch.setattr(_sqlite._SQLiteConnection, "swap", slow_swap)
+    monkeypatch.setattr(_sqlite.SQLiteConnection, "swap", slow_swap)
     clock.advance(2)
     assert body.starts == [0, *[0.1] * stalled, 1.85, 1.9, 2]

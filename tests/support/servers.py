@@ -132,7 +132,7 @@ class Postgres(Server):
             return cursor.fetchall() if cursor.description else None
 
     def empty(self):
-        self.sql("DROP TABLE IF EXISTS katalyst_jobs")
+        self.sql("DROP TABLE IF EXISTS katalyst_jobs, katalyst_calls")
 
     def records(self):
         return {key: json.loads(text) for key, _, text in self.sql("TABLE katalyst_jobs") if text}

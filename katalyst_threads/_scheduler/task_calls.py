@@ -1,0 +1,169 @@
+"""What the methods of a `Task` do, on the scheduler that it addresses."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from .._base.errors import (
+    JobNotFoundError,
+    SchedulerConfigurationError,
+    SchedulerError,
+    SchedulerStateError,
+    show,
+)
+from .._base.time import NEVER, Micros, as_datetime
+from .._jobs.call_options import CallOptions, Timing, check_key, check_timing, encode_arguments
+from .._jobs.job import Job, trigger_of
+from .._jobs.reports import Call
+from .._schedule.triggers import Calls
+from .._state.call_format import FORMAT, encode_schedule, new_id
+from .._state.task_view import as_call
+from ..stores._calls import FAILED, RUNNING, WAITING, CallRow
+from .shutdown import warn_of_calls_at_exit
+from .supervisor import Supervisor
+from .transactions import OnCommit, open_transaction
+
+_PHASES_OF = {
+    None: (RUNNING, WAITING, FAILED),
+    "running": (RUNNING,),
+    "waiting": (RUNNING, WAITING),  # A call that replaced a running one has that one's row.
+    "failed": (FAILED,),
+}
+
+
+class TaskCalls:
+    """The calls of one task in one scheduler."""
+
+    def __init__(self, supervisor: Supervisor, job: Job) -> None:
+        self._supervisor = supervisor
+        self._job = job
+        self._what = f'Task "{job.name}":'
+        self._process = supervisor.process()
+        self._calls = self._process.tasks().calls
+        self._queue = self._calls.queue(job.name)
+        if not supervisor.stopped:
+            self._calls.keep_connections()
+
+    def schedule(self, args: tuple[object, ...], options: CallOptions) -> str:
+        """Check a call, and store it now or after the commit."""
+        what, trigger, replace = self._what, trigger_of(self._job), options.get("replace", True)
+        if isinstance(trigger, Calls) and (misfit := trigger.misfit(args)):
+            raise SchedulerConfigurationError(
+                f"{what} the arguments do not fit its signature: {misfit}. Pass them by position."
+            )
+        if not isinstance(replace, bool):
+            raise SchedulerConfigurationError(
+                f"{what} replace must be True or False; got {show(replace)}."
+            )
+        text, revision = encode_arguments(args, what), new_id()
+        key = revision if (given := options.get("key")) is None else check_key(given, what)
+        zone = self._job.config.time_zone or self._supervisor.settings.zone
+        timing, clock = check_timing(options, zone, what), self._calls.clock
+        row = CallRow(key, FORMAT, text, encode_schedule(timing), timing.end_at, revision, 0)
+        self._check_can_run()
+        write = partial(self._put, row, timing, replace, clock.monotonic_us())
+        if on_commit := open_transaction(options.get("session"), what):
+            self._first_due(timing, self._calls.client.estimated_time())
+            self._after_commit(on_commit, write, "scheduled", key)
+        else:
+            write()
+        return key
+
+    def unschedule(self, given: object, session: object) -> Call | None:
+        """Remove a call now or after the commit, and give it as it was."""
+        key = check_key(given, self._what)
+        remove = partial(self._calls.write, lambda calls: calls.remove(self._queue.key, key))
+        if on_commit := open_transaction(session, self._what):
+            call = self.get(key)
+            self._after_commit(on_commit, remove, "unscheduled", key)
+            return call
+        now = self._now()
+        return as_call(self._job.name, remove(), now)
+
+    def run_now(self, given: object) -> None:
+        """Make a call due, or give it an extra run."""
+        key, now = check_key(given, self._what), self._now()
+        self._check_can_run()
+        if not self._calls.write(lambda calls: calls.run_now(self._queue.key, key, now)):
+            raise JobNotFoundError(
+                f'Task "{self._job.name}" has no call with the key {show(key)}. A one-off call '
+                "is removed once it has succeeded; schedule it again."
+            )
+        self._calls.announce(self._queue, now)
+
+    def get(self, given: object) -> Call | None:
+        """Look a call up."""
+        key = check_key(given, self._what)
+        row = self._calls.read(lambda calls: calls.get(self._queue.key, key))
+        return as_call(self._job.name, row, self._now())
+
+    def in_state(self, state: object) -> Iterator[Call]:
+        """Check `state` now, and read the calls as they are asked for."""
+        wanted = None if state is None else str(state).strip().lower()
+        if wanted not in _PHASES_OF:
+            raise SchedulerConfigurationError(
+                f"{self._what} state must be 'waiting', 'running', 'failed' or None; "
+                f"got {show(state)}."
+            )
+        return (call for call in self._read(_PHASES_OF[wanted]) if wanted in (None, call.state))
+
+    def _read(self, phases: tuple[int, ...]) -> Iterator[Call]:
+        now = self._now()
+        held: list[Call] = []  # These wait in a running row, and belong among the waiting.
+        for phase in phases:
+            rows = self._calls.rows(self._queue, phase)
+            for call in filter(None, (as_call(self._job.name, row, now) for row in rows)):
+                if phase == RUNNING and call.state == "waiting":
+                    held = sorted([*held, call], key=_soonest)
+                    continue
+                while held and phase != RUNNING and _soonest(held[0]) <= _soonest(call):
+                    yield held.pop(0)
+                yield call
+        yield from held
+
+    def _now(self) -> Micros:
+        return self._calls.time(self._queue).now
+
+    def _put(self, row: CallRow, timing: Timing, replace: bool, asked_at: Micros) -> None:
+        time = self._calls.time(self._queue)
+        row = CallRow(*row[:6], self._first_due(timing, asked_at + time.offset))
+        self._calls.write(lambda calls: calls.put(self._queue.key, row, replace))
+        self._calls.announce(self._queue, row.due)
+
+    def _first_due(self, timing: Timing, now: Micros) -> Micros:
+        due = timing.first_due(now)
+        if due == NEVER or (timing.repetition and max(due, now) > timing.end_at):
+            end = "" if due == NEVER else f" before its end_at, {as_datetime(timing.end_at)}"
+            raise SchedulerConfigurationError(
+                f"{self._what} the schedule '{timing.repetition}' has no run left{end}. Nothing "
+                "was changed. To remove a call, use unschedule(key)."
+            )
+        return due
+
+    def _check_can_run(self) -> None:
+        """Refuse to keep a call in memory where nothing will ever run it."""
+        supervisor = self._supervisor
+        if self._process.store or supervisor.is_under_test():
+            return
+        if reason := supervisor.why_it_will_never_run(self._job.name):
+            raise SchedulerStateError(
+                f"{self._what} the call would never run: {reason}, and without a store no other "
+                "process can take it. Give the scheduler a store, such as sqlite:///jobs.db."
+            )
+        if not supervisor.started:
+            warn_of_calls_at_exit(supervisor)
+
+    def _after_commit(
+        self, on_commit: OnCommit, write: Callable[[], object], done: str, key: str
+    ) -> None:
+        def write_or_log() -> None:
+            try:
+                write()
+            except SchedulerError as error:
+                what = f"{self._what} call {show(key)} was not {done} after the commit"
+                self._supervisor.log.failure(what, error, job=self._job.name)
+
+        on_commit(write_or_log)
+
+
+def _soonest(call: Call) -> float:
+    return call.next_run_at.timestamp() if call.next_run_at else float("inf")

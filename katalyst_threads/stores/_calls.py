@@ -1,0 +1,110 @@
+"""What a store must do to hold the calls of tasks.
+
+What the user wrote is kept apart from the state of a run. So scheduling is one write that needs no
+read first, and works while the call is running. The end of a run is written only if its token still
+holds the lease, and changes the call only if its revision is still the one that ran.
+
+Every time is passed in, on the store's clock. No field is ever null: it is empty, or 0.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from .._base.time import Micros
+
+WAITING, RUNNING, FAILED = PHASES = range(3)
+MOST_COUNTED = 100_000
+
+
+class CallRow(NamedTuple):
+    """A call as a store holds it."""
+
+    key: str
+    format: int
+    args: str
+    """Empty once a running call is unscheduled. Its row stays, so no second run can overlap."""
+    schedule: str
+    """Empty for a one-off call."""
+    end_at: Micros
+    revision: str
+    """Changes when the call is replaced. Later ones sort later, which orders calls that tie."""
+    due: Micros
+    phase: int = WAITING
+    wake: Micros = 0
+    """When the row next needs attention: it is due, its lease ends, or it is old enough to go."""
+    token: str = ""
+    started: Micros = 0
+    """When this revision was claimed, if it is running."""
+    extra_runs: int = 0
+    state: str = ""
+
+
+class Take(NamedTuple):
+    """Claim the call that has been due longest."""
+
+    token: str
+    now: Micros
+    until: Micros
+
+
+class Finish(NamedTuple):
+    """End a lease. The fields from `tick` on apply only if the row still has this `revision`."""
+
+    key: str
+    token: str
+    latest_lease_end: Micros
+    """Do nothing if the lease has been renewed past this."""
+    now: Micros
+    revision: str = "none"
+    tick: Micros = 0
+    """The row is deleted if this is after its `end_at`."""
+    phase: int = WAITING
+    due: Micros = 0
+    extra_runs_served: int = 0
+    state: str = ""
+
+
+class Survey(NamedTuple):
+    """A task's rows at a glance. Each tuple has an item for each phase."""
+
+    first_wakes: tuple[Micros, ...]
+    """`NEVER` for a phase without rows."""
+    counts: tuple[int, ...]
+    """Up to `MOST_COUNTED`, or empty if they were not asked for."""
+
+
+class CallTable(Protocol):
+    """Each method is atomic, and mostly one round trip. `task` is the task's key in the store."""
+
+    def put(self, task: str, row: CallRow, replace: bool) -> None:
+        """Add a call, or replace the one with its key. A running row keeps its lease.
+
+        Without `replace`, only a failed or unscheduled call is replaced. A repeating call with the
+        same schedule, unless it is failed, takes only the new `args` and `end_at`.
+        """
+
+    def remove(self, task: str, key: str) -> CallRow | None:
+        """Unschedule a call, and give its row as it was."""
+
+    def run_now(self, task: str, key: str, now: Micros) -> bool:
+        """Make a one-off or failed call due, or add an extra run. Give false for no such call."""
+
+    def get(self, task: str, key: str) -> CallRow | None:
+        """Give a call's row."""
+
+    def page(self, task: str, phase: int, after: CallRow | None, limit: int) -> list[CallRow]:
+        """List the rows of a phase that follow `after`, by `wake` and then by `revision`."""
+
+    def advance(
+        self, task: str, finish: Finish | None, take: Take | None
+    ) -> tuple[bool, CallRow | None]:
+        """End one lease and take the next, in one commit. Give whether it ended, and the row."""
+
+    def renew(self, leases: Sequence[tuple[str, str, str]], until: Micros) -> list[bool]:
+        """Extend each lease of a (task, key, token), and tell whether the token still had it."""
+
+    def survey(self, tasks: Sequence[str], counting: bool) -> list[Survey]:
+        """Look at each task's rows."""
+
+    def purge(self, task: str, now: Micros) -> None:
+        """Delete some of the failed rows that are old enough."""
