@@ -6,7 +6,17 @@ import pytest
 from katalyst_threads._base.clock import Clock
 from support import ROOT, needs
 
-MODULES = ["", ".testing", ".stores", ".dashboard", ".prometheus", ".flask", ".django", ".gunicorn"]
+MODULES = [
+    "",
+    ".testing",
+    ".stores",
+    ".dashboard",
+    ".prometheus",
+    ".flask",
+    ".django",
+    ".gunicorn",
+    ".sentry",
+]
 
 
 @pytest.mark.parametrize("suffix", MODULES)
@@ -27,7 +37,12 @@ def test_every_export_has_a_docstring_and_is_in_the_reference(suffix):
 
 @pytest.mark.parametrize(
     ("module", "package"),
-    [("flask", "flask"), ("django", "django"), ("prometheus", "prometheus_client")],
+    [
+        ("flask", "flask"),
+        ("django", "django"),
+        ("prometheus", "prometheus_client"),
+        ("sentry", "sentry_sdk"),
+    ],
 )
 def test_a_missing_extra_is_named(script, module, package):
     program = f"import sys; sys.modules[{package!r}] = None; import katalyst_threads.{module}"
