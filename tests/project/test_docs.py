@@ -29,10 +29,12 @@ def program(page):
 
 @pages_with(program)
 def test_a_pages_code_runs_from_top_to_bottom(page, spawn, tmp_path):
-    for module in {"flask", "prometheus_client", "psycopg", "svcs"} & set(
+    for module in {"flask", "opentelemetry", "prometheus_client", "psycopg", "svcs"} & set(
         re.findall(r"\w+", program(page))
     ):
         needs(module)
+    if "katalyst_threads.sentry" in program(page):
+        needs("sentry_sdk")
     write(tmp_path / "test_page.py", program(page) + "\n\ndef test_it_was_imported(): pass\n")
     assert " passed" in spawn("-m", "pytest", "test_page.py").finish(timeout=90)
 
