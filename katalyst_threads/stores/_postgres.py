@@ -1,7 +1,7 @@
 """PostgreSQL, through psycopg 3.
 
 Each request is one transaction, which is sent whole. So a process that freezes never holds a
-row's lock, and nothing depends on a session's state, which PgBouncer would lose.
+row's lock.
 """
 
 import json
@@ -42,7 +42,7 @@ _SWAP = """WITH new AS (
         ON CONFLICT (key) DO UPDATE SET version = excluded.version, record = excluded.record
     )
     SELECT key FROM written"""
-# Planning the statement above takes longer than running it, so a lone job gets a simpler one.
+# A lone job's write is measurably quicker with this simpler statement.
 _UPDATE = """UPDATE katalyst_jobs SET version = $3, record = $4 WHERE key = (
     SELECT key FROM katalyst_jobs WHERE key = $1 AND version = $2 FOR UPDATE SKIP LOCKED)
     RETURNING key"""

@@ -1,10 +1,14 @@
 """Running statements on PostgreSQL with a time limit, through psycopg's wrapper of libpq.
 
 A psycopg cursor cannot time out on a server that has frozen, so this polls the socket itself. The
-server is given the same limit, or it would go on waiting for a lock after we had hung up. That
-setting lasts for one transaction only, because PgBouncer does not keep a session's state.
+server is given the same limit, or it would go on waiting for a lock after we had hung up.
+
+Planning our statements takes longer than running them, so they are prepared. But a pooler such as
+PgBouncer gives each transaction another session, and behind one nothing may outlast a transaction.
+A pooler shows by announcing a process id of its own, which is not the server's.
 """
 
+import itertools
 import os
 import selectors
 from collections.abc import Sequence
@@ -17,10 +21,11 @@ from ._store import TIMEOUT
 if TYPE_CHECKING:
     from psycopg.pq.abc import PGresult
 
-_TIME_LIMIT: Statement = (
-    f"SELECT set_config('statement_timeout', '{TIMEOUT * 1000 + 200}', true)",
-    (),
-)
+# Every statement of ours has an index. A plan that was made while its table was empty would scan.
+_SETTINGS = f"""SELECT pg_backend_pid(),
+    set_config('statement_timeout', '{TIMEOUT * 1000 + 200}', $1),
+    set_config('enable_seqscan', 'off', $1), set_config('enable_bitmapscan', 'off', $1),
+    set_config('jit', 'off', $1)"""
 _CONNECTION_BAD, _PIPELINE_SYNC = 1, 10  # Of libpq's enums.
 _SQLSTATE, _MESSAGE = ord("C"), ord("M")
 
@@ -50,33 +55,52 @@ class PostgresSession:
         self._socket = self._libpq.socket
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._socket, selectors.EVENT_READ)
+        self._is_direct = self._has_settings = False
+        self._prepared: dict[str, bytes] = {}
+        self._numbers = itertools.count()
 
     def run(self, statements: Sequence[Statement]) -> list[Rows]:
         """Run statements in one transaction and one round trip, and give the rows of each."""
-        deadline = Deadline(TIMEOUT)
-        self._send([_TIME_LIMIT, *statements], deadline)
-        results = self._receive(deadline)
-        for result in results:
-            if result.error_message:
-                raise PostgresError(result)
-        return [_rows(result) for result in results[1:]]
+        if self._has_settings:
+            return self._run_prepared(statements)
+        for sql, values in [(_SETTINGS, [str(not self._is_direct)]), *statements]:
+            self._libpq.send_query_params(sql.encode(), [str(each).encode() for each in values])
+        settings, *results = [_rows(result) for result in self._exchange()]
+        self._has_settings = self._is_direct
+        self._is_direct = int(settings[0][0]) == self._libpq.backend_pid
+        return results
 
     def close(self) -> None:
         """Close the connection."""
         self._selector.close()
         self._connection.close()
 
-    def _send(self, statements: Sequence[Statement], deadline: Deadline) -> None:
-        for statement, values in statements:
-            self._libpq.send_query_params(
-                statement.encode(), [str(each).encode() for each in values]
-            )
+    def _run_prepared(self, statements: Sequence[Statement]) -> list[Rows]:
+        new: dict[str, bytes] = {}
+        for sql, _ in statements:
+            if sql not in self._prepared and sql not in new:
+                new[sql] = f"katalyst_{next(self._numbers)}".encode()
+                self._libpq.send_prepare(new[sql], sql.encode())
+        for sql, values in statements:
+            name = self._prepared.get(sql) or new[sql]
+            self._libpq.send_query_prepared(name, [str(each).encode() for each in values])
+        results = self._exchange()
+        self._prepared |= new
+        return [_rows(result) for result in results[len(new) :]]
+
+    def _exchange(self) -> "list[PGresult]":
+        deadline = Deadline(TIMEOUT)
         self._libpq.pipeline_sync()
         if self._libpq.flush():
             self._selector.modify(self._socket, selectors.EVENT_READ | selectors.EVENT_WRITE)
             while self._libpq.flush():
                 self._wait(deadline)
             self._selector.modify(self._socket, selectors.EVENT_READ)
+        results = self._receive(deadline)
+        for result in results:
+            if result.error_message:
+                raise PostgresError(result)
+        return results
 
     def _receive(self, deadline: Deadline) -> "list[PGresult]":
         results: list[PGresult] = []

@@ -35,6 +35,28 @@ def herd_rows(stack):
     }
 
 
+def urls(stack):
+    return {name: arguments for name, arguments in store_rows(stack).items() if arguments[0]}
+
+
+def call_rows(stack):
+    rows, peers = {"katalyst-threads, memory": ["katalyst", ""]}, ["floor", "APScheduler", "huey"]
+    others = {"sqlite": peers, "postgres": [*peers, "procrastinate"], "redis": []}
+    for kind, (url,) in urls(stack).items():
+        rows |= {f"{name}, {kind}": [name, url] for name in ["katalyst-threads", *others[kind]]}
+    return rows
+
+
+OF_TASKS = {
+    "calls": call_rows,
+    "backlog": lambda stack: {
+        f"{kind}, {count:,} waiting": [url, str(count)]
+        for kind, (url,) in urls(stack).items()
+        for count in (1000, 1_000_000)
+    },
+    "promptness": urls,
+    "processes": urls,
+}
 ROWS = {
     "load": lambda stack: {name: [name] for name in CONTENDERS},
     "cron": lambda stack: {
@@ -52,17 +74,17 @@ ROWS = {
     "store": store_rows,
     "herd": herd_rows,
     "memory": lambda stack: {"1,000,000 runs": ["runs"], "100,000 one-time jobs": ["jobs"]},
+    **OF_TASKS,
 }
 
 
 def medians(measure, rows, rounds):
     """Take turns, so that a noisy minute falls on every contender alike."""
+    script = "calls.py" if measure in OF_TASKS else "measures.py"
     samples = {name: [] for name in rows}
     for _ in range(rounds):
         for name, arguments in rows.items():
-            output = subprocess.check_output(
-                [sys.executable, HERE / "measures.py", measure, *arguments]
-            )
+            output = subprocess.check_output([sys.executable, HERE / script, measure, *arguments])
             samples[name].append(json.loads(output))
     return {
         name: {column: statistics.median(each[column] for each in taken) for column in taken[0]}
