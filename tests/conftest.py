@@ -56,6 +56,12 @@ def start(make):
     return lambda *jobs, **options: make(*jobs, **options).start()
 
 
+@pytest.fixture(params=["memory", "sqlite"])
+def store(request, tmp_path):
+    """No store, then a SQLite file: the two that can follow a virtual clock."""
+    return f"sqlite:///{tmp_path}/jobs.db" if request.param == "sqlite" else None
+
+
 @pytest.fixture
 def gate(make):
     gate = Gate()

@@ -4,6 +4,7 @@ A *trigger* is a pure function from a job's record to its next tick. A new kind 
 trigger, and needs no change to the rules or to the job's loop.
 """
 
+import re
 from datetime import datetime
 from inspect import Signature
 from typing import ClassVar, Literal, NamedTuple, TypeAlias
@@ -158,7 +159,9 @@ class Cron(Trigger):
 
     @property
     def identity(self) -> str:
-        return f"{self.expression.dialect} {self.expression.text.upper()} {self.zone or 'system'}"
+        # A tzinfo without a name prints its address, which is another in each process.
+        zone = re.sub(r" at 0x\w+", "", str(self.zone or "system"))
+        return f"{self.expression.dialect} {self.expression.text.upper()} {zone}"
 
     def missed_rule(self) -> str:
         which = f"latest {_MOST_MADE_UP:,} are" if self.runs_all_missed else "latest is"

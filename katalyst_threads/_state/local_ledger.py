@@ -7,7 +7,7 @@ from .._base.time import NEVER, Micros
 from .._schedule import rules
 from .._schedule.decisions import Finished, Start, WaitUntil
 from .._schedule.failures import Failures
-from .._schedule.record import SUCCESS, FinishedRun, Progress, Record, Tally
+from .._schedule.record import SUCCESS, FinishedRun, Record
 from .._schedule.rules import Claimant, Schedule
 from .ledger import Claim, Ledger, LedgerView
 
@@ -35,8 +35,9 @@ class LocalLedger:
         self._claimant = Claimant(token=f"{process}/")
         self._wall_offset = 0
         if isinstance(replaces, LocalLedger):
-            self._lock, tally, progress, self._failures = replaces.hand_over()
-            self._record = Record(tally=tally, progress=progress)
+            self._lock, self._record, self._failures = replaces.hand_over()
+            if not _continues(schedule, replaces.schedule):
+                self._record = Record(tally=self._record.tally, progress=self._record.progress)
         else:
             view = replaces.view() if replaces else None
             self._lock, self._failures = threading.Lock(), view.failures if view else Failures()
@@ -47,14 +48,15 @@ class LocalLedger:
         """Whether the job is paused. It takes no lock, which after a fork may be held for good."""
         return self._record.tally.paused
 
-    def hand_over(self) -> "tuple[threading.Lock, Tally, Progress, Failures]":
+    def hand_over(self) -> "tuple[threading.Lock, Record, Failures]":
         """Give a successor what it inherits, uncopied: a run in flight may yet change it."""
-        return self._lock, self._record.tally, self._record.progress, self._failures
+        return self._lock, self._record, self._failures
 
     def begin(self) -> None:
         with self._lock:
             self._wall_offset = self._clock.wall_us() - self._clock.monotonic_us()
-            self._record.anchor = self._now()
+            if self._record.anchor is None:
+                self._record.anchor = self._now()
 
     def note_delay(self) -> None:
         self._claimant.may_have_missed_ticks = True
@@ -63,6 +65,7 @@ class LocalLedger:
         record, claimant = self._record, self._claimant
         claimant.manual = manual
         with self._lock:
+            record.lease = None  # Only a predecessor that ended on a fault can have left one.
             now = monotonic = self._clock.monotonic_us()
             if self.follows_wall_clock:
                 now = self._clock.wall_us()
@@ -94,7 +97,8 @@ class LocalLedger:
             rules.release(self._record, claim.lease.token, ended, run)
             if run and run.outcome is not SUCCESS:
                 self._failures.update(self._record.tally.history)
-                if run.interrupted and self._record.progress.unfinished_tick is not None:
+                tick = claim.lease.tick
+                if tick is not None and tick == self._record.progress.unfinished_tick:
                     # As a wall time, since the job that repeats it may follow the other clock.
                     self._record.progress.unfinished_tick = run.scheduled
 
@@ -118,3 +122,9 @@ class LocalLedger:
 
     def _now(self) -> Micros:
         return self._clock.wall_us() if self.follows_wall_clock else self._clock.monotonic_us()
+
+
+def _continues(new: Schedule, old: Schedule) -> bool:
+    """Tell whether a job makes up the matches that the one it replaces has not run."""
+    identity = new.trigger.identity
+    return new.makes_up_ticks and identity is not None and identity == old.trigger.identity
