@@ -47,6 +47,7 @@ class WorkerSnapshot(NamedTuple):
     """What ended the job before its time, other than a cancellation."""
     view: LedgerView
     run: RunInFlight | None
+    has_monitors: bool = False
 
     @property
     def ended(self) -> bool:

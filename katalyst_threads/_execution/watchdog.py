@@ -81,7 +81,10 @@ class Watchdog:
         for attempt in late:
             self._timed_attempts.pop(attempt, None)
         if stuck := [each for each in late if each.cause() is Outcome.TIMEOUT]:
-            emit = partial(self._emit, stuck, stacks_of(each.thread_id for each in stuck), now)
+            stacks = stacks_of(each.thread_id for each in stuck)
+            for each, stack in zip(stuck, stacks, strict=True):
+                each.stack = each.stack or stack  # This thread may have been late for its limit.
+            emit = partial(self._emit, stuck, stacks, now)
             try:
                 Waiter("katalyst-report").start(emit)  # A slow log sink must not delay the checks.
             except SchedulerStateError:

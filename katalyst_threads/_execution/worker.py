@@ -124,6 +124,7 @@ class Worker:
             cancelled_by_user=self.cancellation.by_user,
             ended_by=next((loop.ended_by for loop in self.loops if loop.ended_by), None),
             run=self.run_in_flight(),
+            has_monitors=bool(self.context.settings.monitors),
         )
 
     def run_in_flight(self) -> RunInFlight | None:

@@ -11,6 +11,8 @@ from .supervisor import Supervisor
 _FAILURES_IN_A_ROW = 3
 _GIVEN_UP_SHOWS_FOR = 10 * MINUTE
 """At least. Otherwise the next success of a frequent job would hide it from every probe."""
+_TIME_FOR_MONITORS = MINUTE
+"""Their time is outside a time limit, but one that hangs must still show."""
 
 
 def scheduler_problems(supervisor: Supervisor) -> Iterator[str]:
@@ -69,7 +71,7 @@ def _warnings(job: WorkerSnapshot, expected: Record) -> Iterator[str]:
         yield warning
     if (calls := job.view.calls) and calls.failed:
         yield f"has {calls.failed:,} failed call(s)"
-    if (missed := expected.progress.missed_tick) is not None and missed == expected.last_tick:
+    if (missed := _missed_latest_tick(job, expected)) is not None:
         yield f"missed its latest run, which was due at {_when(missed + job.view.wall_offset)}"
     if history and running_for is not None and not job.config.max_execution_time:
         longest = max(run.duration for run in history)
@@ -78,6 +80,14 @@ def _warnings(job: WorkerSnapshot, expected: Record) -> Iterator[str]:
                 f"has been running for {format_approximate(running_for)}, and its longest "
                 f"recorded run took {format_approximate(longest)}"
             )
+
+
+def _missed_latest_tick(job: WorkerSnapshot, expected: Record) -> Micros | None:
+    missed = expected.progress.missed_tick
+    if missed is None or missed != expected.last_tick:
+        return None
+    following = job.schedule.next_tick(expected)  # If that is due, it is about to be made up.
+    return missed if following is None or following > job.view.now else None
 
 
 def _about_last_run(job: WorkerSnapshot, run: FinishedRun) -> str | None:
@@ -116,7 +126,7 @@ def _time_left(job: WorkerSnapshot, run: RunInFlight | None) -> Micros | None:
         return None
     # It is between attempts, in a callback or in another process, so allow for every attempt.
     allowed = retry.attempts * micros(limit + retry.max_delay) if retry else micros(limit)
-    return allowed - job.running_for
+    return allowed + (_TIME_FOR_MONITORS if job.has_monitors else 0) - job.running_for
 
 
 def _lateness(job: WorkerSnapshot) -> Micros:
@@ -126,8 +136,8 @@ def _lateness(job: WorkerSnapshot) -> Micros:
         return 0
     # A tick from before the registration, such as an `at` in the past, is late only since then.
     due = max(job.schedule.start_of(record, tick), record.anchor or 0)
-    if job.schedule.makes_up_ticks and record.lease:
-        due = max(due, record.lease.started)  # It is working through a backlog, as it should.
+    if job.schedule.makes_up_ticks:  # It may be working through a backlog, as it should.
+        due = max(due, record.lease.started if record.lease else record.any_run_ended or 0)
     return job.view.now - due
 
 

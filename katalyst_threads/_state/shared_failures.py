@@ -44,8 +44,11 @@ class SharedFailures:
 
     def read_if_outdated(self, record: Record) -> list[Change[Failures, None]]:
         """Give the read to make, unless the record shows that there is nothing new."""
-        total = record.tally.runs - record.tally.successes
-        return [] if self.last_seen(record).total == total else [Change(self._document, None)]
+        seen, tally = self.last_seen(record), record.tally
+        # A slow process may save a run's details after another has saved those of a later run.
+        may_follow = any(not run.process and run in tally.history for run in seen.runs)
+        is_current = seen.total == tally.runs - tally.successes and not may_follow
+        return [] if is_current else [Change(self._document, None)]
 
     def last_seen(self, record: Record) -> Failures:
         """Give a copy of the failures as last seen. Does no I/O."""
