@@ -104,6 +104,8 @@ class Batch:
         except BaseException:
             for change in self._writes:
                 change.unconfirmed = True
+                if change.rule:
+                    change.unconfirmed_results += (change.result,)
             raise
         for change, (write, before) in self._writes.items():
             if write.key in written:

@@ -86,5 +86,7 @@ class Change(Generic[Value, Result]):
     """When the store confirmed it, on the monotonic clock."""
     unconfirmed: bool = attrs.field(default=False, init=False)
     """A write was sent and no reply came, so it may have been made."""
+    unconfirmed_results: tuple[Result, ...] = attrs.field(default=(), init=False)
+    """What the rule gave for each such write."""
     refused: Snapshot[Value] | None = attrs.field(default=None, init=False)
     """What the last write was based on, if the store refused it."""

@@ -14,32 +14,24 @@ from .._base.errors import SchedulerConfigurationError, SchedulerError, Schedule
 from .._base.log import Log
 from .._base.time import NEVER, SECOND, Micros
 from .._schedule import rules
-from .._schedule.decisions import (
-    Decision,
-    Finished,
-    RunGivenUp,
-    RunLost,
-    ScheduleEvent,
-    Start,
-    TicksMissed,
-    WaitUntil,
-)
+from .._schedule.decisions import Decision, Finished, RunLost, Start, WaitUntil
 from .._schedule.record import SUCCESS, FinishedRun, Lease, Record
 from .._schedule.rules import Claimant, Schedule
 from ..stores._store import key_in
 from .batch import DocumentLocked
 from .connection_pool import RETRY_INTERVAL
 from .document import Change, Document
+from .doubtful_events import DoubtfulEvents
 from .lease_renewer import LeaseRenewer, Release, apply_releases
 from .ledger import Claim, Ledger, LedgerView
 from .record_format import decode_with_progress, encode_with_progress
+from .record_problem import record_problem
 from .shared_failures import SharedFailures
 
 _STALL = SECOND
 """A request that takes this long counts as an outage."""
 _OVERSLEPT = 5 * SECOND
 """A process that wakes this late was frozen or suspended."""
-_LOCKED_TOO_LONG = SECOND // 2
 
 
 class SharedLedger:
@@ -80,7 +72,7 @@ class SharedLedger:
         self._claim: Claim | None = None
         self._awaited: Lease | None = None
         self._just_released = False
-        self._unconfirmed_events: list[ScheduleEvent] = []
+        self._doubtful_events = DoubtfulEvents()
         self._logged_problem = False
         self._expected: Micros = NEVER
         """When the thread should next wake, on the store's clock."""
@@ -104,6 +96,8 @@ class SharedLedger:
         change = Change(self.document, partial(self._claim_rule, token, manual, releases))
         self.client.apply([change])
         self._log_new_problem()
+        for result in change.unconfirmed_results:
+            self._doubtful_events.keep(result.events)
         if change.error is not None:
             return self._after_failed_claim(change, token)
         if releases:
@@ -194,9 +188,8 @@ class SharedLedger:
     def _after_failed_claim(self, change: Change[Record, Decision], token: str) -> WaitUntil:
         if change.unconfirmed:
             # The claim may have been written although we saw no reply. Queue a release, so that
-            # the tick can run again, and keep what the claim found until we know.
+            # the tick can run again.
             self._renewer.release(self.document, Release(token, 0, None))
-            self._unconfirmed_events += change.result.events
         if not isinstance(change.error, SchedulerError) and change.error is not None:
             raise change.error
         self._may_have_missed_ticks = True
@@ -207,7 +200,7 @@ class SharedLedger:
         self, change: Change[Record, Decision], manual: bool
     ) -> Claim | WaitUntil | Finished:
         decision, record, time = change.result, change.snapshot.value, change.snapshot.time
-        self._add_confirmed_events(decision, record)
+        decision.events = self._doubtful_events.settle(record, decision.events)
         self._inherited_pause = False
         self._is_new &= manual
         self._may_have_missed_ticks |= self._overslept(time.now, self._step_back(time.now))
@@ -243,12 +236,6 @@ class SharedLedger:
         )
         self._renewer.hold(self.document, self._claim, self._wake)
         return self._claim
-
-    def _add_confirmed_events(self, decision: Decision, record: Record) -> None:
-        """Report what a claim found and recorded, although its reply never came."""
-        events, self._unconfirmed_events = self._unconfirmed_events, []
-        if confirmed := [each for each in events if _is_recorded(each, record)]:
-            decision.events = tuple(dict.fromkeys((*confirmed, *decision.events)))
 
     def _end_wait_for_lease(self) -> bool:
         """Tell whether the renewer has just seen another process release the lease."""
@@ -297,30 +284,13 @@ class SharedLedger:
             self.failures.save(seen.value)
 
     def _problem(self) -> str | None:
-        why, locked_since = self.document.damage, self.document.locked_since
-        if (
-            locked_since is not None
-            and self._clock.monotonic_us() - locked_since > _LOCKED_TOO_LONG
-        ):
-            why = why or (
-                "another connection's open transaction has locked its row in the store. "
-                "Commit that transaction, or roll it back."
-            )
-        return why and f'Job "{self.schedule.name}" cannot run: {why}'
+        return record_problem(self.schedule.name, self.document, self._clock.monotonic_us())
 
     def _log_new_problem(self) -> None:
         problem = self._problem()
         if problem and not self._logged_problem:
             self._log.emit("ERROR", "{error}", job=self.schedule.name, error=problem)
         self._logged_problem = bool(problem)
-
-
-def _is_recorded(event: ScheduleEvent, record: Record) -> bool:
-    if isinstance(event, RunLost):
-        return event.run.without_details() in record.tally.history
-    if isinstance(event, TicksMissed):
-        return event.first <= (record.progress.missed_tick or 0)
-    return isinstance(event, RunGivenUp) and event.tick == record.progress.given_up_tick
 
 
 def refresh_ledgers(ledgers: Sequence[Ledger]) -> None:
