@@ -13,6 +13,7 @@ from .._base.clock import REAL_CLOCK, Clock, Waiter
 from .._base.time import NEVER, SECOND, Micros
 
 _TIMERS_FOR_EACH_TICK = 8
+_SAME_MOMENT = SECOND // 2
 
 
 @attrs.define
@@ -29,12 +30,14 @@ class WakeQueue:
         # A virtual clock wakes one thread at a time anyway, in an order of its own.
         self._most_timers = _TIMERS_FOR_EACH_TICK if clock is REAL_CLOCK else NEVER
         self._lock = threading.Lock()
-        self._ticks: dict[Micros, _Tick] = {}
+        self._ticks: dict[tuple[Micros, int], _Tick] = {}
 
     def wait(self, waiter: Waiter, until: Micros, due: Micros) -> None:
         """Do as `waiter.wait(until)`, in turn with the others that have the same `due`."""
+        # Shared jobs follow the store's clock and others this host's, so one `due` may be two.
+        key = (due, until // _SAME_MOMENT)
         with self._lock:
-            tick = self._ticks.get(due) or self._ticks.setdefault(due, _Tick())
+            tick = self._ticks.get(key) or self._ticks.setdefault(key, _Tick())
             if has_timer := tick.timers < self._most_timers:
                 tick.timers += 1
             else:
@@ -50,9 +53,9 @@ class WakeQueue:
             # A long wait here could swallow a wake-up that came together with its turn.
             if until - self._clock.monotonic_us() < SECOND // 10:
                 waiter.wait(until)
-        self._pass_turn(due, tick, until)
+        self._pass_turn(key, tick, until)
 
-    def _pass_turn(self, due: Micros, tick: _Tick, until: Micros) -> None:
+    def _pass_turn(self, key: tuple[Micros, int], tick: _Tick, until: Micros) -> None:
         with self._lock:
             # A job that leaves early need wake another only if it had the last timer.
             if tick.queue and (tick.timers == 1 or until - self._clock.monotonic_us() < SECOND):
@@ -61,4 +64,4 @@ class WakeQueue:
             else:
                 tick.timers -= 1
                 if not tick.timers:
-                    del self._ticks[due]
+                    del self._ticks[key]

@@ -1,10 +1,14 @@
 """Jobs that share a tick wake each other in turn. That needs real timers."""
 
+import threading
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from katalyst_threads import one_time
+from katalyst_threads._base.clock import REAL_CLOCK
+from katalyst_threads._base.time import HOUR
+from katalyst_threads._execution.wake_queue import WakeQueue
 from support import PATIENCE, eventually
 
 
@@ -31,3 +35,21 @@ def test_a_job_that_waits_for_its_turn_can_be_run_now_and_closed(start):
         everyone.run_now()
         assert everyone.wait_for_runs(count, PATIENCE)
     assert scheduler.close(PATIENCE) == () and everyone.is_completed
+
+
+def test_a_job_does_not_queue_behind_those_that_follow_a_slower_clock():
+    queue, now = WakeQueue(REAL_CLOCK), REAL_CLOCK.monotonic_us()
+    waiters = [REAL_CLOCK.waiter(str(number)) for number in range(9)]
+    threads = [
+        threading.Thread(target=queue.wait, args=(waiter, until, 0), daemon=True)
+        for waiter, until in zip(waiters, [now + HOUR] * 8 + [now], strict=True)
+    ]
+    for thread in threads[:8]:
+        thread.start()
+    eventually(lambda: [tick.timers for tick in queue._ticks.copy().values()] == [8])
+    threads[8].start()
+    threads[8].join(PATIENCE)
+    still_waits = threads[8].is_alive()
+    for waiter in waiters:
+        waiter.wake()
+    assert not still_waits
