@@ -6,7 +6,7 @@ from wsgiref.validate import validator
 
 import pytest
 
-from katalyst_threads import SchedulerConfigurationError, fixed_rate
+from katalyst_threads import SchedulerConfigurationError, cron, fixed_rate
 from katalyst_threads.dashboard import dashboard
 from support import Body, boom, nothing
 from support.servers import PASSWORD
@@ -27,9 +27,9 @@ def get(scheduler, path, authorize=lambda environ: True, **environ):
 
 
 def test_health_is_200_or_503(start, clock):
-    scheduler = start(fixed_rate("job", 1, boom))
+    scheduler = start(fixed_rate("job", 1, boom, initial_delay=1))
     assert get(scheduler, "/health") == (200, '{"ok": true, "problems": [], "warnings": []}')
-    clock.advance(2)
+    clock.advance(3)
     status, text = get(scheduler, "/health")
     assert (status, json.loads(text)["problems"]) == (503, list(scheduler.health().problems))
 
@@ -101,3 +101,34 @@ def test_it_is_read_only(make):
 )
 def test_links_work_under_any_prefix(make, path, link):
     assert f'href="{link}"' in get(make(), path, SCRIPT_NAME="/admin/my jobs")[1]
+
+
+@pytest.mark.parametrize("path", ["/health", "/status.json"])
+def test_a_warning_is_carried_and_leaves_the_status_200(start, clock, path):
+    scheduler = start(fixed_rate("job", 1, boom))
+    clock.advance(0)
+    status, text = get(scheduler, path)
+    warning = 'Job "job" failed in its last run: ValueError: boom.'
+    assert (status, json.loads(text)["ok"], json.loads(text)["warnings"]) == (200, True, [warning])
+
+
+def test_the_page_shows_a_warning(make, clock):
+    scheduler = make(cron("job", "0 0 * * * ?", nothing)).start()
+    clock.advance(0)
+    clock.jump(5400)
+    assert "missed its latest run" in get(scheduler, "/")[1]
+
+
+def test_a_description_is_shown_as_text(make):
+    scheduler = make(fixed_rate("job", 1, nothing, description="Bills <everyone>"))
+    assert "Bills &lt;everyone&gt;" in get(scheduler, "/")[1]
+    (job,) = json.loads(get(scheduler, "/status.json")[1])["jobs"]
+    assert job["description"] == "Bills <everyone>"
+
+
+def test_status_json_says_where_and_since_when_a_job_fails(start, clock):
+    scheduler = start(fixed_rate("job", 1, boom))
+    clock.advance(0)
+    (job,) = json.loads(get(scheduler, "/status.json")[1])["jobs"]
+    assert (job["failing_since"], job["last_success_at"]) == ("2026-01-01T00:00:00+00:00", None)
+    assert "in boom" in job["recent_failures"][0]["traceback"]

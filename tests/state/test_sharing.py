@@ -166,6 +166,15 @@ def test_idle_jobs_do_not_poll_and_a_run_costs_three_requests(start, clock, wire
     assert wire.requests == 3
 
 
+@pytest.mark.parametrize("options", [{}, {"at_least_once": True, "missed": "all"}])
+def test_a_cron_jobs_success_costs_no_more_even_after_a_failure(start, clock, wire, options):
+    start(cron("job", "0 0 * * * ?", Body(clock, OSError()), **options))
+    clock.advance(HOUR)
+    wire.requests = 0
+    clock.advance(2 * HOUR)
+    assert wire.requests == 2 * 3
+
+
 def test_in_an_outage_nothing_runs_and_the_missed_ticks_become_one_run(start, clock, wire, logs):
     body = Body(clock)
     scheduler = start(fixed_rate("job", 10, body))

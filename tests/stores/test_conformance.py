@@ -64,6 +64,30 @@ def test_each_key_of_a_batch_has_its_own_result(connection):
     assert rows == {"a": ("v2", "new"), "b": ("v1", "old"), "c": ("v2", "new")}
 
 
+@pytest.mark.parametrize("others", [[], [Write("other", None, "v1", "text")]])
+def test_an_extra_key_is_written_exactly_when_its_key_is(connection, others):
+    def swap(old, new, text):
+        written = connection.batches.swap([Write("key", old, new, "text", "extra", text), *others])
+        return written - {"other"}, connection.read("extra")[1]
+
+    assert swap("v0", "v1", "stale") == (set(), None)
+    assert swap(None, "v1", "first") == ({"key"}, "first")
+    assert swap(None, "v2", "late") == swap("v0", "v2", "stale") == (set(), "first")
+    assert connection.swap("key", "v1", "v2", "alone") and connection.read("extra")[1] == "first"
+    assert swap("v2", "v3", "ñ") == ({"key"}, "ñ")
+    assert swap("v3", "v4", "") == ({"key"}, "")
+
+
+@pytest.mark.parametrize("server", ["postgres"], indirect=True)
+def test_a_locked_extra_key_holds_back_only_its_own_key(server, connection):
+    connection.swap("a", None, "v1", "old", "extra", "old")
+    writes = [Write("a", "v1", "v2", "new", "extra", "new"), Write("b", None, "v1", "new")]
+    with server.driver.connect(server.url) as other:
+        other.execute("SELECT FROM katalyst_jobs WHERE key = 'extra' FOR UPDATE")
+        assert connection.batches.swap(writes) == {"b"}
+    assert connection.read("a")[1] == connection.read("extra")[1] == "old"
+
+
 def test_a_batch_may_be_larger_than_a_sockets_buffer(connection):
     writes = [Write(f"key-{number}", None, "v1", "ñ" * 5000) for number in range(1000)]
     assert len(connection.batches.swap(writes)) == 1000
