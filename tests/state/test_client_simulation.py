@@ -2,7 +2,10 @@
 
 import json
 import random
-from collections import Counter
+from collections import Counter, defaultdict
+from datetime import timedelta
+from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
 
@@ -19,6 +22,7 @@ class World:
         self.rng, self.start, self.clock = random.Random(seed), start, clock
         self.rows, self.seen, self.options = {}, Counter(), options
         self.running, self.started, self.faults = {}, Counter(), []
+        self.tries, self.calm = defaultdict(list), False
         self.processes = [self.boot() for _ in range(3)]
 
     def boot(self):
@@ -27,11 +31,12 @@ class World:
         def body():
             self.run(store)
 
+        missed = "all" if self.options else "latest"
         jobs = [
             fixed_rate("rate", 1, body, **self.options),
             fixed_rate("skip", 0.7, body, overrun="skip", jitter=0.3, **self.options),
             fixed_delay("delay", 1, body, **self.options),
-            cron("cron", "*/2 * * * * ?", body, **self.options),
+            cron("cron", "*/2 * * * * ?", body, missed=missed, **self.options),
         ]
         return self.start(*jobs, store=store), store
 
@@ -41,8 +46,12 @@ class World:
             self.faults.append(f"two runs of {run.name} both believe that they hold the lease")
         self.running[run.name] = run
         self.started[run.name, run.scheduled_at] += 1
+        this = SimpleNamespace(tick=run.scheduled_at, began=self.clock.now(), finished=False)
+        self.tries[run.name].append(this)
         try:
-            sleep(random.Random(str(run.scheduled_at)).choice([0, 0, 0.2, 0.2, 0.2, 4]))
+            if not self.calm:
+                sleep(random.Random(str(run.scheduled_at)).choice([0, 0, 0.2, 0.2, 0.2, 4]))
+            this.finished = True
         finally:
             if self.running.get(run.name) is run:
                 del self.running[run.name]
@@ -81,3 +90,23 @@ def test_no_tick_runs_twice_every_run_is_recorded_and_no_lease_is_left(seed, sta
     assert [record["holder"] for record in records] == [None] * 4
     assert sum(record["tally"]["runs"] for record in records) >= len(world.started) > 50
     assert min(world.seen[each] for each in ("lost requests", "lost replies")) > 5, world.seen
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_at_least_once_finishes_every_tick_and_repeats_only_interrupted_runs(seed, start, clock):
+    world = World(seed, start, clock, at_least_once=True)
+    world.play()
+    world.calm = True
+    clock.advance(5)
+    records = world.stop()
+    assert world.faults == [] and max(world.started.values()) > 1
+    for name, tries in world.tries.items():
+        ticks, record = {each.tick for each in tries}, records[f"default:{name}"]
+        assert {each.tick for each in tries if each.finished} == ticks
+        assert (record["tally"]["successes"], record["holder"]) == (len(ticks), None)
+        for earlier, later in pairwise(tries):
+            if later.tick == earlier.tick:  # A finished run is repeated only if its lease ran out.
+                assert not earlier.finished or later.began - earlier.began >= timedelta(0, LEASE)
+            else:
+                assert later.tick > earlier.tick
+                assert name != "cron" or later.tick - earlier.tick == timedelta(seconds=2)
