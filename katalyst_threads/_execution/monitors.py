@@ -50,7 +50,16 @@ def _exit(context: AbstractContextManager[object], error: BaseException | None) 
     try:
         context.__exit__(type(error), error, traceback)
     except BaseException as raised:
-        if raised is not error:
+        if raised is not error and type(raised) is not _refusal_of_traceback(error):
             raise
     finally:  # Or the monitor's frames would stay on it, in a reference cycle.
         BaseException.with_traceback(error, traceback)
+
+
+def _refusal_of_traceback(error: BaseException) -> type[BaseException] | None:
+    """Give what `contextmanager` raises, through no fault of a monitor, for a frozen error."""
+    try:
+        error.__traceback__ = None
+    except BaseException as refusal:
+        return type(refusal)
+    return None

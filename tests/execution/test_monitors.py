@@ -15,6 +15,7 @@ from katalyst_threads import (
 )
 from support import Body, boom, nothing, outcomes
 from support.mishaps import IN_MEMORY, STORED, cut_off, deaf_sleep
+from support.odd_errors import ODD, throw
 
 VARIABLE = ContextVar("variable", default="unset")
 
@@ -103,6 +104,21 @@ def test_a_monitors_own_error_is_logged_and_changes_nothing(start, clock, logs, 
     assert outcomes(scheduler) == ["success"]
     assert notes == ["enter a", "enter b", "leave b", "leave a"]
     assert [each.startswith("Monitor 2") for each in logs.at("ERROR")] == [True]
+
+
+@IN_MEMORY
+@pytest.mark.parametrize("kind", ODD)
+def test_a_monitor_is_not_blamed_for_an_odd_error_that_it_lets_through(start, clock, logs, kind):
+    @contextmanager
+    def broken(run):
+        try:
+            yield
+        finally:
+            boom()
+
+    start(fixed_rate("job", 10, lambda: throw(kind)), monitors=[broken, noting([])])
+    clock.advance(0)
+    assert [each[:9] for each in logs.at("ERROR")] == ['Job "job"', "Monitor 1"]
 
 
 def test_a_monitors_time_is_outside_the_time_limit(start, clock):
