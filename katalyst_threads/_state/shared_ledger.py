@@ -187,8 +187,7 @@ class SharedLedger:
 
     def _after_failed_claim(self, change: Change[Record, Decision], token: str) -> WaitUntil:
         if change.unconfirmed:
-            # The claim may have been written although we saw no reply. Queue a release, so that
-            # the tick can run again.
+            # The claim may have been written all the same. A release lets its tick run again.
             self._renewer.release(self.document, Release(token, 0, None))
         if not isinstance(change.error, SchedulerError) and change.error is not None:
             raise change.error
@@ -287,8 +286,7 @@ class SharedLedger:
         return record_problem(self.schedule.name, self.document, self._clock.monotonic_us())
 
     def _log_new_problem(self) -> None:
-        problem = self._problem()
-        if problem and not self._logged_problem:
+        if (problem := self._problem()) and not self._logged_problem:
             self._log.emit("ERROR", "{error}", job=self.schedule.name, error=problem)
         self._logged_problem = bool(problem)
 

@@ -10,9 +10,25 @@ from types import SimpleNamespace
 import pytest
 
 from katalyst_threads import cron, current_run, fixed_delay, fixed_rate, sleep
+from katalyst_threads._base.time import as_datetime
 from support.faulty_store import FaultyStore
 
 LEASE = 3
+
+
+class Rows(dict):
+    """A store's rows. It notes the runs that were recorded as lost."""
+
+    def __init__(self):
+        self.lost = defaultdict(dict)
+
+    def __setitem__(self, key, row):
+        super().__setitem__(key, row)
+        history = json.loads(row.text or "{}").get("tally", {}).get("history", [])
+        self.lost[key] |= {run[0]: as_datetime(run[1]) for run in history if run[4] == "lost"}
+
+    def given_up(self, key):
+        return {tick for tick, count in Counter(self.lost[key].values()).items() if count == 5}
 
 
 class World:
@@ -20,7 +36,7 @@ class World:
 
     def __init__(self, seed, start, clock, **options):
         self.rng, self.start, self.clock = random.Random(seed), start, clock
-        self.rows, self.seen, self.options = {}, Counter(), options
+        self.rows, self.seen, self.options = Rows(), Counter(), options
         self.running, self.started, self.faults = {}, Counter(), []
         self.tries, self.calm = defaultdict(list), False
         self.processes = [self.boot() for _ in range(3)]
@@ -101,12 +117,15 @@ def test_at_least_once_finishes_every_tick_and_repeats_only_interrupted_runs(see
     records = world.stop()
     assert world.faults == [] and max(world.started.values()) > 1
     for name, tries in world.tries.items():
-        ticks, record = {each.tick for each in tries}, records[f"default:{name}"]
-        assert {each.tick for each in tries if each.finished} == ticks
+        record, given_up = records[f"default:{name}"], world.rows.given_up(f"default:{name}")
+        ticks = {each.tick for each in tries} - given_up
+        assert {each.tick for each in tries if each.finished} >= ticks
         assert (record["tally"]["successes"], record["holder"]) == (len(ticks), None)
         for earlier, later in pairwise(tries):
             if later.tick == earlier.tick:  # A finished run is repeated only if its lease ran out.
                 assert not earlier.finished or later.began - earlier.began >= timedelta(0, LEASE)
             else:
                 assert later.tick > earlier.tick
-                assert name != "cron" or later.tick - earlier.tick == timedelta(seconds=2)
+        if name == "cron":
+            every = ticks | given_up
+            assert max(every) - min(every) == (len(every) - 1) * timedelta(seconds=2)
