@@ -146,6 +146,17 @@ def test_a_failure_or_a_timeout_is_no_interruption(start, clock, part, outcome):
     assert outcomes(scheduler) == [outcome]
 
 
+@pytest.mark.parametrize(("attempts", "ended"), [(1, ["timeout"]), (2, ["cancelled", "success"])])
+def test_a_timeout_with_an_attempt_left_can_still_be_interrupted(start, clock, attempts, ended):
+    body = Ticks(clock, lambda: deaf_sleep(50) or sleep(1))
+    job = hourly(body, max_execution_time=10, retry=Retry(attempts=attempts))
+    scheduler = start(job)
+    clock.advance(HOUR + 20)
+    scheduler.jobs(job, replace=True)
+    clock.advance(100)
+    assert outcomes(scheduler) == ended
+
+
 @STORED
 def test_a_handles_cancel_is_no_interruption_even_if_a_stop_follows(start, clock):
     body = Ticks(clock, 100)

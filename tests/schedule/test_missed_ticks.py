@@ -1,5 +1,7 @@
 """Which of the ticks that passed unclaimed are made up."""
 
+import sqlite3
+from contextlib import closing
 from datetime import timedelta, tzinfo
 
 import pytest
@@ -130,6 +132,35 @@ def test_matches_since_the_new_expression_was_registered_are_made_up(make, start
     start(moved)
     clock.advance(1)
     assert body.ticks == [2 * HOUR, DAY + 3 * HOUR]
+
+
+@STORED
+def test_the_expression_that_ran_last_counts_after_a_rolling_deploy(start, clock):
+    body = Matches(clock)
+    new, old = (cron("job", f"0 0 {hour} * * ?", body, at_least_once=True) for hour in (3, 2))
+    with start(new):
+        clock.advance(1)
+        with start(old):
+            clock.advance(1)
+        clock.advance(4 * HOUR)
+    clock.advance(DAY)
+    start(new)
+    clock.advance(1)
+    assert body.ticks == [3 * HOUR, DAY + 3 * HOUR]
+
+
+@STORED
+@pytest.mark.parametrize(("late", "ticks"), [(299, [2 * HOUR]), (301, [])])
+def test_an_upgrade_makes_up_only_what_the_older_release_would(start, clock, store, late, ticks):
+    body = Matches(clock)
+    with start(cron("job", "0 0 2 * * ?", body)):
+        clock.advance(1)
+    with closing(sqlite3.connect(store.removeprefix("sqlite:///"))) as database, database:
+        database.execute("DELETE FROM katalyst_jobs WHERE key LIKE '%progress'")
+    clock.advance(2 * HOUR - 1 + late)
+    start(cron("job", "0 0 2 * * ?", body, at_least_once=True))
+    clock.advance(1)
+    assert body.ticks == ticks
 
 
 class Homemade(tzinfo):
