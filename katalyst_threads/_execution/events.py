@@ -62,15 +62,16 @@ class Events:
     """Passes a scheduler's events to their subscribers, in the order in which they subscribed."""
 
     def __init__(self) -> None:
-        self._subscribers: dict[type, tuple[Callable[[JobContext, Any], None], ...]] = {}
+        self.subscribers: dict[type, tuple[Callable[[JobContext, Any], None], ...]] = {}
+        """An event that has none need not be made."""
 
     def subscribe(self, kind: type[Event], subscriber: Callable[[JobContext, Event], None]) -> None:
         """Call `subscriber` with each event of that class. It must not raise."""
-        self._subscribers[kind] = (*self._subscribers.get(kind, ()), subscriber)
+        self.subscribers[kind] = (*self.subscribers.get(kind, ()), subscriber)
 
     def emit(self, job: JobContext, event: object) -> None:
         """Call the event's subscribers, on this thread."""
-        for subscriber in self._subscribers.get(type(event), ()):
+        for subscriber in self.subscribers.get(type(event), ()):
             subscriber(job, event)
 
 

@@ -108,7 +108,8 @@ class JobLoop:
             for event in self.ledger.release(claim, run) or ():
                 self._process.events.emit(job, event)
             if claim.retry_delay is None:
-                self._process.events.emit(job, RunRecorded(run))
+                if RunRecorded in self._process.events.subscribers:
+                    self._process.events.emit(job, RunRecorded(run))
                 self.finished_runs += 1
             if claim.give_up and claim.key is None:
                 self.ended_by = "on_error"

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from .._base.errors import JobCancelled, JobTimeoutError, is_instance, summarize
-from .._base.time import NEVER, Micros, format_duration, micros
+from .._base.time import NEVER, format_duration, micros
 from .._base.tracebacks import traceback_of
 from .._jobs.options import Retry, retry_delay
 from .._schedule.record import SUCCESS, FinishedRun, Outcome
@@ -78,7 +78,11 @@ class Runner:
         if job.settings.around:
             body = within(job.settings.around, body)
         result = self._retrying(claim, body, retry) if retry else self._attempt(claim, body)
-        run = self._finished(claim, job.clock.monotonic_us() - began, result)
+        duration, process = job.clock.monotonic_us() - began, self._process.name
+        number, due, began, key = claim.number, claim.scheduled, claim.started, claim.key
+        run = FinishedRun(number, due, began, duration, SUCCESS, None, process, None, False, key)
+        if result:
+            run = self._with_outcome(run, result)
         ended = RunEnded(claim, run, result.error if result else None)
         if claim.retry_delay is None:
             self._process.events.emit(job, ended)
@@ -87,14 +91,7 @@ class Runner:
         result = ended.error = None
         return run
 
-    def _finished(
-        self, claim: Claim, duration: Micros, result: _Unsuccessful | None
-    ) -> FinishedRun:
-        number, scheduled, started = claim.number, claim.scheduled, claim.started
-        details = (self._process.name, None, False, claim.key)
-        run = FinishedRun(number, scheduled, started, duration, SUCCESS, None, *details)
-        if result is None:
-            return run
+    def _with_outcome(self, run: FinishedRun, result: _Unsuccessful) -> FinishedRun:
         stopped = result.outcome is Outcome.CANCELLED and self._job.cancellation.interrupts
         return run._replace(
             outcome=result.outcome,

@@ -10,7 +10,7 @@ import threading
 import attrs
 
 from .._base.clock import REAL_CLOCK, Clock, Waiter
-from .._base.time import NEVER, SECOND, Micros
+from .._base.time import SECOND, Micros
 
 _TIMERS_FOR_EACH_TICK = 8
 _SAME_MOMENT = SECOND // 2
@@ -27,18 +27,19 @@ class WakeQueue:
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        # A virtual clock wakes one thread at a time anyway, in an order of its own.
-        self._most_timers = _TIMERS_FOR_EACH_TICK if clock is REAL_CLOCK else NEVER
         self._lock = threading.Lock()
         self._ticks: dict[tuple[Micros, int], _Tick] = {}
 
     def wait(self, waiter: Waiter, until: Micros, due: Micros) -> None:
         """Do as `waiter.wait(until)`, in turn with the others that have the same `due`."""
+        if self._clock is not REAL_CLOCK:  # A virtual one wakes one thread at a time anyway.
+            waiter.wait(until)
+            return
         # Shared jobs follow the store's clock and others this host's, so one `due` may be two.
         key = (due, until // _SAME_MOMENT)
         with self._lock:
             tick = self._ticks.get(key) or self._ticks.setdefault(key, _Tick())
-            if has_timer := tick.timers < self._most_timers:
+            if has_timer := tick.timers < _TIMERS_FOR_EACH_TICK:
                 tick.timers += 1
             else:
                 tick.queue[waiter] = None

@@ -39,6 +39,10 @@ class Schedule:
     initial_delay: Micros = 0
     jitter: Micros = 0
     at_least_once: bool = False
+    identity: str | None = attrs.field(
+        init=False, default=attrs.Factory(lambda self: self.trigger.identity, takes_self=True)
+    )
+    """That of the trigger, which takes too long to work out at every run."""
 
     @property
     def makes_up_ticks(self) -> bool:
@@ -94,13 +98,7 @@ def claim(record: Record, schedule: Schedule, now: Micros, claimant: Claimant) -
         events += missed
         if schedule.at_least_once and (unfinished := record.progress.unfinished_tick) is not None:
             if record.progress.tries < MOST_TRIES:
-                record.progress.tries += 1
-                until, last_tick = (
-                    now + claimant.lease_length,
-                    max(record.last_tick or 0, unfinished),
-                )
-                record.lease = Lease(claimant.token, until, now, unfinished, last_tick)
-                return Start(record.lease, events)
+                return Start(_lease_for_repeat(record, unfinished, now, claimant), events)
             events += (_give_up(record.progress, unfinished, now),)
         if tick is None:
             return Finished(events)
@@ -124,7 +122,7 @@ def claim_on_wall_clock(
     decision = claim(record, schedule, now, claimant)
     if isinstance(decision, Start) and not claimant.manual:
         # In a rolling deploy an old process may have registered last. What runs is what counts.
-        record.progress.schedule = schedule.trigger.identity
+        record.progress.schedule = schedule.identity
     if restarted:
         decision.events = (restarted, *decision.events)
     return decision
@@ -132,7 +130,7 @@ def claim_on_wall_clock(
 
 def register(record: Record, schedule: Schedule, now: Micros) -> None:
     """Note a cron job's expression and zone. If they are new, drop their past matches."""
-    before, record.progress.schedule = record.progress.schedule, schedule.trigger.identity
+    before, record.progress.schedule = record.progress.schedule, schedule.identity
     if before == record.progress.schedule or record.anchor is None or not schedule.makes_up_ticks:
         return
     if record.progress.schedule is not None:
@@ -147,10 +145,11 @@ def skip_late_ticks(
 ) -> tuple[Micros | None, Micros, tuple[TicksMissed, ...]]:
     """Use up the late ticks that will not run. Give the next tick, its start, and the missed."""
     missed: tuple[TicksMissed, ...] = ()
-    while (tick := schedule.next_tick(record)) is not None:
-        start = schedule.start_of(record, tick)
+    trigger, earliest = schedule.trigger, (record.anchor or 0) + schedule.initial_delay
+    while (tick := trigger.next(record, earliest)) is not None:
+        start = schedule.start_of(record, tick) if schedule.jitter else tick
         if now < start or not (
-            skip := schedule.trigger.skip(record, tick, now, start - tick, may_have_missed_ticks)
+            skip := trigger.skip(record, tick, now, start - tick, may_have_missed_ticks)
         ):
             return tick, start, missed
         record.last_tick = skip.through
@@ -215,6 +214,13 @@ def _restart_after_step_back(
         record.anchor = now
         record.last_tick = record.scheduled_run_ended = record.any_run_ended = None
     return ScheduleRestarted(step_back)
+
+
+def _lease_for_repeat(record: Record, tick: Micros, now: Micros, claimant: Claimant) -> Lease:
+    record.progress.tries += 1
+    used_up = max(record.last_tick or 0, tick)
+    record.lease = Lease(claimant.token, now + claimant.lease_length, now, tick, used_up)
+    return record.lease
 
 
 def _note_end_of_try(

@@ -150,6 +150,10 @@ class Cron(Trigger):
     max_lateness: Micros
     zone: Zone = None
     runs_all_missed: bool = False
+    _last_search: list[tuple[Micros, Micros]] = attrs.field(
+        factory=lambda: [(NEVER, NEVER)], init=False, eq=False, repr=False
+    )
+    """A job asks for each tick twice: to wait for it, and to claim it."""
 
     follows_wall_clock = True
 
@@ -216,8 +220,12 @@ class Cron(Trigger):
         return all((after := self._after(after)) <= now for _ in range(_MOST_MADE_UP + 1))
 
     def _after(self, instant: Micros) -> Micros:
-        match = pattern_of(self.expression).instant_after(instant // SECOND, self.zone)
-        return NEVER if match is None else match * SECOND
+        asked, match = self._last_search[0]
+        if instant != asked or self.zone is None:  # The system's zone can change.
+            found = pattern_of(self.expression).instant_after(instant // SECOND, self.zone)
+            match = NEVER if found is None else found * SECOND
+            self._last_search[0] = (instant, match)
+        return match
 
     def _through(self, tick: Micros, through: Micros, *, missed: bool) -> Skip:
         count = 1
