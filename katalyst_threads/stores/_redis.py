@@ -30,7 +30,8 @@ for i = 0, #KEYS / 2 - 1 do
     if (redis.pcall('HMGET', key, 'version')[1] or '') == old_version then
         redis.call('HSET', key, 'version', version, 'record', text)
         if extra_key ~= key then
-            redis.pcall('HSET', extra_key, 'version', version, 'record', extra_text)
+            redis.call('DEL', extra_key)
+            redis.call('HSET', extra_key, 'version', version, 'record', extra_text)
         end
         written[#written + 1] = i
     end

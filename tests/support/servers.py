@@ -21,7 +21,9 @@ PASSWORD = "s3cret-word"
 
 def program(name):
     debian = sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True)
-    return shutil.which(name, path=os.pathsep.join([*debian, os.environ["PATH"]])) or missing(name)
+    return shutil.which(
+        name, path=os.pathsep.join([*debian, os.environ["PATH"], "/usr/sbin"])
+    ) or missing(name)
 
 
 class Server:
