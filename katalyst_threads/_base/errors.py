@@ -12,7 +12,7 @@ _PRINTS_ARGUMENTS = (BaseException.__str__, KeyError.__str__, OSError.__str__)
 
 
 class SchedulerError(Exception):
-    """The base of every error that this library raises."""
+    """The base of this library's errors, except `JobCancelled`."""
 
 
 class SchedulerConfigurationError(SchedulerError, ValueError):

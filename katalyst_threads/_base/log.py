@@ -114,24 +114,24 @@ class Log:
         what: str,
         error: BaseException,
         *,
-        repeat: bool = False,
+        again: bool = False,
         job: str | None = None,
         run: int | None = None,
         duration: float | None = None,
         stacklevel: int = 1,
     ) -> None:
-        """Write an ERROR with the traceback or, for a repeat, a one-line WARNING."""
-        for report in () if repeat else ERROR_REPORTERS.get():
+        """Write an ERROR with the traceback or, for the same failure `again`, a short WARNING."""
+        for report in () if again else ERROR_REPORTERS.get():
             deliver_now(partial(report, error))
         self.emit(
-            "WARNING" if repeat else "ERROR",
-            "{}: {error} (again)" if repeat else "{}: {error}",
+            "WARNING" if again else "ERROR",
+            "{}: {error} (again)" if again else "{}: {error}",
             what,
             job=job,
             run=run,
             duration=duration,
             error=summarize(error),
-            exception=None if repeat else error,
+            exception=None if again else error,
             stacklevel=stacklevel + 1,
         )
 

@@ -29,7 +29,7 @@ _READ_BY_TRACEBACK = (
 
 def traceback_of(error: BaseException) -> str:
     """Give an error's traceback as text, without local variables. It never raises."""
-    errors = _with_linked_errors(error)
+    errors = _with_chained_errors(error)
     try:
         text = "".join(traceback.format_exception(error)) if _are_ordinary(errors) else ""
     except BaseException:
@@ -45,7 +45,7 @@ def exc_info_of(
 ) -> tuple[type[BaseException], BaseException, TracebackType | None] | None:
     """Give an error as `logging` takes it, unless a handler could not safely print it."""
     try:
-        ordinary = _are_ordinary(_with_linked_errors(error))
+        ordinary = _are_ordinary(_with_chained_errors(error))
     except BaseException:
         return None
     return (type(error), error, error.__traceback__) if ordinary else None
@@ -61,7 +61,7 @@ def last_entries(error: BaseException, count: int) -> deque[TracebackType]:
     return entries
 
 
-def _with_linked_errors(error: BaseException) -> list[BaseException]:
+def _with_chained_errors(error: BaseException) -> list[BaseException]:
     """List an error, its causes and its members, nearest first. Stop once there are too many."""
     errors, seen = [error], {id(error)}
     for each in errors:

@@ -22,7 +22,7 @@ class Cancellation:
     at: Micros = NEVER
     """When the job was first cancelled, on the monotonic clock."""
     interrupts: bool = False
-    """Whether the first reason was a stop or a replacement, which do not call the work off."""
+    """Whether it was first stopped or replaced, after which an `at_least_once` run is repeated."""
     by_user: bool = False
     """Whether this job in particular was cancelled or replaced, before or after `stop()`."""
 

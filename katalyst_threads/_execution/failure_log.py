@@ -10,10 +10,10 @@ from .._base.tracebacks import last_entries
 
 
 class FailureLog:
-    """Logs a new failure as an ERROR with its traceback, and a repeat as a one-line WARNING.
+    """Logs a new failure as an ERROR with its traceback, and the same again as a short WARNING.
 
     `source` says what failed, such as the body or a callback. Each has its own last failure.
-    A repeat is an ERROR again an hour after the last, so a nightly job reports every night.
+    It is an ERROR again an hour after the last, so a nightly job reports every night.
     """
 
     __slots__ = ("_clock", "_job", "_last", "_log")
@@ -38,12 +38,12 @@ class FailureLog:
         before, logged_at = self._last.get(source, (None, now))
         subject = source if key is None else f"Call {show(key)}"
         what = f'{subject} of job "{self._job}"' if subject else f'Job "{self._job}"'
-        if not (repeat := before == fingerprint and now - logged_at < HOUR):
+        if not (again := before == fingerprint and now - logged_at < HOUR):
             self._last[source] = (fingerprint, now)
         self._log.failure(
             f"{what} failed",
             error,
-            repeat=repeat,
+            again=again,
             stacklevel=2,
             job=self._job,
             run=run,

@@ -35,7 +35,8 @@ class WakeQueue:
         if self._clock is not REAL_CLOCK:  # A virtual one wakes one thread at a time anyway.
             waiter.wait(until)
             return
-        # Shared jobs follow the store's clock and others this host's, so one `due` may be two.
+        # Shared jobs follow the store's clock and others this host's, so the same `due` can mean
+        # two different moments.
         key = (due, until // _SAME_MOMENT)
         with self._lock:
             tick = self._ticks.get(key) or self._ticks.setdefault(key, _Tick())

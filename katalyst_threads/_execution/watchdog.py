@@ -34,7 +34,8 @@ class Watchdog:
     def watch(self, attempt: Attempt) -> None:
         """Note where an attempt is at its time limit, and report it if it goes on after that."""
         self._timed_attempts[attempt] = None
-        if attempt.limit < self._next_check:  # Only a limit of under half a second can be.
+        # Only a limit of under half a second can fall before the next check.
+        if attempt.limit < self._next_check:
             self.waiter.wake()
 
     def forget(self, attempt: Attempt) -> None:
@@ -62,7 +63,8 @@ class Watchdog:
         if interval == NEVER:
             self.waiter.wait()
             return
-        self._next_check = now + interval  # Before the copy: a new attempt is in it, or sees this.
+        # Set first, so that a new attempt is either in the copy below, or sees this time.
+        self._next_check = now + interval
         attempts = [each for each in self._timed_attempts.copy() if each.stack is None]
         expired = [each for each in attempts if each.limit <= now]
         if expired:

@@ -22,7 +22,7 @@ class Failures:
     first_failure: FinishedRun | None = None
     """The first failure or timeout since the last success."""
     anchor: Micros | None = None
-    """That of the record that these belong to. Another means that the record was deleted."""
+    """Identifies the record that these belong to. A different value means that it was deleted."""
     total: int = 0
     """How many runs had not succeeded, as of the last update."""
     unknown: dict[str, Any] = attrs.Factory(dict)

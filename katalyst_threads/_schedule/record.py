@@ -163,7 +163,7 @@ class Record:
         return record
 
 
-# `attrs.evolve` takes five times as long, and every request to a store copies a record.
+# Every request to a store copies a record, and these do it far faster than `attrs.evolve`.
 _lease_fields, _tally_fields, _progress_fields, _record_fields = (
     attrgetter(*attrs.fields_dict(each)) for each in (Lease, Tally, Progress, Record)
 )

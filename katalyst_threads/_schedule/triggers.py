@@ -33,7 +33,7 @@ class Skip(NamedTuple):
     through: Micros
     ticks: int
     missed: bool = False
-    """True if they passed in downtime, which is logged. False if a slow run covered them."""
+    """Whether to report them as missed. Those that a job's own policy skips are not."""
 
 
 class Trigger:
@@ -191,7 +191,8 @@ class Cron(Trigger):
     ) -> Skip | None:
         if self.runs_all_missed:
             return self._skip_beyond_limits(tick, now - jitter)
-        # A repeat may begin long after its tick, so the matches before its end were not overrun.
+        # Matches during a slow run are skipped. Those before the end of a repeat count as missed
+        # instead, because it may have begun long after its tick.
         ended = record.scheduled_run_ended
         if ended is not None and tick + jitter <= ended and ended != record.progress.repeat_ended:
             return self._through(tick, self.latest(tick, ended - jitter), missed=False)

@@ -16,6 +16,7 @@ class JobHandle:
     """Controls one job or a group. `Scheduler.jobs` and `Scheduler.handle` give one.
 
     Every timeout here is in seconds or a `timedelta`, and in real time even on a virtual clock.
+    One that is negative or no duration raises `SchedulerConfigurationError`.
 
     Example:
         >>> handle = scheduler.jobs(fixed_rate("heartbeat", 10, ping))

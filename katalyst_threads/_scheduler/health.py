@@ -10,9 +10,9 @@ from .supervisor import Supervisor
 
 _FAILURES_IN_A_ROW = 3
 _GIVEN_UP_SHOWS_FOR = 10 * MINUTE
-"""At least. Otherwise the next success of a frequent job would hide it from every probe."""
+"""The least time for which a given-up tick is reported, so that the next success cannot hide it."""
 _TIME_FOR_MONITORS = MINUTE
-"""Their time is outside a time limit, but one that hangs must still show."""
+"""The time allowed for monitors, which `max_execution_time` does not cover."""
 
 
 def scheduler_problems(supervisor: Supervisor) -> Iterator[str]:

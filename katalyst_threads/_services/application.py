@@ -27,6 +27,9 @@ class Application:
         resolve: Another container's look-up. It is called with the type of a parameter that
             nothing registered supplies, and raises `LookupError` if it has none.
 
+    Raises:
+        SchedulerConfigurationError: If `resolve` cannot be called with one argument.
+
     Example:
         >>> app = Application()
         >>> scheduler = app.enable_scheduler()

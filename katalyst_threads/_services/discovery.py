@@ -44,7 +44,7 @@ def discover(
             `LookupError` if it has none, and then the parameter's default is used.
 
     Returns:
-        The methods that were called, rejected or failed.
+        The methods that were called, and those that were rejected.
 
     Raises:
         SchedulerDiscoveryError: If an argument is no scheduler or no service.

@@ -37,7 +37,7 @@ class ConnectionPool:
         self._idle: list[Connection] = []
         self._keeps_connections = False
         self._failures = 0
-        # Five connections at most. SQLite has one writer at a time, so more would only poll.
+        # Five connections at most to a server. Two for SQLite, which has one writer at a time.
         self._urgent_turns = threading.Semaphore(2) if backend.has_clock else threading.Lock()
         self._turns = threading.Semaphore(3) if backend.has_clock else threading.Lock()
         weakref.finalize(self, _close_unless_forked, self._idle, os.getpid()).atexit = False

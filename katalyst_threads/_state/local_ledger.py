@@ -99,7 +99,8 @@ class LocalLedger:
                 self._failures.update(self._record.tally.history)
                 tick = claim.lease.tick
                 if tick is not None and tick == self._record.progress.unfinished_tick:
-                    # As a wall time, since the job that repeats it may follow the other clock.
+                    # An interval job's ticks are on the monotonic clock. Keep the wall time, which
+                    # means the same to whatever kind of job replaces this one and repeats the run.
                     self._record.progress.unfinished_tick = run.scheduled
 
     def holds_lease(self, claim: Claim) -> bool:

@@ -40,7 +40,7 @@ def encode(record: Record) -> str:
 
 
 def decode(text: str | None) -> Record:
-    """Read a record, and refuse one that is damaged or of a newer format. `None` is a new one."""
+    """Read a record, or make a new one for no text. Refuse one that is damaged or newer."""
     if text is None:
         return Record()
     try:

@@ -46,6 +46,7 @@ class SharedFailures:
         """Give the read to make, unless the record shows that there is nothing new."""
         seen, tally = self.last_seen(record), record.tally
         # A slow process may save a run's details after another has saved those of a later run.
+        # Until then that run has no `process`.
         may_follow = any(not run.process and run in tally.history for run in seen.runs)
         is_current = seen.total == tally.runs - tally.successes and not may_follow
         return [] if is_current else [Change(self._document, None)]

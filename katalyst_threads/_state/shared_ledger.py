@@ -21,12 +21,12 @@ from ..stores._store import key_in
 from .batch import DocumentLocked
 from .connection_pool import RETRY_INTERVAL
 from .document import Change, Document
-from .doubtful_events import DoubtfulEvents
 from .lease_renewer import LeaseRenewer, Release, apply_releases
 from .ledger import Claim, Ledger, LedgerView
 from .record_format import decode_with_progress, encode_with_progress
 from .record_problem import record_problem
 from .shared_failures import SharedFailures
+from .unconfirmed_events import UnconfirmedEvents
 
 _STALL = SECOND
 """A request that takes this long counts as an outage."""
@@ -72,7 +72,7 @@ class SharedLedger:
         self._claim: Claim | None = None
         self._awaited: Lease | None = None
         self._just_released = False
-        self._doubtful_events = DoubtfulEvents()
+        self._unconfirmed_events = UnconfirmedEvents()
         self._logged_problem = False
         self._expected: Micros = NEVER
         """When the thread should next wake, on the store's clock."""
@@ -97,7 +97,7 @@ class SharedLedger:
         self.client.apply([change])
         self._log_new_problem()
         for result in change.unconfirmed_results:
-            self._doubtful_events.keep(result.events)
+            self._unconfirmed_events.keep(result.events)
         if change.error is not None:
             return self._after_failed_claim(change, token)
         if releases:
@@ -199,7 +199,7 @@ class SharedLedger:
         self, change: Change[Record, Decision], manual: bool
     ) -> Claim | WaitUntil | Finished:
         decision, record, time = change.result, change.snapshot.value, change.snapshot.time
-        decision.events = self._doubtful_events.settle(record, decision.events)
+        decision.events = self._unconfirmed_events.settle(record, decision.events)
         self._inherited_pause = False
         self._is_new &= manual
         self._may_have_missed_ticks |= self._overslept(time.now, self._step_back(time.now))

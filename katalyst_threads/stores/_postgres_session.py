@@ -5,7 +5,7 @@ server is given the same limit, or it would go on waiting for a lock after we ha
 
 Planning our statements takes longer than running them, so they are prepared. But a pooler such as
 PgBouncer gives each transaction another session, and behind one nothing may outlast a transaction.
-A pooler shows by announcing a process id of its own, which is not the server's.
+A pooler is detected because the process id that it reports differs from the server's.
 """
 
 import itertools

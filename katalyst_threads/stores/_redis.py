@@ -45,10 +45,12 @@ class RedisStore(Store):
 
     Args:
         url: Such as `redis://:password@host`. Nothing connects until it is used.
-        namespace: Schedulers with the same namespace share their jobs. Give each app its own.
-        lease: How long after a process dies its run is given up, in seconds or as a `timedelta`.
-        poll: How often a process with tasks looks for calls and pauses from other processes.
-            `None` is never, for a database that should sleep.
+        namespace: Schedulers with the same namespace share their jobs. Give each app its own,
+            of up to 100 characters.
+        lease: How long after a process dies its run is given up, in seconds (0.1 at least) or as
+            a `timedelta`.
+        poll: How often a process with tasks looks for calls and pauses from other processes, in
+            seconds (0.01 at least). `None` is never, for a database that scales to zero when idle.
 
     Raises:
         SchedulerConfigurationError: If an argument is wrong, or the `redis` extra is missing.

@@ -1,7 +1,8 @@
 """What every store consists of.
 
 A `Store` holds what the user configured. Its `Backend` opens `Connection`s, which read and write
-text under keys and know nothing of jobs. To add a store, implement those two protocols.
+text under keys and know nothing of jobs. To add a store, subclass `Store` and implement `Backend`,
+`Connection` and `CallTable`.
 """
 
 from collections.abc import Sequence
@@ -45,7 +46,7 @@ class StoreReplaced(OSError):
 
 
 class Connection(Protocol):
-    """Used by one thread at a time, and closed after any error. Each call is one round trip."""
+    """Used by one thread at a time, and closed after any error. Each request is one round trip."""
 
     @property
     def calls(self) -> CallTable:

@@ -1,6 +1,6 @@
 """What claims found, such as a lost run, while it is not known whether they were written.
 
-A claim that was written has used its findings up, so no later claim would report them.
+Once a claim is written, no later claim finds the same events, so they would never be reported.
 """
 
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from .._schedule.decisions import RunGivenUp, RunLost, ScheduleEvent, TicksMisse
 from .._schedule.record import Record
 
 
-class DoubtfulEvents:
+class UnconfirmedEvents:
     """Keeps the events of claims that got no reply, until a later claim gets one."""
 
     __slots__ = ("_events",)
@@ -22,7 +22,7 @@ class DoubtfulEvents:
         self._events = _each_once([*self._events, *events])
 
     def settle(self, record: Record, new: tuple[ScheduleEvent, ...]) -> tuple[ScheduleEvent, ...]:
-        """Give those that the record bears out, and then the `new` ones."""
+        """Give those that the record confirms, and then the `new` ones."""
         if not self._events:
             return new
         events, self._events = self._events, ()
