@@ -10,6 +10,7 @@ from .._base.validation import as_tuple
 from .._execution.settings import Around, HostContext
 from .._jobs.job import Job
 from .._scheduler.handle import JobHandle
+from .._scheduler.host import Host
 from .._scheduler.scheduler import Scheduler, SchedulerOptions
 from . import server_exit, servers
 
@@ -51,8 +52,11 @@ class HostedScheduler(Scheduler):
         self._is_loading = is_loading
         self._served_in: int | None = None
         self._start_failed = False
-        self._supervisor.is_under_test = is_testing
-        self._supervisor.why_not_hosted_here = self._why_not_here
+        self._supervisor.host = Host(
+            is_under_test=is_testing,
+            why_it_will_not_start=self._why_not_here,
+            is_master=servers.in_master,
+        )
         self._first_request_in: int | None = None
         self._warned_in: int | None = None
 
@@ -99,7 +103,7 @@ class HostedScheduler(Scheduler):
         """Start, unless this is a test or a server's master, or the jobs are turned off here."""
         if (
             self._served_in == os.getpid()
-            or self._supervisor.is_under_test()
+            or self._supervisor.host.is_under_test()
             or servers.in_master()
         ):
             return

@@ -2,14 +2,11 @@
 
 import multiprocessing
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from contextvars import ContextVar
 from datetime import tzinfo
 from types import EllipsisType
 from typing import Self, TypedDict, Unpack
-
-import attrs
 
 from .._base.clock import REAL_CLOCK, Clock, Deadline
 from .._base.errors import SchedulerConfigurationError, SchedulerStateError, show
@@ -98,15 +95,13 @@ class Scheduler(Decorators):
             around=as_tuple(around, "around"),
             listeners=as_tuple(listeners, "listeners"),
             store=None if store is None else open_store(store),
-            monitors=as_tuple(monitors, "monitors"),
+            monitors=as_monitors(monitors),
             scheduler=self,
         )
         for factory in settings.around:
             check_callable(factory, "around: the factory", makes_context=True)
         for listener in settings.listeners:
             check_callable(listener, "The listener", "record")
-        for monitor in settings.monitors:
-            check_callable(monitor, "The monitor", "run", makes_context=True)
         if clock and settings.store and backend_of(settings.store).has_clock:
             raise SchedulerConfigurationError(
                 f"The store {settings.store} has a clock of its own, so it cannot follow a "
@@ -263,14 +258,7 @@ class Scheduler(Decorators):
             >>> with scheduler.copy("nightly", clock=clock):
             ...     clock.advance(timedelta(days=1))
         """
-        registry, settings = self._supervisor.registry, self._supervisor.settings
-        names = (
-            None if only is None else [only] if isinstance(only, str) else as_tuple(only, "only")
-        )
-        with self._supervisor.process().lock:
-            workers = [each for each in registry.latest.values() if not each.cancellation.by_user]
-            if names is not None:
-                workers = list(dict.fromkeys(registry.named(name) for name in names))
+        jobs, settings = jobs_to_copy(self._supervisor, only), self._supervisor.settings
         options: SchedulerOptions = {
             "time_zone": settings.zone,
             "grace": settings.grace,
@@ -280,7 +268,7 @@ class Scheduler(Decorators):
             "listeners": settings.listeners,
             "monitors": settings.monitors,
         }
-        copy = Scheduler([worker.job for worker in workers], **(options | overrides))
+        copy = Scheduler(jobs, **(options | overrides))
         copy._copied_from = (*self._copied_from, self)
         return copy
 
@@ -331,34 +319,27 @@ def supervisor_for_calls(scheduler: Scheduler) -> Supervisor:
     return supervisor_of(running if is_copy else scheduler)
 
 
-@contextmanager
-def standing_in_for(
-    scheduler: Scheduler,
-    clock: Clock,
-    only: str | Iterable[str] | None,
-    monitors: Iterable[Monitor],
-) -> Iterator[None]:
-    """Give a scheduler a new, started supervisor on this clock, while the block lasts."""
-    own, copy = (
-        supervisor_of(scheduler),
-        supervisor_of(scheduler.copy(clock=clock, monitors=monitors)),
-    )
-    workers = copy.registry.latest
-    stand_in = Supervisor(attrs.evolve(copy.settings, scheduler=scheduler))
-    stand_in.add([worker.job for worker in workers.values()], replace=False)
-    stand_in.is_under_test = lambda: True
-    if only is not None:
-        names = [only] if isinstance(only, str) else as_tuple(only, "only")
-        stand_in.not_run = frozenset(workers) - {copy.registry.named(name).name for name in names}
-    scheduler._supervisor = stand_in  # noqa: SLF001
-    try:
-        stand_in.start()
-        yield
-    finally:
-        try:
-            stand_in.close(grace_deadline(stand_in))
-        finally:
-            scheduler._supervisor = own  # noqa: SLF001
+def set_supervisor(scheduler: Scheduler, supervisor: Supervisor) -> None:
+    """Put another supervisor behind a scheduler, as `simulate` does."""
+    scheduler._supervisor = supervisor  # noqa: SLF001
+
+
+def jobs_to_copy(supervisor: Supervisor, only: str | Iterable[str] | None = None) -> list[Job]:
+    """Give the jobs with these names or, by default, all that no handle has cancelled."""
+    registry = supervisor.registry
+    names = None if only is None else [only] if isinstance(only, str) else as_tuple(only, "only")
+    with supervisor.process().lock:
+        if names is None:
+            return [each.job for each in registry.latest.values() if not each.cancellation.by_user]
+        return [each.job for each in dict.fromkeys(map(registry.named, names))]
+
+
+def as_monitors(given: Iterable[Monitor]) -> tuple[Monitor, ...]:
+    """Check a user's list of monitors."""
+    monitors = as_tuple(given, "monitors")
+    for monitor in monitors:
+        check_callable(monitor, "The monitor", "run", makes_context=True)
+    return monitors
 
 
 def _asks_for_at_least_once(job: Job) -> bool:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from .._base.clock import Deadline
-from . import other_threads
+from . import leftovers, other_threads
 from .supervisor import Supervisor
 
 # Not a WeakSet, which cannot be copied safely while other threads add to it.
@@ -160,4 +160,4 @@ atexit.register(close_all)
 def _warn_of_unstarted_calls() -> None:
     for supervisor in _with_calls:
         if not (supervisor.started or supervisor.started_in_parent or supervisor.closed):
-            supervisor.warn_of_dropped_calls(supervisor.log)
+            leftovers.warn_of_dropped_calls(supervisor.log, supervisor.process())

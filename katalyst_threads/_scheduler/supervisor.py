@@ -9,15 +9,13 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import TypeAlias
 
 from .._base.clock import Deadline, Waiter
 from .._base.errors import SchedulerConfigurationError, SchedulerStateError
-from .._base.log import Log
-from .._base.stacks import stacks_of
 from .._execution.callbacks import subscribe_callbacks
 from .._execution.cancellation import CancelReason
 from .._execution.events import Events, on_new_scheduler
@@ -28,8 +26,9 @@ from .._execution.run_log import subscribe_log
 from .._execution.settings import Settings
 from .._execution.worker import Worker
 from .._jobs.job import Job, trigger_of
-from ..stores._calls import RUNNING, WAITING
 from ..stores._store import backend_of
+from . import leftovers
+from .host import Host
 from .registry import Registry
 
 _Spawn: TypeAlias = Callable[[Waiter, Callable[[], None]], threading.Thread]
@@ -45,12 +44,7 @@ class Supervisor:
         self.events = Events()
         self.stopped = False
         self.closed = False
-        self.is_under_test: Callable[[], bool] = lambda: False
-        """A host sets this. Until it is started, a scheduler under test leaves its store alone."""
-        self.why_not_hosted_here: Callable[[], str | None] = lambda: None
-        """A host sets this, to say why it will not start the scheduler in this process."""
-        self.not_run: frozenset[str] = frozenset()
-        """The jobs that `start()` gives no thread."""
+        self.host = Host()
         self.changed = Waiter()
         """Woken when the scheduler stops, or its last job ends."""
         self._process = ProcessState(settings, self.events, settings.store)
@@ -92,7 +86,7 @@ class Supervisor:
     def update_process(self) -> None:
         """Give the workers new locks and ledgers after a fork, or on going under test."""
         pid, store = os.getpid(), self.settings.store
-        if store and not self._asked_to_start and self.is_under_test():
+        if store and not self._asked_to_start and self.host.is_under_test():
             store = None
         if self._process.pid != pid or self._process.store is not store:
             # setdefault is atomic, so threads that race here agree on one state and its lock.
@@ -101,28 +95,6 @@ class Supervisor:
             with process.lock:
                 if self._process is not process:
                     self._reset_workers(process)
-
-    def why_it_will_never_run(self, name: str) -> str | None:
-        """Say why a job will not run in this process, if that is certain."""
-        if self.started_in_parent:
-            return "this process is a fork of the one that started the scheduler"
-        if self.stopped:
-            return "the scheduler has stopped"
-        if not self.registry.active(name):
-            return "the task is cancelled, or not registered with this scheduler"
-        return None if self.started else self.why_not_hosted_here()
-
-    def warn_of_dropped_calls(self, log: Log) -> None:
-        """Name the tasks that have calls in memory which will not run."""
-        poller = self._process.task_poller
-        if poller and not self._process.store and not self.is_under_test():
-            queues = poller.calls.known_queues()
-            for queue, survey in zip(
-                queues, poller.calls.survey(queues, counting=True), strict=True
-            ):
-                if count := survey.counts[WAITING] + survey.counts[RUNNING]:
-                    template = 'Task "{job}" drops {} call(s), as there is no store to keep them in'
-                    log.emit("WARNING", template, count, job=queue.name)
 
     def add(self, jobs: Sequence[Job], replace: bool) -> list[Worker]:
         """Register all of the jobs or none, and start them if the scheduler has started."""
@@ -146,11 +118,11 @@ class Supervisor:
         self._end_unstarted(list(replaced.values()))
         return workers
 
-    def start(self) -> bool:
-        """Start every job's thread or none. Give false if it was started already."""
+    def start(self, skip: Container[str] = ()) -> bool:
+        """Start the threads of all jobs but those in `skip`, or none. False if already started."""
         if self.settings.store and not (self.started or self.stopped):
             backend_of(self.settings.store).check()
-        self._asked_to_start = True
+        self._asked_to_start |= not self.stopped
         with self._starting_threads() as (process, spawn):
             if self.started:
                 return False
@@ -159,7 +131,7 @@ class Supervisor:
                 spawn(renewer.waiter, partial(renewer.serve, self._needs_renewer))
                 process.watchdog.wall_clock_waiters[renewer.waiter] = None
             live = self.registry.all_live()
-            self._start_workers([e for e in live if e.active and e.name not in self.not_run], spawn)
+            self._start_workers([e for e in live if e.active and e.name not in skip], spawn)
             self._started_in = process.pid
         return True
 
@@ -196,9 +168,14 @@ class Supervisor:
             deadline.join(thread)
         stuck = [each for each in self.registry.all_live() if each.busy_threads]
         log_thread = self._process.log_thread
-        self._log_stuck(log_thread.log_without_waiting, stuck)
+        log = log_thread.log_without_waiting
+        leftovers.warn_of_stuck_runs(log, stuck)
         if is_first_close:
-            self._log_closed(log_thread.log_without_waiting, workers)
+            leftovers.warn_of_dropped_jobs(log, workers)
+            if not self.host.is_under_test():
+                leftovers.warn_of_dropped_calls(log, self._process)
+            if self.started:
+                log.emit("INFO", "Scheduler stopped")
         if (renewer := self._process.renewer) and not self.started:
             renewer.client.pool.keep_connections(False)
         log_thread.finish(deadline)
@@ -342,18 +319,3 @@ class Supervisor:
         self._threads, self.changed = weakref.WeakSet(), Waiter()
         self._poller_started = False
         self._next_process, self._process = {(process.pid, not process.store): process}, process
-
-    def _log_stuck(self, log: Log, stuck: list[Worker]) -> None:
-        busy = [(worker, thread.ident) for worker in stuck for thread in worker.busy_threads]
-        for (worker, _), stack in zip(busy, stacks_of(ident for _, ident in busy), strict=True):
-            template = 'Job "{job}" is still running after the grace. It is at:\n{}'
-            log.emit("WARNING", template, stack, job=worker.name)
-
-    def _log_closed(self, log: Log, workers: list[Worker]) -> None:
-        for worker in workers:
-            if worker.dropped:
-                template = 'Job "{job}" was dropped before it ran: it was due {}'
-                log.emit("WARNING", template, worker.ledger.schedule.trigger, job=worker.name)
-        self.warn_of_dropped_calls(log)
-        if self.started:
-            log.emit("INFO", "Scheduler stopped")

@@ -142,15 +142,25 @@ class TaskCalls:
     def _check_can_run(self) -> None:
         """Refuse to keep a call in memory where nothing will ever run it."""
         supervisor = self._supervisor
-        if self._process.store or supervisor.is_under_test():
+        if self._process.store or supervisor.host.is_under_test():
             return
-        if reason := supervisor.why_it_will_never_run(self._job.name):
+        if reason := self._why_it_will_never_run():
             raise SchedulerStateError(
                 f"{self._what} the call would never run: {reason}, and without a store no other "
                 "process can take it. Give the scheduler a store, such as sqlite:///jobs.db."
             )
         if not supervisor.started:
             warn_of_calls_at_exit(supervisor)
+
+    def _why_it_will_never_run(self) -> str | None:
+        supervisor = self._supervisor
+        if supervisor.started_in_parent:
+            return "this process is a fork of the one that started the scheduler"
+        if supervisor.stopped:
+            return "the scheduler has stopped"
+        if not supervisor.registry.active(self._job.name):
+            return "the task is cancelled, or not registered with this scheduler"
+        return None if supervisor.started else supervisor.host.why_it_will_not_start()
 
     def _after_commit(
         self, on_commit: OnCommit, write: Callable[[], object], done: str, key: str

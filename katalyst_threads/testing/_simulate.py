@@ -1,11 +1,21 @@
 """Running an app's own scheduler object on a virtual clock."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+
+import attrs
 
 from .._base.errors import SchedulerConfigurationError, SchedulerStateError, show
 from .._execution.settings import Monitor
-from .._scheduler.scheduler import Scheduler, standing_in_for
+from .._scheduler.host import Host
+from .._scheduler.scheduler import (
+    Scheduler,
+    as_monitors,
+    jobs_to_copy,
+    set_supervisor,
+    supervisor_of,
+)
+from .._scheduler.supervisor import Supervisor
 from ._virtual_clock import VirtualClock
 
 
@@ -50,5 +60,16 @@ def simulate(
             "simulate() cannot take over a scheduler that is running. Do not start it in tests; "
             "in Flask, set app.testing before the first request."
         )
-    with standing_in_for(scheduler, clock, only, monitors):
-        yield scheduler
+    own = supervisor_of(scheduler)
+    jobs, chosen = jobs_to_copy(own), jobs_to_copy(own, only)
+    settings = attrs.evolve(own.settings, clock=clock, store=None, monitors=as_monitors(monitors))
+    simulated = Supervisor(settings)
+    simulated.host = Host(is_under_test=lambda: True)
+    simulated.add(jobs, replace=False)
+    set_supervisor(scheduler, simulated)
+    try:
+        with closing(scheduler):
+            simulated.start(skip={job.name for job in jobs} - {job.name for job in chosen})
+            yield scheduler
+    finally:
+        set_supervisor(scheduler, own)

@@ -1,0 +1,17 @@
+"""What a scheduler needs to know of the web app or the test that it lives in."""
+
+from collections.abc import Callable
+
+import attrs
+
+
+@attrs.frozen(kw_only=True)
+class Host:
+    """The defaults are those of a plain `Scheduler`, which only its owner starts."""
+
+    is_under_test: Callable[[], bool] = lambda: False
+    """Until it is started, a scheduler under test leaves its store alone."""
+    why_it_will_not_start: Callable[[], str | None] = lambda: None
+    """Says why the host will not start the scheduler in this process, if that is certain."""
+    is_master: Callable[[], bool] = lambda: False
+    """Whether this process forks the workers, which inherit the calls that it has in memory."""
