@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias, TypedDict
 
 import pytz
 
-from .._base.errors import SchedulerConfigurationError, show
+from .._base.errors import SchedulerConfigurationError, SchedulerValidationError, show
 from .._base.time import NEVER, Duration, Micros, duration, micros
 from .._base.zones import Zone, resolve_zone
 from .._cron.expression import CronExpression
@@ -26,6 +26,7 @@ Key: TypeAlias = str | int | uuid.UUID
 
 MAX_ARGUMENTS = 64 * 1024
 _DEEPEST = 100
+_TOO_LONG = 10**MAX_NAME
 
 _INSTEAD: tuple[tuple[type | tuple[type, ...], str], ...] = (
     (Enum, "its .value"),
@@ -79,6 +80,8 @@ class Timing(NamedTuple):
 
 def check_key(key: object, what: str) -> str:
     """Give a call's key as text."""
+    if isinstance(key, int) and abs(key) >= _TOO_LONG:  # Python may refuse to print it.
+        raise SchedulerConfigurationError(f"{what} key must be {MAX_NAME} digits at most.")
     if isinstance(key, bool) or not isinstance(key, Key):
         wanted = "a string, an integer or a UUID"
     elif not 0 < len(text := str(key)) <= MAX_NAME:
@@ -145,7 +148,7 @@ def check_timing(options: CallOptions, default_zone: Zone, what: str) -> Timing:
     repetition: Cron | FixedRate | None = None
     if cron is not None:
         named_zone = resolve_zone(zone_name, f"{what} time_zone")
-        repetition = Cron(parse_expression(cron, None, what), NEVER, named_zone)
+        repetition = Cron(_expression(cron, what), NEVER, named_zone)
     elif every is not None:
         repetition = FixedRate(micros(duration(every, f"{what} every", positive=True)), "catch_up")
     if repetition and options.get("key") is None:
@@ -162,6 +165,16 @@ def check_timing(options: CallOptions, default_zone: Zone, what: str) -> Timing:
         zone_name=zone_name,
         end_at=NO_END if end_at is None else _instant(end_at, zone, f"{what} end_at"),
     )
+
+
+def _expression(cron: str | CronExpression, what: str) -> CronExpression:
+    try:
+        return parse_expression(cron, None, what)
+    except SchedulerValidationError as error:
+        if "dialect=" not in str(error):
+            raise
+        remedy = "Here, pass cron=CronExpression(text, dialect=...)."
+        raise SchedulerValidationError(f"{error} {remedy}", error.errors) from None
 
 
 def _instant(value: object, zone: Zone, what: str) -> Micros:

@@ -217,7 +217,7 @@ def task_job(
 ) -> Callable[[Callable[..., object]], Job]:
     """Check a task's options, and give a function that makes its job from its body."""
     job = f"Task {show(getattr(name, 'task_name', name))}:"
-    given = configure(name, cast(JobOptions, options))
+    given = configure(name, cast(JobOptions, options), also=("threads", "max_lateness"))
     for option in ("initial_delay", "jitter", "per_process"):
         if getattr(given, option):
             raise SchedulerConfigurationError(
@@ -294,10 +294,12 @@ def trigger_of(job: Job) -> Trigger:
     return job._trigger  # noqa: SLF001
 
 
-def configure(name: str | ScheduleConfig, options: JobOptions) -> ScheduleConfig:
-    """Join a name or a config with the keyword options, which win."""
+def configure(
+    name: str | ScheduleConfig, options: JobOptions, also: tuple[str, ...] = ()
+) -> ScheduleConfig:
+    """Join a name or a config with the keyword options, which win. `also` are the caller's own."""
     for option in options.keys() - JobOptions.__optional_keys__:
-        near = difflib.get_close_matches(option, JobOptions.__optional_keys__, 1, 0.8)
+        near = difflib.get_close_matches(option, [*JobOptions.__optional_keys__, *also], 1, 0.8)
         remedy = f"Did you mean {near[0]}?" if near else "For arguments use functools.partial."
         raise TypeError(
             f"Job {show(getattr(name, 'task_name', name))} has no option {option}. {remedy}"

@@ -6,6 +6,7 @@ from typing import assert_type
 
 from katalyst_threads import (
     Application,
+    Call,
     CronExpression,
     JobHandle,
     JobState,
@@ -14,6 +15,7 @@ from katalyst_threads import (
     ScheduleConfig,
     Scheduler,
     Service,
+    Task,
     cron,
     current_run,
     fixed_delay,
@@ -24,7 +26,7 @@ from katalyst_threads import (
 from katalyst_threads.dashboard import dashboard
 from katalyst_threads.flask import FlaskScheduler
 from katalyst_threads.stores import SQLiteStore
-from katalyst_threads.testing import VirtualClock
+from katalyst_threads.testing import VirtualClock, simulate
 
 
 def work() -> int:
@@ -71,3 +73,45 @@ one_time("x", on_error)  # type: ignore[arg-type]
 scheduler.cron("x", "0 0 2 * * ?", timezone="UTC")  # type: ignore[call-arg]
 scheduler.copy(clocks=None)  # type: ignore[call-arg]
 FlaskScheduler(stor="sqlite:///jobs.db")  # type: ignore[call-arg]
+
+
+@scheduler.task("remind", threads=2, retry=Retry())
+def remind(user: int, text: str = "", *, loud: bool = False) -> bytes:
+    return b""
+
+
+@FlaskScheduler().task("six")
+def six(a: int, b: str, c: float, d: list[int], e: int | None, f: bool = False) -> None: ...
+
+
+@scheduler.task("many")
+def many(*numbers: int) -> None: ...
+
+
+nullary: Task[[], int] = scheduler.task("nullary")(work)
+assert_type(remind(7, text="a", loud=True), bytes)
+assert_type(remind.schedule(7), str)
+assert_type(remind.unschedule(7), Call | None)
+assert_type(next(remind.calls("failed")).last_run, RunRecord | None)
+remind.schedule(7, "a", after=timedelta(1), key=7, replace=False)
+nullary.schedule(cron=CronExpression("0 0 9 * * ?"), key="a")
+six.schedule(1, "b", 3, [], None)
+six.schedule(1, "b", 3.0, [4], 5, True)
+many.schedule()
+many.schedule(1, 2, 3, 4, 5, 6, 7, 8)
+with simulate(scheduler, VirtualClock(), only="remind") as simulated:
+    assert_type(simulated, Scheduler)
+
+remind("7")  # type: ignore[arg-type]
+remind.schedule()  # type: ignore[call-overload]
+remind.schedule("7")  # type: ignore[call-overload]
+remind.schedule(7, 8)  # type: ignore[call-overload]
+remind.schedule(7, "a", True)  # type: ignore[call-overload]
+remind.schedule(7, text="a")  # type: ignore[call-overload]
+remind.schedule(7, after="1h")  # type: ignore[call-overload]
+nullary.schedule(1)  # type: ignore[call-overload]
+six.schedule(1, "b", "c", [], None)  # type: ignore[call-overload]
+six.schedule(1, "b", 3, [], None, "f")  # type: ignore[call-overload]
+many.schedule(1, 2, 3, "4")  # type: ignore[call-overload]
+remind.calls("done")  # type: ignore[arg-type]
+scheduler.task("x", jitter=1)  # type: ignore[call-arg]
