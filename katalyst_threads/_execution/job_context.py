@@ -95,3 +95,9 @@ def job_of_this_thread(settings: Settings) -> JobContext | None:
     """Give the job that the calling thread works for, if its scheduler has these settings."""
     job: JobContext | None = getattr(_this_thread, "job", None)
     return job if job and job.settings is settings and job.pid == os.getpid() else None
+
+
+def settings_of_this_thread() -> Settings | None:
+    """Give the settings of the scheduler that the calling thread works for, if any."""
+    job: JobContext | None = getattr(_this_thread, "job", None)
+    return job.settings if job else None

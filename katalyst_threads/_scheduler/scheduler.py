@@ -14,6 +14,7 @@ from .._base.log import Log, Logger
 from .._base.time import Duration, duration
 from .._base.validation import as_tuple, check_callable
 from .._base.zones import resolve_zone
+from .._execution.job_context import settings_of_this_thread
 from .._execution.run_context import CURRENT_ATTEMPT
 from .._execution.settings import Around, Listener, Monitor, Settings
 from .._jobs.job import Job, as_jobs, trigger_of
@@ -314,7 +315,10 @@ def supervisor_of(scheduler: Scheduler) -> Supervisor:
 
 def supervisor_for_calls(scheduler: Scheduler) -> Supervisor:
     """Give where a scheduler's tasks put their calls: inside a run of a copy of it, that copy."""
-    running = attempt.scheduler if (attempt := CURRENT_ATTEMPT.get()) else scheduler
+    # A listener has no attempt, and a thread that was given a body's context has no job.
+    attempt = CURRENT_ATTEMPT.get()
+    settings = attempt.job.settings if attempt else settings_of_this_thread()
+    running = settings.scheduler if settings else scheduler
     is_copy = scheduler in running._copied_from  # noqa: SLF001
     return supervisor_of(running if is_copy else scheduler)
 
