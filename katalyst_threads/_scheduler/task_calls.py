@@ -63,7 +63,7 @@ class TaskCalls:
         write = partial(self._put, row, timing, replace, clock.monotonic_us())
         if on_commit := open_transaction(options.get("session"), what):
             self._first_due(timing, self._calls.client.estimated_time())
-            self._after_commit(on_commit, write, "scheduled", key)
+            self._after_commit(on_commit, partial(self._if_can_run, write), "scheduled", key)
         else:
             write()
         return key
@@ -151,6 +151,10 @@ class TaskCalls:
             )
         if not supervisor.started:
             warn_of_calls_at_exit(supervisor)
+
+    def _if_can_run(self, write: Callable[[], None]) -> None:
+        self._check_can_run()  # Again, as the scheduler may have stopped before the commit.
+        write()
 
     def _why_it_will_never_run(self) -> str | None:
         supervisor = self._supervisor
