@@ -10,6 +10,7 @@ from .._base.time import SECOND, duration
 from .._execution.events import RunRecorded
 from .._execution.job_context import JobContext
 from .._schedule.record import FinishedRun, Outcome
+from .._scheduler.host import Host
 from .._scheduler.scheduler import Scheduler, supervisor_of
 from .._scheduler.status import report_on
 from .._scheduler.task_calls import TaskCalls
@@ -80,7 +81,14 @@ def calls(scheduler: Scheduler, name: str, *, failed: bool, json_wanted: bool) -
 
 def trigger(scheduler: Scheduler, name: str) -> tuple[bool, str]:
     """Run one job once, as `run_now` does. Tell whether it succeeded, and what happened."""
-    single = scheduler.copy(name, store=supervisor_of(scheduler).settings.store)
+    own = supervisor_of(scheduler)
+    single = scheduler.copy(name, store=own.process().store)  # Under test, that is none.
+    supervisor_of(single).host = Host(is_under_test=own.host.is_under_test)
+    if (worker := supervisor_of(single).registry.named(name)).is_task:
+        raise SchedulerConfigurationError(
+            f'Job "{worker.name}" is a task, which runs only its calls. Use `calls` to list them, '
+            "and its schedule(...) or run_now(key) to run one."
+        )
     runs: list[FinishedRun] = []
 
     def stop_after_run(job: JobContext, event: RunRecorded) -> None:
