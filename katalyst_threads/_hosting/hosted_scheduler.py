@@ -130,11 +130,14 @@ class HostedScheduler(Scheduler):
             self._supervisor.log.emit("WARNING", "{}", warning)
 
     def _why_not_here(self) -> str | None:
-        if self._is_loading():
-            return None  # It is too early to tell: `scheduler run` loads the app too.
-        if not self._enabled:
-            return "KATALYST_ENABLED turns the scheduler off here"
-        return "this is a command that runs no jobs" if servers.in_other_command() else None
+        # While the app loads it is too early to tell, because `scheduler run` loads it too.
+        if self._is_loading() or servers.in_system_checks():
+            return None
+        if servers.in_other_command():
+            return "this is a command that runs no jobs"
+        if self._enabled or (self._served_in is None and servers.importing_app()):
+            return None
+        return "KATALYST_ENABLED turns the scheduler off here"
 
     def _log_start(self) -> None:
         super()._log_start()

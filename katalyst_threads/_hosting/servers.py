@@ -6,18 +6,39 @@ import time
 import traceback
 from collections.abc import Callable
 
+_LOADERS = {
+    ("importlib._bootstrap", "_find_and_load"),
+    ("flask.cli", "load_app"),
+    ("gunicorn.util", "import_app"),
+    ("uvicorn.config", "load"),
+}
+
 
 def modules_on_stack() -> list[str]:
     """Name the module of each call that led here."""
     return [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None)]
 
 
-def in_other_command() -> bool:
-    """Tell whether this is a command of Django or Flask that does not serve, such as `shell`."""
-    calls = [
+def _calls_on_stack() -> list[tuple[str, str]]:
+    return [
         (frame.f_globals.get("__name__", ""), frame.f_code.co_name)
         for frame, _ in traceback.walk_stack(None)
     ]
+
+
+def in_system_checks() -> bool:
+    """Tell whether Django is running a command's checks, for which it imports the URLs."""
+    return "django.core.checks.registry" in modules_on_stack()
+
+
+def importing_app() -> bool:
+    """Tell whether a module is being imported, or a server or command is calling an app factory."""
+    return not _LOADERS.isdisjoint(_calls_on_stack())
+
+
+def in_other_command() -> bool:
+    """Tell whether this is a command of Django or Flask that does not serve, such as `shell`."""
+    calls = _calls_on_stack()
     modules = [module for module, _ in calls]
     if "flask.cli" in modules:
         return not {("flask.cli", "load_app"), ("flask.cli", "run_command")}.intersection(calls)

@@ -18,7 +18,8 @@ from .supervisor import Supervisor
 # Not a WeakSet, which cannot be copied safely while other threads add to it.
 _started: dict[weakref.ref[Supervisor], None] = {}
 _exit_deadlines: "weakref.WeakKeyDictionary[Supervisor, Deadline]" = weakref.WeakKeyDictionary()
-_with_calls: dict[Supervisor, None] = {}
+_with_calls: dict[Supervisor, int | None] = {}
+"""Each with the pid of the server's master, if its workers inherit the calls."""
 # Both are by pid, because a fork inherits them.
 _exit_signals: dict[int, int] = {}
 _draining: set[int] = set()
@@ -35,7 +36,7 @@ def close_at_exit(supervisor: Supervisor) -> None:
 
 def warn_of_calls_at_exit(supervisor: Supervisor) -> None:
     """Warn at exit of the calls in memory of a scheduler that was never started."""
-    _with_calls[supervisor] = None
+    _with_calls[supervisor] = os.getpid() if supervisor.host.is_master() else None
 
 
 def grace_deadline(supervisor: Supervisor) -> Deadline:
@@ -158,6 +159,7 @@ atexit.register(close_all)
 
 @atexit.register
 def _warn_of_unstarted_calls() -> None:
-    for supervisor in _with_calls:
-        if not (supervisor.started or supervisor.started_in_parent or supervisor.closed):
+    for supervisor, master in _with_calls.copy().items():
+        was_started = supervisor.started or supervisor.started_in_parent
+        if not (was_started or supervisor.closed or master == os.getpid()):
             leftovers.warn_of_dropped_calls(supervisor.log, supervisor.process())
