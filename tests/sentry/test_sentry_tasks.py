@@ -1,0 +1,27 @@
+import json
+
+from katalyst_threads import Retry
+from support import needs
+
+SentryMonitor = needs("katalyst_threads.sentry").SentryMonitor
+
+
+def test_a_failed_call_is_one_event_with_its_key_and_no_call_checks_in(sent, make, clock, logs):
+    scheduler = make(monitors=[SentryMonitor()])
+
+    @scheduler.task("remind", retry=Retry(attempts=3, delay=10))
+    def remind(password):
+        if password:
+            raise ValueError("no such user")
+
+    with scheduler:
+        remind.schedule("hunter2", key="bad")
+        remind.schedule("", cron="0 * * * * ?", key="good")
+        clock.advance(29)
+        assert sent.events == []
+        clock.advance(100)
+    (event,) = sent.events
+    assert sent.errors == ["ValueError"] and sent.check_ins == []
+    assert (event["tags"]["job"], event["contexts"]["job"]["key"]) == ("remind", "bad")
+    assert "hunter2" not in json.dumps({**event, "exception": None})  # The SDK fills the frames.
+    assert not [each for each in logs.at("WARNING") if "check-ins" in each]
