@@ -39,10 +39,12 @@ def test_the_flask_apps_own_tests_pass(spawn, tmp_path):
     needs("flask_sqlalchemy")
     folder = shutil.copytree(EXAMPLES / "flask_app", tmp_path / "copy")
     assert "2 passed" in spawn("-m", "pytest", cwd=folder).finish(timeout=90)
+    assert not list(folder.rglob("jobs.db*"))
 
 
 def test_the_django_projects_own_tests_pass(spawn, tmp_path):
     needs("django")
     folder = shutil.copytree(EXAMPLES / "django_project", tmp_path / "copy")
     spawn("manage.py", "makemigrations", "--check", cwd=folder).finish()
-    assert "Ran 2 tests" in spawn("manage.py", "test", cwd=folder).finish(timeout=90)
+    assert "Ran 3 tests" in spawn("manage.py", "test", cwd=folder).finish(timeout=90)
+    assert not list(folder.rglob("jobs.db*"))

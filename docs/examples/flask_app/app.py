@@ -1,20 +1,20 @@
-"""Reminders in a table, a job that sweeps it, and the status page behind a login.
+"""Reminders that one view schedules and another cancels, and the status page behind a login.
 
     ADMIN_PASSWORD=choose-one flask run
 
 Then: curl -d text=hello -d seconds=5 localhost:5000/reminders, and log in at localhost:5000
+To cancel the first one: curl -X DELETE localhost:5000/reminders/1
 With several workers set SECRET_KEY too, or each makes its own and a login holds in only one.
 """
 
 import os
 import secrets
-from datetime import UTC, datetime, timedelta
 
 from flask import Flask, redirect, request, session
 from flask_sqlalchemy import SQLAlchemy
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
 
-from katalyst_threads import current_run
+from katalyst_threads import Retry
 from katalyst_threads.dashboard import dashboard
 from katalyst_threads.flask import FlaskScheduler
 
@@ -25,23 +25,22 @@ jobs = FlaskScheduler()
 class Reminder(db.Model):
     id = db.Column(db.Integer, primary_key=True)
     text = db.Column(db.String, nullable=False)
-    due_at = db.Column(db.DateTime(timezone=True), nullable=False, index=True)
     sent = db.Column(db.Boolean, nullable=False, default=False)
 
 
-@jobs.fixed_delay("send-reminders", 5, max_execution_time=60)
-def send_reminders():
-    due = db.select(Reminder).where(~Reminder.sent, Reminder.due_at <= datetime.now(UTC))
-    for reminder in db.session.scalars(due.order_by(Reminder.due_at).limit(100)).all():
-        current_run().raise_if_cancelled()
+@jobs.task("remind", retry=Retry(attempts=5, delay=60), max_execution_time=30)
+def remind(reminder_id):
+    reminder = db.session.get(Reminder, reminder_id)
+    if reminder and not reminder.sent:  # After a crash, a call may run twice.
         print(f"Reminder: {reminder.text}", flush=True)
         reminder.sent = True
-        db.session.commit()  # One by one, so that a crash repeats one reminder at most.
+        db.session.commit()
 
 
 def create_app(**config):
     app = Flask(__name__)
     app.config["SQLALCHEMY_DATABASE_URI"] = "sqlite:///reminders.db"
+    app.config["KATALYST_STORE"] = "sqlite:///jobs.db"
     app.config["SECRET_KEY"] = os.environ.get("SECRET_KEY") or secrets.token_hex()
     app.config["ADMIN_PASSWORD"] = os.environ.get("ADMIN_PASSWORD")
     app.config.update(config)
@@ -52,10 +51,16 @@ def create_app(**config):
 
     @app.post("/reminders")
     def add_reminder():
-        due_at = datetime.now(UTC) + timedelta(seconds=request.form.get("seconds", 0, type=int))
-        db.session.add(Reminder(text=request.form["text"], due_at=due_at))
+        seconds = max(request.form.get("seconds", 0, type=int), 0)
+        db.session.add(reminder := Reminder(text=request.form["text"]))
+        db.session.flush()  # This gives it its id.
+        remind.schedule(reminder.id, after=seconds, key=reminder.id, session=db.session)
         db.session.commit()
-        return "Saved\n", 201
+        return {"id": reminder.id}, 201
+
+    @app.delete("/reminders/<int:reminder_id>")
+    def cancel_reminder(reminder_id):
+        return "", 204 if remind.unschedule(reminder_id) else 404
 
     @app.route("/", methods=["GET", "POST"])
     def login():

@@ -1,6 +1,8 @@
 import pytest
 from app import Reminder, create_app, db, jobs
 
+from katalyst_threads.testing import simulate
+
 
 @pytest.fixture
 def app(tmp_path):
@@ -9,13 +11,21 @@ def app(tmp_path):
     return create_app(TESTING=True, SQLALCHEMY_DATABASE_URI=database, ADMIN_PASSWORD="test")
 
 
-def test_a_reminder_is_sent_once_it_is_due(app, virtual_clock):
-    app.test_client().post("/reminders", data={"text": "Water the plants", "seconds": 600})
-    with jobs.scheduler_for(app).copy(clock=virtual_clock), app.app_context():
+def sent(app):
+    with app.app_context():
+        return db.session.scalars(db.select(Reminder.text).where(Reminder.sent)).all()
+
+
+def test_a_reminder_is_sent_when_it_is_due_unless_it_was_cancelled(app, virtual_clock):
+    client = app.test_client()
+    with simulate(jobs.scheduler_for(app), virtual_clock):
+        client.post("/reminders", data={"text": "Water the plants", "seconds": 600})
+        other = client.post("/reminders", data={"text": "Never mind", "seconds": 600})
+        assert client.delete(f"/reminders/{other.json['id']}").status_code == 204
         virtual_clock.advance(599)
-        assert not db.session.scalar(db.select(Reminder.sent))
+        assert sent(app) == []
         virtual_clock.advance(1)
-        assert db.session.scalar(db.select(Reminder.sent))
+        assert sent(app) == ["Water the plants"]
 
 
 def test_the_status_page_needs_a_login(app):
@@ -23,4 +33,4 @@ def test_the_status_page_needs_a_login(app):
     client.post("/", data={"password": "wrong"})
     assert client.get("/jobs/").status_code == 403
     client.post("/", data={"password": "test"})
-    assert "send-reminders" in client.get("/jobs/").text
+    assert "remind" in client.get("/jobs/").text

@@ -3,4 +3,5 @@ from django.utils import timezone
 
 
 class Cart(models.Model):
+    email = models.EmailField()
     touched_at = models.DateTimeField(default=timezone.now)

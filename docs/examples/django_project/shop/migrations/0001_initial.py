@@ -14,6 +14,7 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
+                ("email", models.EmailField(max_length=254)),
                 ("touched_at", models.DateTimeField(default=timezone.now)),
             ],
         )
