@@ -29,9 +29,14 @@ def program(page):
 
 @pages_with(program)
 def test_a_pages_code_runs_from_top_to_bottom(page, spawn, tmp_path):
-    for module in {"flask", "opentelemetry", "prometheus_client", "psycopg", "svcs"} & set(
-        re.findall(r"\w+", program(page))
-    ):
+    for module in {
+        "flask",
+        "opentelemetry",
+        "prometheus_client",
+        "psycopg",
+        "sqlalchemy",
+        "svcs",
+    } & set(re.findall(r"\w+", program(page))):
         needs(module)
     if "katalyst_threads.sentry" in program(page):
         needs("sentry_sdk")
