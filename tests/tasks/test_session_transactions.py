@@ -1,5 +1,8 @@
 """`session=`: a call is written after the commit of a SQLAlchemy session, and only then."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 from katalyst_threads import SchedulerConfigurationError
@@ -110,6 +113,18 @@ def test_a_failed_write_after_the_commit_is_an_error_that_names_the_call(
             logs.at("ERROR")
         )
     assert "hunter2" not in str(logs)
+
+
+def test_so_is_a_failed_removal(make, session, logs, tmp_path):
+    task = make(store=f"sqlite:///{tmp_path}/jobs.db").task("task")(nothing)
+    task.unschedule(task.schedule(key="key"), session=session)
+    with closing(sqlite3.connect(tmp_path / "jobs.db")) as database:
+        database.execute(
+            "CREATE TRIGGER refuse BEFORE DELETE ON katalyst_calls "
+            "BEGIN SELECT RAISE(ABORT, 'refused'); END"
+        )
+    session.commit()
+    assert "call 'key' was not unscheduled after the commit" in "".join(logs.at("ERROR"))
 
 
 def test_so_is_a_call_in_memory_whose_scheduler_closed_before_the_commit(
