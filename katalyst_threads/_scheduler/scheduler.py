@@ -53,7 +53,8 @@ class Scheduler(Decorators):
     Args:
         jobs: Jobs to register now. More can be added with `jobs` or the decorators.
         time_zone: The jobs' default zone, as a name or a `tzinfo`. `None` is the system's.
-        grace: How long `close` waits for running jobs. `None` is no limit.
+        grace: How long `close` waits for running jobs, in seconds or as a `timedelta`. `None` is
+            no limit.
         clock: A `VirtualClock`, for tests.
         logger: A loguru logger or a `logging.Logger`. By default it is loguru's.
         around: Functions that each make a context manager. These are entered for every attempt
@@ -174,6 +175,7 @@ class Scheduler(Decorators):
             until: An event that also ends the wait.
 
         Raises:
+            SchedulerConfigurationError: As for `start`, or if `until` is no event.
             SchedulerStateError: As for `start`, or if one of its own jobs calls this.
         """
         if until is not None and not hasattr(until, "is_set"):
@@ -218,6 +220,9 @@ class Scheduler(Decorators):
 
         Returns:
             The names of the jobs that are still running. Their stacks are logged.
+
+        Raises:
+            SchedulerConfigurationError: If `grace` is negative, or is no duration.
         """
         if isinstance(grace, EllipsisType):
             return self._supervisor.close(grace_deadline(self._supervisor))
@@ -254,6 +259,7 @@ class Scheduler(Decorators):
 
         Raises:
             JobNotFoundError: If a name in `only` is unknown.
+            SchedulerConfigurationError: If an override is wrong.
 
         Example:
             >>> with scheduler.copy("nightly", clock=clock):

@@ -152,7 +152,8 @@ def _drain() -> None:
 
 # This hook is for a scheduler that starts after the main thread has ended. Hooks run last first, so
 # it runs before loguru's, which removes the sinks, and before the one that the first
-# `weakref.finalize` registers, which removes temporary folders.
+# `weakref.finalize` registers, which removes temporary folders. The dummy `finalize` makes sure
+# that weakref has registered its hook before ours.
 weakref.finalize(close_all, int).detach()
 atexit.register(close_all)
 

@@ -30,7 +30,7 @@ class Task(Generic[P, R]):
 
     Calling it calls the function directly. With a store, its methods work in any process, whether
     or not the scheduler is started there, and raise `SchedulerStateError` if the store is
-    unavailable.
+    unavailable. A bad key or state raises `SchedulerConfigurationError`.
 
     Example:
         >>> @scheduler.task("remind", retry=Retry(attempts=5, delay=60))
@@ -205,6 +205,7 @@ class Task(Generic[P, R]):
 
         Raises:
             JobNotFoundError: If no call has that key.
+            SchedulerStateError: If there is no store, and the task will never run here.
         """
         self._calls().run_now(key)
 
@@ -220,8 +221,8 @@ class Task(Generic[P, R]):
         """Iterate over the calls, soonest first, reading a few hundred at a time.
 
         Args:
-            state: Only the calls in this state. By default the running come first, and the
-                failed last.
+            state: Only those that are "waiting", "running" or "failed". By default it is all:
+                the running first, and the failed last.
         """
         return self._calls().in_state(state)
 

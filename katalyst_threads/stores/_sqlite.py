@@ -110,6 +110,11 @@ class SQLiteConnection:
 
     @property
     def calls(self) -> CallTable:
+        if sqlite3.sqlite_version_info < (3, 35):  # For RETURNING.
+            raise OSError(
+                f"tasks need SQLite 3.35 or later, and Python has {sqlite3.sqlite_version}. "
+                "Upgrade it, or use PostgreSQL or Redis"
+            )
         return SQLCalls(self._run, SQLITE_TAKE)
 
     def read(self, keys: Sequence[str]) -> tuple[dict[str, Row], None]:

@@ -29,10 +29,11 @@ class VirtualClock(Clock):
     Args:
         start: What the wall clock shows at first; by default the present second. A naive
             datetime is in the system's zone.
-        patience: How long a job may block in real time, in seconds or as a `timedelta`.
+        patience: How long a job may block in real time, in seconds or as a `timedelta`,
+            before `advance` raises.
 
     Raises:
-        SchedulerConfigurationError: If an argument is of the wrong type.
+        SchedulerConfigurationError: If an argument is wrong, here or in a method.
 
     Example:
         >>> clock = VirtualClock()

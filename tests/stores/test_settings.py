@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from katalyst_threads import Scheduler, SchedulerConfigurationError, fixed_rate
+from katalyst_threads import Scheduler, SchedulerConfigurationError, SchedulerStateError, fixed_rate
 from katalyst_threads.stores import RedisStore, SQLiteStore
 from support import needs, nothing
 
@@ -115,3 +115,10 @@ def test_other_tables_in_the_file_are_kept(start, clock, tmp_path):
         start(fixed_rate("job", 1, nothing), store=SQLiteStore(tmp_path / "app.db"))
         clock.advance(1)
         assert database.execute("SELECT * FROM mine").fetchall() == [(1,)]
+
+
+def test_a_sqlite_that_is_too_old_for_tasks_is_named(make, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+    with pytest.raises(SchedulerStateError, match="SQLite 3.35 or later"):
+        make().task("task")(nothing).schedule()
+    monkeypatch.undo()
