@@ -57,11 +57,13 @@ class Finish(NamedTuple):
     now: Micros
     revision: str = "none"
     tick: Micros = 0
-    """The row is deleted if this is after its `end_at`."""
+    """The row is deleted if this is after its `end_at`, and no extra run is left to serve."""
     phase: int = WAITING
     due: Micros = 0
     extra_runs_served: int = 0
     state: str = ""
+    wake: Micros = 0
+    """When to look at the row again, if not when it is due."""
 
 
 class Survey(NamedTuple):
@@ -98,7 +100,10 @@ class CallTable(Protocol):
     def advance(
         self, task: str, finish: Finish | None, take: Take | None
     ) -> tuple[bool, CallRow | None]:
-        """End one lease and take the next, in one commit. Give whether it ended, and the row."""
+        """End one lease and take the next. Give whether it ended, and the row.
+
+        That is one commit, unless the row was to be deleted and has changed since it was taken.
+        """
 
     def renew(self, leases: Sequence[tuple[str, str, str]], until: Micros) -> list[bool]:
         """Extend each lease of a (task, key, token), and tell whether the token still had it."""

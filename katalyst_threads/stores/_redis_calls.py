@@ -12,12 +12,13 @@ from ._calls import MOST_COUNTED, PHASES, CallRow, Finish, Survey, Take
 from ._sql_calls import row_from
 
 _FIELDS = ", ".join(f"'{name}'" for name in CallRow._fields)
+# A hash may have been evicted, or edited by hand. `load` makes good the fields that place it in a
+# set, and `load_entry` drops an entry that no longer matches its hash.
 _COMMON = f"""
 local fields, task = {{{_FIELDS}}}, KEYS[1]
 local function index(phase) return task .. '\\t' .. phase end
 local function hash(key) return task .. '\\tcall\\t' .. key end
 local function member(row) return row.wake .. row.revision .. ' ' .. row.key end
-local function key_of(entry) return string.sub(entry, string.find(entry, ' ', 1, true) + 1) end
 local function values(row)
     local list = {{}}
     for i, name in ipairs(fields) do list[i] = row[name] end
@@ -27,6 +28,9 @@ local function load(key)
     local found, row = redis.pcall('HMGET', hash(key), unpack(fields)), {{}}
     if not found[1] then return nil end
     for i, name in ipairs(fields) do row[name] = found[i] or '' end
+    row.key, row.revision = key, string.gsub(row.revision, ' ', '')
+    if row.phase ~= '1' and row.phase ~= '2' then row.phase = '0' end
+    if #row.wake ~= 19 or string.find(row.wake, '%D') then row.wake = string.rep('0', 19) end
     row.extra_runs, row.indexed = tonumber(row.extra_runs) or 0, {{row.phase, member(row)}}
     return row
 end
@@ -44,6 +48,12 @@ local function delete(row)
     redis.call('DEL', hash(row.key))
     unindex(row)
 end
+local function load_entry(phase, entry)
+    local row = load(string.match(entry, ' (.*)') or '')
+    if row and row.phase == phase and member(row) == entry then return row end
+    redis.call('ZREM', index(phase), entry)
+    if row then save(row) end
+end
 local function entries(phase, after, before, limit)
     return redis.call('ZRANGEBYLEX', index(phase), after, before, 'LIMIT', 0, limit)
 end
@@ -54,6 +64,7 @@ local row = load(key)
 local live = row and row.phase ~= '2' and row.args ~= ''
 if row and (row.revision == revision or (live and replace == '0')) then return end
 if not (live and schedule ~= '' and row.schedule == schedule) then
+    if not row then redis.call('DEL', hash(key)) end
     row = row or {key = key}
     if row.phase ~= '1' then row.phase, row.wake, row.token = '0', due, '' end
     row.revision, row.due, row.started, row.extra_runs, row.state = revision, due, '0', 0, ''
@@ -79,22 +90,21 @@ return before
 """
 _RUN_NOW = """
 local row, now = load(ARGV[1]), ARGV[2]
-if not row or row.args == '' then return 0 end
+if not row or row.args == '' or (row.phase == '2' and row.wake <= now) then return 0 end
 row.extra_runs = row.schedule ~= '' and row.phase ~= '2' and row.extra_runs + 1 or 0
 if row.phase == '2' or (row.schedule == '' and row.started == '0') then row.due = now end
 if row.phase == '2' or (row.phase == '0' and row.wake > now) then row.phase, row.wake = '0', now end
 save(row)
 return 1
 """
-# An entry whose hash has been deleted by hand is dropped, here and below.
 _PAGE = """
 local rows, after, limit = {}, ARGV[2], tonumber(ARGV[3])
 while #rows < limit do
     local found = entries(ARGV[1], after, '+', limit - #rows)
     if #found == 0 then break end
     for _, entry in ipairs(found) do
-        local row = load(key_of(entry))
-        if row then rows[#rows + 1] = values(row) else redis.call('ZREM', index(ARGV[1]), entry) end
+        local row = load_entry(ARGV[1], entry)
+        if row then rows[#rows + 1] = values(row) end
     end
     after = '(' .. found[#found]
 end
@@ -102,31 +112,30 @@ return rows
 """
 _ADVANCE = """
 local new_token, claimed_at, lease_until, key, token, lease_end, now, revision, tick, phase, due,
-    served, state = unpack(ARGV)
+    served, state, wake = unpack(ARGV)
 local row, finished = key and load(key), 0
 if row and row.token == token and row.wake <= lease_end then
     finished = 1
     local same = row.revision == revision
-    if row.args == '' or (same and row.end_at < tick) then
+    if row.args == '' or (same and row.end_at < tick and row.extra_runs <= tonumber(served)) then
         delete(row)
     else
         row.token, row.started, row.phase = '', '0', same and phase or '0'
         if same then row.due, row.state, row.extra_runs = due, state, row.extra_runs - served end
         row.wake = row.phase == '0' and row.extra_runs > 0 and now or row.due
+        if same and tonumber(wake) > 0 then row.wake = wake end
         save(row)
     end
 end
 while new_token ~= '' do
     local entry = entries(0, '-', '(' .. claimed_at .. '~', 1)[1]
     if not entry then break end
-    row = load(key_of(entry))
-    if row and row.phase ~= '1' and row.phase ~= '2' then
-        row.indexed = {0, entry}
+    row = load_entry('0', entry)
+    if row then
         row.phase, row.token, row.started, row.wake = '1', new_token, claimed_at, lease_until
         save(row)
         return {finished, values(row)}
     end
-    redis.call('ZREM', index(0), entry)
 end
 return {finished, false}
 """
@@ -156,9 +165,8 @@ return found
 """
 _PURGE = """
 for _, entry in ipairs(entries(2, '-', '(' .. ARGV[1] .. '~', 1000)) do
-    local row = load(key_of(entry))
-    if row and row.phase == '2' then delete(row) end
-    redis.call('ZREM', index(2), entry)
+    local row = load_entry('2', entry)
+    if row then delete(row) end
 end
 """
 
@@ -197,7 +205,7 @@ class RedisCalls:
         if finish:
             values += [finish.key, finish.token, _time(finish.latest_lease_end), _time(finish.now)]
             values += [finish.revision, _time(finish.tick), finish.phase, _time(finish.due)]
-            values += [finish.extra_runs_served, finish.state]
+            values += [finish.extra_runs_served, finish.state, _time(finish.wake)]
         finished, row = self._run(_ADVANCE, task, *values)
         return bool(finished), _row(row)
 

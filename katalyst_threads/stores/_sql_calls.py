@@ -46,9 +46,12 @@ def _put(keeps_its_time: str) -> str:
 _PUT_ONE_OFF = _put("FALSE")
 _PUT_REPEATING = _put("old.schedule = excluded.schedule AND old.phase <> 2 AND old.args <> ''")
 _GET = f"SELECT {_COLUMNS} FROM katalyst_calls WHERE {_THE_CALL}"
-_REMOVE = (  # The first statement locks the row, so that it cannot be claimed in between.
-    f"UPDATE katalyst_calls SET format = format WHERE {_THE_CALL} RETURNING {_COLUMNS}",
-    f"DELETE FROM katalyst_calls WHERE {_THE_CALL} AND phase <> 1",
+# In PostgreSQL each statement sees what others have committed since the one before. So a change of
+# several statements locks its row first.
+_LOCK = f"UPDATE katalyst_calls SET format = format WHERE {_THE_CALL}"
+_REMOVE = (
+    f"{_LOCK} RETURNING {_COLUMNS}",
+    f"DELETE FROM katalyst_calls WHERE {_THE_CALL} AND phase <> 1 RETURNING {_COLUMNS}",
     f"UPDATE katalyst_calls SET args = '', started = 0 WHERE {_THE_CALL} AND phase = 1",
 )
 _RUN_NOW = f"""UPDATE katalyst_calls SET
@@ -56,7 +59,7 @@ _RUN_NOW = f"""UPDATE katalyst_calls SET
         due = CASE WHEN phase = 2 OR (schedule = '' AND started = 0) THEN $3 ELSE due END,
         wake = CASE WHEN phase = 1 OR (phase = 0 AND wake < $3) THEN wake ELSE $3 END,
         phase = CASE WHEN phase = 1 THEN 1 ELSE 0 END
-    WHERE {_THE_CALL} AND args <> '' RETURNING 1"""
+    WHERE {_THE_CALL} AND args <> '' AND (phase <> 2 OR wake > $3) RETURNING 1"""
 _PAGE = f"""SELECT {_COLUMNS} FROM katalyst_calls
     WHERE phase = $2 AND task = $1 AND (wake, revision) > ($3, $4)
     ORDER BY wake, revision LIMIT $5"""
@@ -66,8 +69,8 @@ _TAKE = f"""UPDATE katalyst_calls SET phase = 1, token = $2, started = $3, wake 
         ORDER BY wake, revision LIMIT 1 {{skip_locked}})
     {{same_task}} RETURNING {_COLUMNS}"""
 _THE_LEASE = f"{_THE_CALL} AND token = $3 AND wake <= $4"
-_FINISH_BY_DELETING = f"""DELETE FROM katalyst_calls
-    WHERE {_THE_LEASE} AND (args = '' OR (revision = $5 AND end_at < $6)) RETURNING 1"""
+_FINISH_BY_DELETING = f"""DELETE FROM katalyst_calls WHERE {_THE_LEASE}
+    AND (args = '' OR (revision = $5 AND end_at < $6 AND extra_runs <= $7)) RETURNING 1"""
 _FINISH = f"""UPDATE katalyst_calls SET token = '', started = 0,
         phase = CASE WHEN revision = $5 THEN CAST($6 AS BIGINT) ELSE 0 END,
         due = CASE WHEN revision = $5 THEN $7 ELSE due END,
@@ -75,6 +78,7 @@ _FINISH = f"""UPDATE katalyst_calls SET token = '', started = 0,
         extra_runs = CASE WHEN revision = $5 THEN extra_runs - $8 ELSE extra_runs END,
         wake = CASE
             WHEN revision <> $5 THEN CASE WHEN extra_runs > 0 THEN $10 ELSE due END
+            WHEN CAST($11 AS BIGINT) > 0 THEN $11
             WHEN CAST($6 AS BIGINT) = 0 AND extra_runs > $8 THEN $10 ELSE $7 END
     WHERE {_THE_LEASE} RETURNING 1"""
 _RENEW = f"UPDATE katalyst_calls SET wake = $4 WHERE {_THE_CALL} AND token = $3 RETURNING 1"
@@ -107,7 +111,8 @@ class SQLCalls:
         self._run([(_PUT_REPEATING if row.schedule else _PUT_ONE_OFF, (task, *row[:7], +replace))])
 
     def remove(self, task: str, key: str) -> CallRow | None:
-        return _only_row(self._run([(statement, (task, key)) for statement in _REMOVE])[0])
+        locked, deleted, _ = self._run([(statement, (task, key)) for statement in _REMOVE])
+        return _only_row(locked or deleted)  # The row may have come just too late to be locked.
 
     def run_now(self, task: str, key: str, now: Micros) -> bool:
         return bool(self._run([(_RUN_NOW, (task, key, now))])[0])
@@ -116,7 +121,7 @@ class SQLCalls:
         return _only_row(self._run([(_GET, (task, key))])[0])
 
     def page(self, task: str, phase: int, after: CallRow | None, limit: int) -> list[CallRow]:
-        position = (after.wake, after.revision) if after else (-NEVER, "")
+        position = (after.wake, after.revision) if after else (-(2**63), "")
         return [_row(each) for each in self._run([(_PAGE, (task, phase, *position, limit))])[0]]
 
     def advance(
@@ -127,17 +132,15 @@ class SQLCalls:
             return False, _only_row(self._run(taking)[0])
         lease = (task, finish.key, finish.token, finish.latest_lease_end, finish.revision)
         changes = (finish.phase, finish.due, finish.extra_runs_served, finish.state, finish.now)
-        delete: Statement = (_FINISH_BY_DELETING, (*lease, finish.tick))
-        update: Statement = (_FINISH, (*lease, *changes))
-        if (
-            finish.tick == NEVER
-        ):  # Most runs end so, and then the update is needed only after a replace.
+        delete: Statement = (_FINISH_BY_DELETING, (*lease, finish.tick, finish.extra_runs_served))
+        ending = [(_LOCK, lease[:2]), delete, (_FINISH, (*lease, *changes, finish.wake))]
+        if finish.tick == NEVER:  # Most runs end so, and need only the delete.
             results = self._run([delete, *taking])
-            finished = results[0] or self._run([update])[0]
+            finished = bool(results[0]) or any(self._run(ending))
         else:
-            results = self._run([delete, update, *taking])
-            finished = results[0] or results[1]
-        return bool(finished), _only_row(results[-1]) if take else None
+            results = self._run([*ending, *taking])
+            finished = any(results[: len(ending)])
+        return finished, _only_row(results[-1]) if take else None
 
     def renew(self, leases: Sequence[tuple[str, str, str]], until: Micros) -> list[bool]:
         return [bool(rows) for rows in self._run([(_RENEW, (*each, until)) for each in leases])]

@@ -1,0 +1,70 @@
+"""Reaching the calls of tasks behind the scheduler's back."""
+
+import sqlite3
+from collections import Counter
+from contextlib import closing
+
+from katalyst_threads.stores._store import Store, backend_of
+
+from .servers import Postgres, Redis
+
+
+class UnreliableStore(Store):
+    """One process's way to another store. It counts requests, and loses them when told to."""
+
+    address, has_clock = "unreliable://", False
+
+    def __init__(self, store, lease=30, poll=1):
+        super().__init__(self, "default", lease, poll)
+        self.backend, self.requests, self.down = backend_of(store), Counter(), False
+        self.loses_reply = lambda name, *args: False
+        """Called after each request, with the name and arguments of its method."""
+
+    def connect(self):
+        return _Unreliable(self, self.backend.connect())
+
+    def redact(self, text):
+        return text
+
+    def check(self):
+        pass
+
+
+class _Unreliable:
+    def __init__(self, store, target):
+        self.store, self.target = store, target
+
+    @property
+    def calls(self):
+        return _Unreliable(self.store, self.target.calls)
+
+    def close(self):
+        self.target.close()
+
+    def __getattr__(self, name):
+        def request(*args):
+            if self.store.down:
+                raise OSError("down")
+            self.store.requests[name] += 1
+            result = getattr(self.target, name)(*args)
+            if self.store.loses_reply(name, *args):
+                raise OSError("reply lost")
+            return result
+
+        return request
+
+
+def edit_call(server, key, task="task", **fields):
+    """Overwrite fields of a stored call, as a person or a later release might."""
+    task = f"default:{task}"
+    if isinstance(server, Redis):
+        values = [each for pair in fields.items() for each in pair]
+        assert server.command("HSET", f"katalyst:{task}\tcall\t{key}", *values) == 0  # None is new.
+        return
+    changes = ", ".join(f"{name} = '{value}'" for name, value in fields.items())
+    sql = f"UPDATE katalyst_calls SET {changes} WHERE task = '{task}' AND key = '{key}' RETURNING 1"
+    if isinstance(server, Postgres):
+        assert server.sql(sql)
+        return
+    with closing(sqlite3.connect(server.path, timeout=30)) as database, database:
+        assert database.execute(sql).fetchall()
