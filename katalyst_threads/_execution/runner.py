@@ -14,6 +14,7 @@ from .._base.tracebacks import traceback_of
 from .._jobs.options import Retry, retry_delay
 from .._schedule.record import SUCCESS, FinishedRun, Outcome
 from .._state.ledger import Claim, Ledger
+from .._state.task_ledger import TaskLedger
 from .events import RetryScheduled, RunEnded
 from .job_context import JobContext
 from .monitors import EnteredMonitors
@@ -105,11 +106,7 @@ class Runner:
         try:
             while True:
                 result = self._attempt(claim, body)
-                if not (
-                    result
-                    and claim.attempt < retry.attempts
-                    and self._retries(claim, result, retry)
-                ):
+                if not (result and claim.attempt < retry.attempts and self._retries(result, retry)):
                     return result
                 delay = retry_delay(retry, claim.attempt)
                 self._process.events.emit(
@@ -124,15 +121,14 @@ class Runner:
         finally:
             result = None
 
-    def _retries(self, claim: Claim, result: _Unsuccessful, retry: Retry) -> bool:
-        job = self._job
+    def _retries(self, result: _Unsuccessful, retry: Retry) -> bool:
+        failed = result.raised and result.outcome in (Outcome.FAILURE, Outcome.TIMEOUT)
+        if not (failed and is_instance(result.error, retry.on)):
+            return False
+        if isinstance(self._ledger, TaskLedger):
+            return self._ledger.may_retry()
         # A run that must finish goes on to its wait, where the stop interrupts it.
-        return (
-            result.raised
-            and result.outcome in (Outcome.FAILURE, Outcome.TIMEOUT)
-            and is_instance(result.error, retry.on)
-            and (job.cancellation.at == NEVER or job.must_repeat_if_cancelled or bool(claim.key))
-        )
+        return self._job.cancellation.at == NEVER or self._job.must_repeat_if_cancelled
 
     def _attempt(self, claim: Claim, body: Body) -> _Unsuccessful | None:
         job, limit = self._job, self._limit

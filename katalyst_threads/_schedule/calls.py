@@ -66,6 +66,8 @@ class Next(NamedTuple):
     """The call is removed if this is after its end."""
     state: CallState | None
     failed: bool = False
+    given_up: bool = False
+    """Whether the run was lost too often to be repeated."""
 
 
 _REMOVED = Next(NEVER, NEVER, None)
@@ -81,7 +83,7 @@ def turn_at(call: StoredCall, now: Micros) -> Turn:
         return Turn(now, True, served)
     if call.repetition and state.last_tick is None and call.due <= min(now, call.end_at):
         return Turn(call.repetition.latest(call.due, min(now, call.end_at)), False)
-    return Turn(call.due, False)
+    return Turn(min(call.due, now), False)
 
 
 def has_ended(call: StoredCall) -> bool:
@@ -103,9 +105,11 @@ def after_run(
         return move_on(call, turn, run) if call.repetition else _REMOVED
     if run.interrupted and at_least_once and not turn.is_extra:
         deaths = call.state.deaths + (run.outcome is Outcome.LOST)
-        if deaths < MOST_TRIES:
-            state = attrs.evolve(call.state, tick=turn.tick, deaths=deaths, last_run=run)
-            return Next(min(call.due, now), 0, state)
+        if deaths >= MOST_TRIES:
+            return after_failure(call, turn, run, now)._replace(given_up=True)
+        state = _unfinished(call, turn)
+        state.deaths, state.misfit_since, state.last_run = deaths, None, run
+        return Next(min(call.due, now), 0, state)
     return after_failure(call, turn, run, now)
 
 
@@ -151,7 +155,7 @@ def tick_after(call: StoredCall, instant: Micros) -> Micros:
         return NEVER
     if (last := call.state.last_tick) is not None and isinstance(call.repetition, FixedRate):
         instant = call.repetition.latest(last, instant)
-    return call.repetition.next(Record(last_tick=instant), instant) or NEVER
+    return min(call.repetition.next(Record(last_tick=instant), instant) or NEVER, NEVER)
 
 
 def _regular_tick(call: StoredCall, turn: Turn) -> Micros:

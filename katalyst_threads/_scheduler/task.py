@@ -220,6 +220,9 @@ class Task(Generic[P, R]):
     def calls(self, state: Literal["waiting", "running", "failed"] | None = None) -> Iterator[Call]:
         """Iterate over the calls, soonest first, reading a few hundred at a time.
 
+        It is no snapshot. Calls that this process schedules meanwhile are left out, and one whose
+        time changes otherwise may be missed or given twice.
+
         Args:
             state: Only those that are "waiting", "running" or "failed". By default it is all:
                 the running first, and the failed last.

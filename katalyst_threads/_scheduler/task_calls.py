@@ -15,7 +15,7 @@ from .._jobs.call_options import CallOptions, Timing, check_key, check_timing, e
 from .._jobs.job import Job, trigger_of
 from .._jobs.reports import Call
 from .._schedule.triggers import Calls
-from .._state.call_format import FORMAT, encode_schedule, new_id
+from .._state.call_format import FORMAT, encode_schedule, is_made_here_since, new_id
 from .._state.task_view import as_call
 from ..stores._calls import FAILED, RUNNING, WAITING, CallRow
 from .shutdown import warn_of_calls_at_exit
@@ -107,10 +107,12 @@ class TaskCalls:
         return (call for call in self._read(_PHASES_OF[wanted]) if wanted in (None, call.state))
 
     def _read(self, phases: tuple[int, ...]) -> Iterator[Call]:
-        now = self._now()
+        now, began = self._now(), new_id()
         held: list[Call] = []  # These wait in a running row, and belong among the waiting.
         for phase in phases:
+            # A loop that postpones each call would otherwise meet it again, and never end.
             rows = self._calls.rows(self._queue, phase)
+            rows = (row for row in rows if not is_made_here_since(began, row.revision))
             for call in filter(None, (as_call(self._job.name, row, now) for row in rows)):
                 if phase == RUNNING and call.state == "waiting":
                     held = sorted([*held, call], key=_soonest)

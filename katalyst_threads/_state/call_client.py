@@ -10,6 +10,7 @@ from .._base.time import NEVER, SECOND, Micros
 from ..stores._calls import FAILED, RUNNING, WAITING, CallRow, CallTable, Survey
 from ..stores._store import backend_of, key_in
 from .call_format import TaskRecord
+from .connection_pool import StoreUnavailable
 from .document import Change, StoreTime
 from .store_client import StoreClient
 from .task_history import TaskHistory
@@ -28,6 +29,7 @@ class TaskQueue:
         self.key = key_in(client.store, name)
         self.history = TaskHistory(client, self.key)
         self.first_wakes: tuple[Micros, ...] = (NEVER, NEVER, NEVER)
+        """Only a hint: a slow survey may overwrite a later one."""
         self.record_read_at: Micros | None = None
         """On the monotonic clock."""
         self.changes = 0
@@ -68,6 +70,7 @@ class CallClient:
         self._has_clock = backend_of(client.store).has_clock
         self._queues: dict[str, TaskQueue] = {}
         self._wall_offset = 0
+        self._store_offset = -NEVER
 
     def queue(self, name: str) -> TaskQueue:
         """Give what this process knows of a task."""
@@ -87,12 +90,16 @@ class CallClient:
         if read is None or was_suspended or now - read.answered > _TIME_GOES_STALE:
             change = Change[TaskRecord, None](queue.history.document, None, urgent=True)
             self.client.apply([change])
-            if change.error is not None and self.client.pool.outage:
+            if isinstance(change.error, StoreUnavailable):
                 raise change.error
             self._wall_offset, now = wall_offset, self.clock.monotonic_us()
             read = self.client.last_time
             assert read is not None
-        return StoreTime(now + read.offset, now - (read.answered - read.asked), now)
+        # A slow reply makes the store's clock look behind. Going back would reorder new calls, so
+        # the offset falls only if this read rules it out.
+        if not read.offset <= (offset := self._store_offset) <= read.now - read.asked:
+            offset = self._store_offset = read.offset
+        return StoreTime(now + offset, now - (read.answered - read.asked), now)
 
     def write(self, operation: Callable[[CallTable], T], *, urgent: bool = False) -> T:
         """Change calls. After a failure on an idle connection, `operation` is called again."""
@@ -110,7 +117,8 @@ class CallClient:
         while True:
             page = self._page(queue, phase, page[-1] if page else None)
             yield from page
-            if len(page) < _PAGE_SIZE:
+            # A damaged time sorts last and reads as 0, from where the pages would begin again.
+            if len(page) < _PAGE_SIZE or not page[-1].wake:
                 return
 
     def read_records(self, queues: Sequence[TaskQueue]) -> None:
@@ -147,7 +155,7 @@ class CallClient:
         return self.read(lambda calls: calls.page(queue.key, phase, after, _PAGE_SIZE))
 
 
-def next_wake(queue: TaskQueue) -> Micros:
+def next_wake(queue: TaskQueue, survey: Survey) -> Micros:
     """Give when a thread of the task next has something to do, on the store's clock."""
-    wakes = queue.first_wakes
+    wakes = survey.first_wakes
     return min(NEVER if queue.history.paused else wakes[WAITING], wakes[RUNNING], wakes[FAILED])

@@ -10,10 +10,11 @@ from typing import Any
 import attrs
 
 from .._base.errors import SchedulerConfigurationError, show
-from .._base.time import NEVER, Micros
+from .._base.time import NEVER, Micros, as_datetime
 from .._base.zones import resolve_zone
 from .._cron.expression import CronExpression
 from .._jobs.call_options import Timing
+from .._jobs.reports import run_record
 from .._schedule.calls import CallState, StoredCall
 from .._schedule.record import Tally
 from .._schedule.triggers import Cron, FixedRate
@@ -23,8 +24,8 @@ from .extra_formats import run_from_json, run_to_json
 FORMAT = 1
 
 _to_json = json.JSONEncoder(separators=(",", ":")).encode
-_sequence = itertools.count()
-_DAMAGED = (ValueError, TypeError, KeyError, AttributeError, RecursionError)
+_sequence = itertools.count(int.from_bytes(os.urandom(3)))
+_DAMAGED = (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError)
 _STATE_NUMBERS = ("tick", "failed_attempts", "deaths", "misfit_since", "resume_at", "last_tick")
 _TALLY_NUMBERS = [name for name in attrs.fields_dict(Tally) if name != "history"]
 
@@ -37,6 +38,13 @@ def new_id() -> str:
     """Make 32 unique characters, which sort after those that this process made before."""
     milliseconds = time.time_ns() // 1_000_000
     return f"{milliseconds:011x}{next(_sequence) % 16**7:07x}{os.urandom(7).hex()}"
+
+
+def is_made_here_since(earlier: str, revision: str) -> bool:
+    """Tell whether this process made an id after `earlier`. Another's clock may be ahead."""
+    if revision <= earlier or revision > (latest := new_id()):
+        return False
+    return earlier[11:18] < revision[11:18] < latest[11:18]
 
 
 def encode_schedule(timing: Timing) -> str:
@@ -57,6 +65,8 @@ def decode_call(row: CallRow) -> StoredCall:
         repetition = _decode_schedule(row.schedule) if row.schedule else None
         part = "state"
         state = decode_state(row.state)
+        part = "due time"
+        _number(row.due)
     except _DAMAGED:
         pass  # Raised below, as a JSON error holds the whole text.
     else:
@@ -92,8 +102,11 @@ def decode_state(text: str) -> CallState:
         return CallState()
     fields = json.loads(text)
     numbers = {name: _number(n) for name in _STATE_NUMBERS if (n := fields.pop(name)) is not None}
-    last_run = fields.pop("last_run")
-    return CallState(**numbers, last_run=last_run and run_from_json(last_run), unknown=fields)
+    as_datetime(numbers.get("tick", 0))  # Raises here, and not in whatever shows it.
+    last_run = None if (run := fields.pop("last_run")) is None else run_from_json(run)
+    if last_run:
+        run_record("", last_run)  # Likewise.
+    return CallState(**numbers, last_run=last_run, unknown=fields)
 
 
 @attrs.define
@@ -151,6 +164,6 @@ def decode_task(text: str | None, _: str | None) -> TaskRecord:
 
 
 def _number(value: Any) -> Any:
-    if not isinstance(value, int):
-        raise TypeError
+    if not (isinstance(value, int) and 0 <= value <= NEVER):
+        raise ValueError
     return value

@@ -30,8 +30,14 @@ class _Batch:
     unsuccessful: list[FinishedRun] = attrs.Factory(list)
     last_started: Micros = 0
     given_up: tuple[Micros, Micros] | None = None
+    written: list[FinishedRun] = attrs.Factory(list)
+    """The unsuccessful runs as the latest write numbered them, whose reply may have been lost."""
 
-    def add_to(self, record: TaskRecord, now: Micros = 0) -> list[FinishedRun]:
+    def write_to(self, record: TaskRecord, now: Micros) -> None:
+        """The rule that saves it."""
+        self.written = self.add_to(record) or self.written
+
+    def add_to(self, record: TaskRecord) -> list[FinishedRun]:
         """Add it, unless that is done. Give its unsuccessful runs with their final numbers."""
         if self.id in record.batches:
             return []
@@ -78,7 +84,8 @@ class TaskHistory:
         """Note that a call starts, and give the run's number, as far as this process can tell."""
         seen = self.document.last_seen
         with self._lock:
-            self._batch().last_started = now
+            batch = self._batch()
+            batch.last_started = max(batch.last_started, now)
             known = max(self._last_number, seen.value.tally.runs if seen else 0)
             self._last_number = max(known + is_first_attempt, 1)
             return self._last_number
@@ -126,11 +133,11 @@ class TaskHistory:
 
     def _save_sealed(self) -> bool:
         if self._sealed:
-            self._client.apply([change := Change(self.document, self._sealed.add_to)])
+            self._client.apply([change := Change(self.document, self._sealed.write_to)])
             if change.error is not None:
                 return False
             with self._lock:
-                for run in change.result:
+                for run in self._sealed.written:
                     self.failures.add(run)
                 self._sealed = None
         return True

@@ -41,6 +41,23 @@ class _Taken(NamedTuple):
     time: StoreTime
 
 
+class _Run(NamedTuple):
+    """A row that is claimed, decoded, and which of its runs it is claimed for."""
+
+    row: CallRow
+    call: StoredCall
+    turn: Turn
+
+    def finish(self, after: Next, now: Micros) -> Finish:
+        row, phase, served = (
+            self.row,
+            FAILED if after.failed else WAITING,
+            self.turn.extra_runs_served,
+        )
+        changes = (after.tick, phase, after.due, served, encode_state(after.state))
+        return Finish(row.key, row.token, NEVER, now, row.revision, *changes)
+
+
 class TaskLedger:
     """Only its thread calls `claim`, `release` and `close`, and owns all of its state."""
 
@@ -61,7 +78,7 @@ class TaskLedger:
         self._record_goes_stale = 2 * poller.poll_interval if poller.poll_interval else SECOND
         self._taken: _Taken | None = None
         """The next call, if it was claimed in the same commit that ended the last run."""
-        self._running: tuple[Claim, CallRow, StoredCall, Turn] | None = None
+        self._running: tuple[Claim, _Run] | None = None
         self._backoff: Micros = 0
 
     def begin(self) -> None:
@@ -72,16 +89,19 @@ class TaskLedger:
 
     def claim(self, manual: bool) -> Claim | WaitUntil:
         self.queue.stop_resting(self._thread.waiter)
+        if self.queue.history.paused:
+            self._give_back()
         try:
-            return self._claim()
+            return self._start(self._taken) if self._taken else self._claim()
         except StoreUnavailable:
             return WaitUntil(self._clock.monotonic_us() + RETRY_INTERVAL)
 
     def release(self, claim: Claim, run: FinishedRun | None) -> _Events:
         assert self._running is not None
-        (_, row, call, turn), self._running = self._running, None
+        (_, claimed), self._running = self._running, None
+        row, call, turn = claimed
         self._poller.drop(row.token)
-        now = claim.started + self._clock.monotonic_us() - claim.started_monotonic
+        now = self.calls.client.estimated_time()
         if run is None:
             self._finish(Finish(row.key, row.token, NEVER, now))
             return ()
@@ -91,12 +111,27 @@ class TaskLedger:
             after = rules.fail(call, turn, run, now)
         else:
             after = rules.after_run(call, turn, run, now, at_least_once=self.schedule.at_least_once)
-        given_up = self._is_given_up(call, turn, run)
-        if claim.retry_delay is None:
-            self.queue.history.add(run, given_up_at=now if given_up else None)
-        self._finish(_as_finish(row, turn, after, now), take_next=self._thread.goes_straight_on())
+        if run.outcome is Outcome.LOST:  # Whoever ends its lease records it, so it counts once.
+            counts = False
+            with suppress(StoreUnavailable):
+                counts = self._advance(claimed.finish(after, now), None)
+                self.calls.announce(self.queue, after.due)
+        else:
+            counts = claim.retry_delay is None
+            self._finish(claimed.finish(after, now), take_next=self._may_take_next(now))
+        if counts:
+            return self._record(run, after, now)
         self._poller.save_soon()
-        return (RunGivenUp(turn.tick, MOST_TRIES, call.key),) if given_up else ()
+        return ()
+
+    def may_retry(self) -> bool:
+        """Tell whether the running call is neither unscheduled nor replaced, as far as is known."""
+        assert self._running is not None
+        ours = self._running[1].row
+        with suppress(StoreUnavailable):
+            row = self.calls.read(lambda calls: calls.get(self.queue.key, ours.key))
+            return bool(row and row.args and row.revision == ours.revision)
+        return True
 
     def holds_lease(self, claim: Claim) -> bool:
         with suppress(StoreUnavailable):
@@ -127,66 +162,60 @@ class TaskLedger:
 
     def _claim(self) -> Claim | WaitUntil:
         queue, changes = self.queue, self.queue.changes
-        read_at = queue.record_read_at
-        if read_at is None or self._clock.monotonic_us() - read_at > self._record_goes_stale:
+        if self._record_is_stale():
+            read_at = queue.record_read_at
             self.calls.read_records([queue])
             if queue.history.document.damage or queue.record_read_at == read_at:
-                self._give_back()
                 wait = RETRY_INTERVAL * (10 if queue.history.document.damage else 1)
                 return WaitUntil(self._clock.monotonic_us() + wait)
             self.calls.survey([queue])
         time = self.calls.time(queue)
-        if min(queue.first_wakes[RUNNING:]) <= time.now and (events := self._clean_up(time.now)):
-            return WaitUntil(0, events)
-        if queue.history.paused:
-            self._give_back()
-        elif taken := self._taken or self._advance(None, time):
-            self._taken, self._backoff = None, 0
-            if self._trigger.threads > 1:
-                queue.notify(0)
-            return self._start(*taken)
-        self.calls.survey([queue])
-        return self._rest(time, changes)
-
-    def _rest(self, time: StoreTime, changes_seen: int) -> WaitUntil:
-        if (until := next_wake(self.queue)) <= time.now:
+        if self._needs_clean_up(time.now):
+            if events := self._clean_up(time.now):
+                return WaitUntil(0, events)
+            time = self.calls.time(queue)
+        if not queue.history.paused:
+            self._advance(None, time)
+        if self._taken:
+            return self._start(self._taken)
+        if (until := next_wake(queue, self.calls.survey([queue])[0])) <= time.now:
             # It is due and could not be taken, so its row is locked, or it has only just come.
             self._backoff = min(2 * self._backoff + 500, RETRY_INTERVAL)
             until = time.now + self._backoff
-        if not self.queue.rest(self._thread.waiter, until, changes_seen):
+        if not queue.rest(self._thread.waiter, until, changes):
             return WaitUntil(0)
         return WaitUntil(NEVER) if until == NEVER else WaitUntil(until - time.offset, due=until)
 
-    def _start(self, row: CallRow, time: StoreTime) -> Claim | WaitUntil:
+    def _record_is_stale(self) -> bool:
+        read_at = self.queue.record_read_at
+        return read_at is None or self._clock.monotonic_us() - read_at > self._record_goes_stale
+
+    def _needs_clean_up(self, now: Micros) -> bool:
+        return min(self.queue.first_wakes[RUNNING:]) <= now
+
+    def _may_take_next(self, now: Micros) -> bool:
+        """Tell whether a call would start at once. Until it does, nothing renews its lease."""
+        is_held_up = self.queue.history.paused or self._record_is_stale()
+        return self._thread.goes_straight_on() and not (is_held_up or self._needs_clean_up(now))
+
+    def _start(self, taken: _Taken) -> Claim | WaitUntil:
         """Begin the run of a call that is claimed, unless it must not run."""
-        now = time.now
-        if row.format > FORMAT:  # Leave it to a process of a later release.
-            later = Finish(row.key, row.token, NEVER, now, row.revision, due=now + MINUTE)
-            self._finish(later._replace(state=row.state, extra_runs_served=row.extra_runs))
+        (row, time), now = taken, taken.time.now
+        self._taken, self._backoff = None, 0
+        if self._trigger.threads > 1:
+            self.queue.notify(0)
+        if row.format > FORMAT:  # Leave it as it is, for a process of a later release.
+            same = Finish(row.key, row.token, NEVER, now, row.revision, due=row.due)
+            self._finish(same._replace(state=row.state, wake=now + MINUTE))
             return WaitUntil(0)
         try:
             call = decode_call(row)
         except DamagedCall as error:
             call = StoredCall(row.key, (), None, row.end_at, now, 0, CallState())
-            return self._refuse(row, call, Turn(now, False), str(error), now)
-        turn = rules.turn_at(call, now)
-        if rules.has_ended(call):
-            self._finish(_as_finish(row, turn, Next(call.due, call.due, call.state), now))
-            return WaitUntil(0)
-        if rules.is_too_late(call, turn, now, self._trigger.max_lateness):
-            why = f"It was {format_approximate(now - turn.tick)} late, past max_lateness."
-            if not call.repetition:
-                return self._refuse(row, call, turn, why, now)
-            self.queue.history.add_skipped()
-            return self._put_off(
-                row, turn, rules.move_on(call, turn, call.state.last_run), why, now
-            )
-        if misfit := self._trigger.misfit(call.args):
-            why = f"Its arguments do not fit the task's signature in this process: {misfit}."
-            if (after := rules.offer_again(call, turn, now)) is None:
-                return self._refuse(row, call, turn, why, now)
-            news = f"{why} It is offered again each minute for an hour."
-            return self._put_off(row, turn, after, "" if call.state.misfit_since else news, now)
+            return WaitUntil(0, self._refuse(_Run(row, call, Turn(now, False)), str(error), now))
+        claimed = _Run(row, call, turn := rules.turn_at(call, now))
+        if (events := self._put_off(claimed, now)) is not None:
+            return WaitUntil(0, events)
         attempts, monotonic = call.state.failed_attempts, self._clock.monotonic_us()
         claim = Claim(
             Lease(row.token, row.wake, now, None if turn.is_extra else turn.tick, None),
@@ -200,72 +229,80 @@ class TaskLedger:
             key=call.key,
             args=call.args,
         )
-        self._running = (claim, row, call, turn)
+        self._running = (claim, claimed)
         self._poller.hold(HeldCall(self.queue, claim, self._thread.wake))
         return claim
 
-    def _put_off(self, row: CallRow, turn: Turn, after: Next, why: str, now: Micros) -> WaitUntil:
-        self._finish(_as_finish(row, turn, after, now))
-        self._poller.save_soon()
-        return WaitUntil(0, (CallNotRun(row.key, why, None),) if why else ())
+    def _put_off(self, claimed: _Run, now: Micros) -> _Events | None:
+        """End the lease of a call that must not run now. Give `None` if it may run."""
+        _, call, turn = claimed
+        after: Next | None
+        if rules.has_ended(call):
+            why, after = "", Next(call.due, call.due, call.state)
+        elif rules.is_too_late(call, turn, now, self._trigger.max_lateness):
+            why = f"It was {format_approximate(now - turn.tick)} late, past max_lateness."
+            if not call.repetition:
+                return self._refuse(claimed, why, now)
+            after = rules.move_on(call, turn, call.state.last_run)
+            self.queue.history.add_skipped()
+            self._poller.save_soon()
+        elif misfit := self._trigger.misfit(call.args):
+            why = f"Its arguments do not fit the task's signature in this process: {misfit}."
+            if (after := rules.offer_again(call, turn, now)) is None:
+                return self._refuse(claimed, why, now)
+            why = (
+                ""
+                if call.state.misfit_since
+                else f"{why} It is offered again each minute for an hour."
+            )
+        else:
+            return None
+        self._finish(claimed.finish(after, now))
+        return (CallNotRun(call.key, why, None),) if why else ()
 
-    def _refuse(
-        self, row: CallRow, call: StoredCall, turn: Turn, why: str, now: Micros
-    ) -> WaitUntil:
+    def _refuse(self, claimed: _Run, why: str, now: Micros) -> _Events:
         """Record a failure of a call whose body was not called."""
+        _, call, turn = claimed
         number, process = self.queue.history.start_run(now, True), self._thread.process
-        run = FinishedRun(number, turn.tick, now, 0, Outcome.FAILURE, why, process, key=row.key)
-        self.queue.history.add(run)
-        self._put_off(row, turn, rules.after_failure(call, turn, run, now), "", now)
-        return WaitUntil(0, (CallNotRun(row.key, why, run),))
+        run = FinishedRun(number, turn.tick, now, 0, Outcome.FAILURE, why, process, key=call.key)
+        self._finish(claimed.finish(after := rules.after_failure(call, turn, run, now), now))
+        return (CallNotRun(call.key, why, run), *self._record(run, after, now))
+
+    def _record(self, run: FinishedRun, after: Next, now: Micros) -> _Events:
+        self.queue.history.add(run, given_up_at=now if after.given_up else None)
+        self._poller.save_soon()
+        return (RunGivenUp(run.scheduled, MOST_TRIES, run.key),) if after.given_up else ()
 
     def _clean_up(self, now: Micros) -> _Events:
         """Delete old failed calls, and take back the calls whose lease has run out."""
         queue, events = self.queue, list[ScheduleEvent]()
-        if queue.first_wakes[FAILED] <= now:
-            self.calls.write(lambda calls: calls.purge(queue.key, now))
-        if queue.first_wakes[RUNNING] <= now and self.calls.client.may_take_over:
-            ours = self._taken.row.token if self._taken else None
-            for row in self.calls.rows(queue, RUNNING):
-                if row.wake <= now and row.token != ours and not self._poller.holds(row.token):
-                    events += self._record_lost_run(row, now)
-        with suppress(StoreUnavailable):
+        with suppress(StoreUnavailable):  # The events so far must still be reported.
+            if queue.first_wakes[FAILED] <= now:
+                self.calls.write(lambda calls: calls.purge(queue.key, now))
+            if queue.first_wakes[RUNNING] <= now and self.calls.client.may_take_over:
+                for row in self.calls.rows(queue, RUNNING):
+                    if row.wake <= now and not self._poller.holds(row.token):
+                        events += self._take_back(row, now)
             self.calls.survey([queue])
         return tuple(events)
 
-    def _record_lost_run(self, row: CallRow, now: Micros) -> _Events:
-        finish, events = Finish(row.key, row.token, row.wake, now), list[ScheduleEvent]()
-        run, given_up = None, False
-        with suppress(DamagedCall):
-            if row.started and row.format == FORMAT:  # Otherwise it was replaced or unscheduled.
-                turn = rules.turn_at(call := decode_call(row), row.started)
-                number, process = (
-                    self.queue.history.start_run(0, True),
-                    row.token.rpartition("/")[0],
-                )
-                run = FinishedRun(
-                    *(number, turn.tick, row.started, row.wake - row.started, Outcome.LOST, LOST),
-                    process=process,
-                    interrupted=True,
-                    key=row.key,
-                )
-                after = rules.after_run(
-                    call, turn, run, now, at_least_once=self.schedule.at_least_once
-                )
-                finish = _as_finish(row, turn, after, now)._replace(latest_lease_end=row.wake)
-                events.append(RunLost(run))
-                if given_up := self._is_given_up(call, turn, run):
-                    events.append(RunGivenUp(turn.tick, MOST_TRIES, row.key))
-        if not self.calls.write(lambda calls: calls.advance(self.queue.key, finish, None))[0]:
+    def _take_back(self, row: CallRow, now: Micros) -> _Events:
+        """End a lease that has run out, unless it is renewed first, and record its run as lost."""
+        call = None
+        if 0 < row.started <= row.wake and row.format <= FORMAT:  # A replacement has not started.
+            with suppress(DamagedCall):
+                call = decode_call(row)
+        if call is None:
+            self._advance(Finish(row.key, row.token, row.wake, now), None)
             return ()
-        if run:
-            self.queue.history.add(run, given_up_at=now if given_up else None)
-            self._poller.save_soon()
-        return tuple(events)
-
-    def _is_given_up(self, call: StoredCall, turn: Turn, run: FinishedRun) -> bool:
-        repeats = self.schedule.at_least_once and not turn.is_extra
-        return run.outcome is Outcome.LOST and repeats and call.state.deaths + 1 >= MOST_TRIES
+        turn, number = rules.turn_at(call, row.started), self.queue.history.start_run(0, True)
+        run = FinishedRun(
+            number, turn.tick, row.started, row.wake - row.started, Outcome.LOST, LOST
+        )
+        run = run._replace(process=row.token.rpartition("/")[0], interrupted=True, key=row.key)
+        after = rules.after_run(call, turn, run, now, at_least_once=self.schedule.at_least_once)
+        finish = _Run(row, call, turn).finish(after, now)._replace(latest_lease_end=row.wake)
+        return (RunLost(run), *self._record(run, after, now)) if self._advance(finish, None) else ()
 
     def _give_back(self) -> None:
         if taken := self._taken:
@@ -273,35 +310,31 @@ class TaskLedger:
             self._finish(Finish(taken.row.key, taken.row.token, NEVER, taken.time.now))
 
     def _finish(self, finish: Finish, *, take_next: bool = False) -> None:
+        """End a lease, now or once the store is back."""
         try:
-            take_next = take_next and not self.queue.history.paused
-            self._taken = self._advance(finish, self.calls.time(self.queue) if take_next else None)
+            self._advance(finish, self.calls.time(self.queue) if take_next else None)
         except StoreUnavailable:
             self._poller.write_later(self.queue, finish)
         if finish.tick != NEVER:  # This thread may be busy when the call is next due.
             self.calls.announce(self.queue, finish.due)
 
-    def _advance(self, finish: Finish | None, time: StoreTime | None) -> _Taken | None:
-        """End a lease and, given the time, claim a call."""
+    def _advance(self, finish: Finish | None, time: StoreTime | None) -> bool:
+        """End a lease and, given the time, claim a call as `_taken`. Give whether it ended."""
         tokens: list[str] = []
 
-        def advance(calls: CallTable) -> CallRow | None:
+        def advance(calls: CallTable) -> tuple[bool, CallRow | None]:
             take = None
             if time:
                 tokens.append(f"{self._thread.process}/{os.urandom(8).hex()}")
                 take = Take(tokens[-1], time.now, time.now + self._lease_length)
-            return calls.advance(self.queue.key, finish, take)[1]
+            return calls.advance(self.queue.key, finish, take)
 
         try:
-            row = self.calls.write(advance)
+            finished, row = self.calls.write(advance)
             del tokens[-1:]
         finally:
             for token in tokens:  # That claim may have been written although we saw no reply.
                 self._poller.write_later(self.queue, token)
-        return _Taken(row, time) if row and time else None
-
-
-def _as_finish(row: CallRow, turn: Turn, after: Next, now: Micros) -> Finish:
-    phase = FAILED if after.failed else WAITING
-    changes = (after.tick, phase, after.due, turn.extra_runs_served, encode_state(after.state))
-    return Finish(row.key, row.token, NEVER, now, row.revision, *changes)
+        if row and time:
+            self._taken = _Taken(row, time)
+        return finished

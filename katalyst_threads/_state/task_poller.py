@@ -133,8 +133,8 @@ class TaskPoller:
             if now >= self._renew_at or wall_offset - before > self._lease_length // 10:
                 self._renew_all()
             elif now >= poll_at and interval:
-                poll_at = now + interval
                 self._poll()
+                poll_at = clock.monotonic_us() + interval  # A slow poll leaves time for saving.
             elif now >= self._save_at:
                 self.save()
             elif clock.wait_or_poll(self.waiter, min(self._renew_at, self._save_at), poll_at):
@@ -161,9 +161,9 @@ class TaskPoller:
             self.calls.read_records(queues)
         if queues and not self.calls.client.pool.outage:
             with suppress(StoreUnavailable):
-                self.calls.survey(queues, urgent=True)
-                for queue in queues:
-                    queue.notify(next_wake(queue))
+                surveys = self.calls.survey(queues, urgent=True)
+                for queue, survey in zip(queues, surveys, strict=True):
+                    queue.notify(next_wake(queue, survey))
 
     def _write(self, queue: TaskQueue, finish: Finish | str) -> None:
         if isinstance(finish, str):
