@@ -101,6 +101,13 @@ class CallClient:
             offset = self._store_offset = read.offset
         return StoreTime(now + offset, now - (read.answered - read.asked), now)
 
+    def may_take_over(self, queue: TaskQueue) -> bool:
+        """Tell whether a lease that looks expired really is. Only a read shows a clock's step."""
+        asked = self.clock.monotonic_us()
+        self.read_records([queue])
+        read = self.client.last_time
+        return bool(read and read.answered >= asked) and self.client.may_take_over
+
     def write(self, operation: Callable[[CallTable], T], *, urgent: bool = False) -> T:
         """Change calls. After a failure on an idle connection, `operation` is called again."""
         return self.client.pool.use(lambda connection: operation(connection.calls), urgent=urgent)

@@ -80,6 +80,7 @@ class TaskLedger:
         """The next call, if it was claimed in the same commit that ended the last run."""
         self._running: tuple[Claim, _Run] | None = None
         self._backoff: Micros = 0
+        self._has_failed = False
 
     def begin(self) -> None:
         self._poller.poll_for(self, self.queue)
@@ -94,6 +95,7 @@ class TaskLedger:
         try:
             return self._start(self._taken) if self._taken else self._claim()
         except StoreUnavailable:
+            self._has_failed = True
             return WaitUntil(self._clock.monotonic_us() + RETRY_INTERVAL)
 
     def release(self, claim: Claim, run: FinishedRun | None) -> _Events:
@@ -169,6 +171,9 @@ class TaskLedger:
                 wait = RETRY_INTERVAL * (10 if queue.history.document.damage else 1)
                 return WaitUntil(self._clock.monotonic_us() + wait)
             self.calls.survey([queue])
+        if self._has_failed:  # Or each try would leave one more claim to undo.
+            self._poller.undo_claims(queue)
+            self._has_failed = False
         time = self.calls.time(queue)
         if self._needs_clean_up(time.now):
             if events := self._clean_up(time.now):
@@ -279,7 +284,7 @@ class TaskLedger:
         with suppress(StoreUnavailable):  # The events so far must still be reported.
             if queue.first_wakes[FAILED] <= now:
                 self.calls.write(lambda calls: calls.purge(queue.key, now))
-            if queue.first_wakes[RUNNING] <= now and self.calls.client.may_take_over:
+            if queue.first_wakes[RUNNING] <= now and self.calls.may_take_over(queue):
                 for row in self.calls.rows(queue, RUNNING):
                     if row.wake <= now and not self._poller.holds(row.token):
                         events += self._take_back(row, now)
@@ -320,21 +325,22 @@ class TaskLedger:
 
     def _advance(self, finish: Finish | None, time: StoreTime | None) -> bool:
         """End a lease and, given the time, claim a call as `_taken`. Give whether it ended."""
-        tokens: list[str] = []
+        tries: list[Take | None] = []
 
         def advance(calls: CallTable) -> tuple[bool, CallRow | None]:
             take = None
             if time:
-                tokens.append(f"{self._thread.process}/{os.urandom(8).hex()}")
-                take = Take(tokens[-1], time.now, time.now + self._lease_length)
+                token = f"{self._thread.process}/{os.urandom(8).hex()}"
+                take = Take(token, time.now, time.now + self._lease_length)
+            tries.append(take)
             return calls.advance(self.queue.key, finish, take)
 
         try:
             finished, row = self.calls.write(advance)
-            del tokens[-1:]
+            tries.pop()
         finally:
-            for token in tokens:  # That claim may have been written although we saw no reply.
-                self._poller.write_later(self.queue, token)
+            for unanswered in filter(None, tries):  # That claim may have been written.
+                self._poller.write_later(self.queue, unanswered.token)
         if row and time:
             self._taken = _Taken(row, time)
-        return finished
+        return finished or bool(tries)  # A try that got no reply may have ended it.

@@ -95,9 +95,7 @@ class TaskPoller:
             self._saved_at = self._clock.monotonic_us()
         with suppress(StoreUnavailable):
             for item in unwritten:
-                self._write(*item)
-                with self._lock:
-                    self._unwritten = [each for each in self._unwritten if each is not item]
+                self._write(item)
         histories = [queue.history for queue in self.calls.known_queues()]
         for history in histories:
             if history.has_unsaved:
@@ -106,6 +104,14 @@ class TaskPoller:
             each.has_unsaved and not each.document.damage for each in histories
         ):
             self.save_soon(RETRY_INTERVAL if self.calls.client.pool.outage else 0)
+
+    def undo_claims(self, queue: TaskQueue) -> None:
+        """Give back now whatever a task's unanswered claims have taken."""
+        with self._lock:
+            unwritten = self._unwritten.copy()
+        for item in unwritten:
+            if item[0] is queue and isinstance(item[1], str):
+                self._write(item)
 
     def renew(self, held: list[HeldCall]) -> list[bool]:
         """Renew leases now, and tell of each whether it is still ours."""
@@ -165,7 +171,8 @@ class TaskPoller:
                 for queue, survey in zip(queues, surveys, strict=True):
                     queue.notify(next_wake(queue, survey))
 
-    def _write(self, queue: TaskQueue, finish: Finish | str) -> None:
+    def _write(self, item: tuple[TaskQueue, Finish | str]) -> None:
+        queue, finish = item
         if isinstance(finish, str):
             now, rows = self.calls.time(queue).now, self.calls.rows(queue, RUNNING)
             finishes = [Finish(row.key, finish, NEVER, now) for row in rows if row.token == finish]
@@ -174,3 +181,5 @@ class TaskPoller:
         for each in finishes:
             self.calls.write(methodcaller("advance", queue.key, each, None), urgent=True)
             self.calls.announce(queue, 0)
+        with self._lock:
+            self._unwritten = [each for each in self._unwritten if each is not item]

@@ -17,6 +17,8 @@ class UnreliableStore(Store):
     def __init__(self, store, lease=30, poll=1):
         super().__init__(self, "default", lease, poll)
         self.backend, self.requests, self.down = backend_of(store), Counter(), False
+        self.refused = set()
+        """The names of the methods that fail although it is not down."""
         self.loses_reply = lambda name, *args: False
         """Called after each request, with the name and arguments of its method."""
 
@@ -43,7 +45,7 @@ class _Unreliable:
 
     def __getattr__(self, name):
         def request(*args):
-            if self.store.down:
+            if self.store.down or name in self.store.refused:
                 raise OSError("down")
             self.store.requests[name] += 1
             result = getattr(self.target, name)(*args)

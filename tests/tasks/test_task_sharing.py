@@ -1,7 +1,9 @@
 """Tasks that several schedulers share: polls, deaths, lost replies and damage, in virtual time."""
 
 import json
+import sqlite3
 import threading
+from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
@@ -13,6 +15,7 @@ from katalyst_threads._state.call_client import CallClient
 from katalyst_threads._state.document import StoreTime
 from support import START, Body, boom, eventually, nothing, outcomes
 from support.calls import UnreliableStore, edit_call
+from support.mishaps import deaf_sleep
 
 pytestmark = pytest.mark.parametrize("server", ["sqlite"], indirect=True)
 SECRET = "hunter2"
@@ -225,6 +228,71 @@ def test_a_run_that_loses_its_lease_is_repeated_and_counted_once(process, web, c
     first.store.down = False
     clock.advance(50)
     assert (len(body.starts), sorted(outcomes(web.scheduler))) == (2, ["lost", "success"])
+
+
+@pytest.mark.parametrize(
+    ("looks", "taken", "expected"),
+    [
+        (False, False, ["success"]),
+        (True, False, ["lost", "success"]),
+        (False, True, ["lost", "success"]),
+    ],
+)
+def test_a_body_that_returns_past_its_lease_has_succeeded_unless_it_saw_that_or_was_taken(
+    process, web, clock, looks, taken, expected
+):
+    def body():
+        if not clock.monotonic():
+            deaf_sleep(50)
+            return looks and current_run().cancelled
+        return None
+
+    first = process(body)
+    first.task.schedule(), clock.advance(1)
+    first.store.down = True
+    if taken:
+        process(body)
+    clock.advance(48.9)
+    first.store.down = False
+    clock.advance(50)
+    assert (outcomes(web.scheduler), list(web.task.calls())) == (expected, [])
+
+
+def test_a_step_of_the_wall_clock_does_not_take_a_live_run_away(process, web, clock):
+    other = process(body := Body(clock, 10))  # It is first to wake after the step.
+    other.store.down = True
+    process(body).task.schedule(), clock.advance(1)
+    other.store.down = False
+    clock.advance(1), clock.jump(3600), clock.advance(100)
+    assert (body.starts, outcomes(web.scheduler)) == ([0], ["success"])
+
+
+def test_a_death_is_reported_although_the_reply_to_its_record_was_lost(process, web, clock):
+    first, records = process(body := Body(clock, 10)), []
+    web.task.schedule(), clock.advance(1), first.die()
+    second = process(body, listeners=[records.append])
+    clock.advance(0), lose_one_reply(second.store, "advance"), clock.advance(100)
+    assert [run.outcome for run in records] == outcomes(web.scheduler) == ["lost", "success"]
+
+
+def test_claims_that_are_refused_for_a_long_time_leave_no_backlog(process, clock):
+    worker = process(body := Body(clock))
+    worker.task.schedule(after=1), clock.advance(0)
+    worker.store.refused = {"advance", "page"}
+    clock.advance(100)
+    worker.store.refused, worker.store.requests["page"] = set(), 0
+    clock.advance(5)
+    assert len(body.starts) == 1 and worker.store.requests["page"] < 5
+
+
+def test_a_status_stops_counting_at_a_hundred_thousand(web, server):
+    web.task.schedule()
+    copy = """WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 100000)
+        INSERT INTO katalyst_calls SELECT task, i, format, args, schedule, end_at, i, due, phase,
+            wake, token, started, extra_runs, state FROM katalyst_calls, n"""
+    with closing(sqlite3.connect(server.path)) as database, database:
+        database.execute(copy)
+    assert web.scheduler.status()[0].waiting_calls == 100_000
 
 
 def test_a_store_that_is_down_refuses_calls_and_keeps_the_end_of_a_run_for_later(
