@@ -175,6 +175,10 @@ class Redis(Server):
             ]
         )
 
+    def answers(self):
+        with suppress(Exception):
+            return self.command("DBSIZE") >= 0  # Unlike INFO, it fails while the data is loading.
+
     def command(self, *words):
         with self.driver.Redis.from_url(self.url) as client:
             return client.execute_command(*words)

@@ -13,7 +13,7 @@ from support.processes import lines
 CALLS, THREADS = 10_000, 2
 
 WORKER = f"""
-    import os, sys
+    import os, sys, time
     from katalyst_threads import Scheduler, stores
 
     store = getattr(stores, sys.argv[1])(sys.argv[2], lease=3, poll=0.1)
@@ -23,6 +23,11 @@ WORKER = f"""
     @scheduler.task("task", threads={THREADS})
     def task(number):
         os.write(log, b"%d\\n" % number)
+        time.sleep(0.0005)
+
+    @scheduler.fixed_rate("notices an outage", 0.2)
+    def beat():
+        pass
 
     scheduler.run()
 """
@@ -33,27 +38,31 @@ def test_all_calls_run_and_only_those_in_flight_at_a_fault_run_twice(
 ):
     web = make(clock=None, store=server.store())
     task = web.task("task")(lambda number: None)
-    for number in range(CALLS):
-        task.schedule(number)
 
     def launch():
         return script(WORKER, server.kind.__name__, getattr(server, "path", server.url))
 
-    def runs(worker):
-        return lines(tmp_path / f"{worker.pid}.runs")
+    def runs():
+        return [int(line) for path in tmp_path.glob("*.runs") for line in lines(path)]
 
-    workers, killed, in_flight = [launch(), launch()], [], 0
-    for fault in ("kill", "restart", "kill", "kill"):
-        victim, before = workers[0], len(runs(workers[0]))
-        victim.until(lambda victim=victim, before=before: len(runs(victim)) >= before + 100)
+    workers, faults, in_flight = [launch(), launch()], ("kill", "restart", "kill", "kill"), 0
+    for wave, fault in enumerate(faults):
+        web.handle("task").pause()  # So that the fault comes while the workers are busy.
+        for number in range(wave, CALLS, len(faults)):
+            task.schedule(number)
+        (victim := workers[0]).expect("Scheduler started")
+        enough = len(runs()) + 300
+        web.handle("task").resume()
+        victim.until(lambda enough=enough: len(runs()) >= enough)
         if fault == "kill":
-            victim.kill(), killed.append(workers.pop(0)), workers.append(launch())
+            workers.pop(0).kill(), workers.append(launch())
         else:
             with server.stopped():
                 victim.expect("unavailable")
-        in_flight += THREADS * (1 if fault == "kill" else len(workers))
+        # An outage can catch a thread twice: as it begins, and with a claim that it has delayed.
+        in_flight += THREADS * (1 if fault == "kill" else 2 * len(workers))
     eventually(lambda: next(task.calls(), None) is None, timeout=4 * PATIENCE)
-    counts = Counter(int(line) for worker in workers + killed for line in runs(worker))
+    counts = Counter(runs())
     assert sorted(counts) == list(range(CALLS))
     assert counts.total() - CALLS <= in_flight
 
