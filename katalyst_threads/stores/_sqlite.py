@@ -21,6 +21,7 @@ from ._store import CREATE, TIMEOUT, Connection, Row, Store, Write
 
 T = TypeVar("T")
 
+_PARAMETER_NAMES = [str(number) for number in range(1, 20)]
 _KEYS = "FROM katalyst_jobs WHERE key IN (SELECT value FROM json_each(?))"
 _READ = f"""SELECT json_group_object(key, json_array(CAST(version AS TEXT), CAST(record AS TEXT)))
     {_KEYS}"""
@@ -156,12 +157,11 @@ def _run_together(statements: Sequence[Statement], database: sqlite3.Connection)
     with database:
         if len(statements) > 1 and not statements[0][0].startswith("SELECT"):
             database.execute("BEGIN IMMEDIATE")
-        return [database.execute(_numbered(sql), values).fetchall() for sql, values in statements]
-
-
-@functools.cache
-def _numbered(sql: str) -> str:
-    return sql.replace("$", "?")
+        # By name, since early Python 3.12 warns of numbered parameters that are given as a list.
+        return [
+            database.execute(sql, dict(zip(_PARAMETER_NAMES, values, strict=False))).fetchall()
+            for sql, values in statements
+        ]
 
 
 _json = json.JSONEncoder(ensure_ascii=False).encode
