@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import count
 from typing import NamedTuple
 
 from .._base.clock import Waiter
@@ -80,6 +81,8 @@ class TaskLedger:
         """The next call, if it was claimed in the same commit that ended the last run."""
         self._running: tuple[Claim, _Run] | None = None
         self._backoff: Micros = 0
+        prefix = f"{thread.process}/{os.urandom(6).hex()}"
+        self._tokens = (f"{prefix}{number:x}" for number in count())
         self._has_failed = False
 
     def begin(self) -> None:
@@ -330,7 +333,7 @@ class TaskLedger:
         def advance(calls: CallTable) -> tuple[bool, CallRow | None]:
             take = None
             if time:
-                token = f"{self._thread.process}/{os.urandom(8).hex()}"
+                token = next(self._tokens)
                 take = Take(token, time.now, time.now + self._lease_length)
             tries.append(take)
             return calls.advance(self.queue.key, finish, take)

@@ -13,7 +13,8 @@ Run: TypeAlias = Callable[[Sequence[Statement]], Sequence[Rows]]
 """Runs statements in one transaction, and gives the rows of each."""
 
 # The index begins with the phase, so that a planner without statistics cannot prefer it to the
-# primary key for a look-up by key.
+# primary key for a look-up by key. Descending puts the running rows beside the first waiting ones,
+# so that a claim changes one page of it and not two.
 CREATE_CALLS = (
     """CREATE TABLE IF NOT EXISTS katalyst_calls (
     task TEXT NOT NULL, key TEXT NOT NULL, format BIGINT NOT NULL, args TEXT NOT NULL,
@@ -21,7 +22,7 @@ CREATE_CALLS = (
     phase BIGINT NOT NULL, wake BIGINT NOT NULL, token TEXT NOT NULL, started BIGINT NOT NULL,
     extra_runs BIGINT NOT NULL, state TEXT NOT NULL, PRIMARY KEY (task, key))""",
     """CREATE INDEX IF NOT EXISTS katalyst_calls_by_time
-    ON katalyst_calls (phase, task, wake, revision)""",
+    ON katalyst_calls (phase DESC, task, wake, revision)""",
 )
 
 _COLUMNS = ", ".join(CallRow._fields)

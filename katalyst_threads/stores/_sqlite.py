@@ -7,6 +7,7 @@ a busy thread it takes 5 ms to get it back: too long for a thousand rows.
 import functools
 import json
 import os
+import re
 import sqlite3
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -21,7 +22,6 @@ from ._store import CREATE, TIMEOUT, Connection, Row, Store, Write
 
 T = TypeVar("T")
 
-_PARAMETER_NAMES = [str(number) for number in range(1, 20)]
 _KEYS = "FROM katalyst_jobs WHERE key IN (SELECT value FROM json_each(?))"
 _READ = f"""SELECT json_group_object(key, json_array(CAST(version AS TEXT), CAST(record AS TEXT)))
     {_KEYS}"""
@@ -157,11 +157,17 @@ def _run_together(statements: Sequence[Statement], database: sqlite3.Connection)
     with database:
         if len(statements) > 1 and not statements[0][0].startswith("SELECT"):
             database.execute("BEGIN IMMEDIATE")
-        # By name, since early Python 3.12 warns of numbered parameters that are given as a list.
-        return [
-            database.execute(sql, dict(zip(_PARAMETER_NAMES, values, strict=False))).fetchall()
-            for sql, values in statements
-        ]
+        results: list[Rows] = []
+        for sql, values in statements:
+            text, indexes = _with_question_marks(sql)
+            results.append(database.execute(text, [values[each] for each in indexes]).fetchall())
+        return results
+
+
+@functools.cache
+def _with_question_marks(sql: str) -> tuple[str, list[int]]:
+    """Turn each `$1` into `?`, which binds fastest, and say which value each `?` takes."""
+    return re.sub(r"\$\d+", "?", sql), [int(each) - 1 for each in re.findall(r"\$(\d+)", sql)]
 
 
 _json = json.JSONEncoder(ensure_ascii=False).encode

@@ -108,12 +108,16 @@ def table(measure, rows):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=ROWS, default=list(ROWS))
+    parser.add_argument("--rows", default="", help="only the rows whose name has this in it")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--plot", metavar="PNG", help="draw load, cron and scale into this file")
     arguments, results = parser.parse_args(), {}
     for measure in arguments.only:
         with ExitStack() as stack:
-            results[measure] = medians(measure, ROWS[measure](stack), arguments.rounds)
+            rows = {
+                name: row for name, row in ROWS[measure](stack).items() if arguments.rows in name
+            }
+            results[measure] = medians(measure, rows, arguments.rounds)
         print(table(measure, results[measure]), flush=True)
     if arguments.plot:
         from plot import plot
