@@ -22,6 +22,11 @@ from ._store import StoreReplaced
 
 T = TypeVar("T")
 
+# A commit writes whole pages, and ours change a few bytes of several. So a new file gets small
+# pages, and as many more of them between checkpoints.
+_PRAGMAS = """PRAGMA page_size=1024; PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL;
+    PRAGMA wal_autocheckpoint=4000"""
+
 
 class SQLiteFile:
     """Opens the file when it is first used, and runs `schema` on it."""
@@ -77,7 +82,7 @@ class SQLiteFile:
         database.text_factory = lambda data: data.decode(errors="replace")
         try:
             database.executescript(
-                f"PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; {self._schema};"
+                f"{_PRAGMAS}; {self._schema};"
                 "SELECT 1 FROM sqlite_master LIMIT 1"  # The first read opens the log files.
             )
         except BaseException:

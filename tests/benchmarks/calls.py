@@ -32,7 +32,7 @@ def body(number):
 def katalyst(url):
     scheduler = Katalyst(store=url or None).scheduler
     task = scheduler.task(QUEUE)(body)
-    return task.schedule, lambda: (scheduler.start(), all_ran.wait(), scheduler.close())
+    return task.schedule, lambda: (scheduler.start(), all_ran.wait())
 
 
 def floor(url):
