@@ -1,5 +1,7 @@
 """Showing where other threads are, to explain a job that is stuck."""
 
+import gc
+import operator
 import sys
 import threading
 import traceback
@@ -7,6 +9,7 @@ from collections.abc import Iterable
 from itertools import dropwhile
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 _LIBRARY_PATHS = (threading.__file__, str(Path(__file__).parents[1] / "_"))
 _MOST_FRAMES = 40
@@ -14,11 +17,26 @@ _MOST_FRAMES = 40
 
 def stacks_of(thread_ids: Iterable[int | None]) -> list[str]:
     """Give each thread's stack as text, which is empty for a thread that has ended."""
-    frames = sys._current_frames()  # noqa: SLF001  Documented, despite its name.
+    frames = _current_frames()
     try:
         return [_stack_of(frames[each]) if each in frames else "" for each in thread_ids]
     finally:
         frames.clear()  # It refers to this frame, and that cycle would keep the locals alive.
+
+
+def _current_frames() -> dict[int, FrameType]:
+    """Call `sys._current_frames`, with the garbage collector off.
+
+    On Python 3.11 that call holds the lock on the list of threads. A collection inside it can run
+    Python code and give up the GIL, and the process deadlocks if a thread then starts or ends.
+    """
+    steps: list[Any] = [gc.isenabled, gc.disable, sys._current_frames]  # noqa: SLF001  Documented.
+    # One call into C, so that no other thread can turn the collector back on in between.
+    results: list[Any] = list(map(operator.call, steps))
+    if results[0]:
+        gc.enable()
+    frames: dict[int, FrameType] = results[-1]
+    return frames
 
 
 def _stack_of(frame: FrameType) -> str:

@@ -236,3 +236,31 @@ def test_nothing_that_only_posix_has_is_needed(script, notes):
         Scheduler([one_time("job", lambda: open("notes", "w").write("ran"))]).run()
     """).finish()
     assert notes() == ["ran"]
+
+
+def test_showing_stacks_while_threads_start_never_deadlocks(script):
+    """Each collection gives up the GIL, as a finalizer may, and there is one at every chance."""
+    output = script("""
+        import gc, threading, time
+        from katalyst_threads._base.stacks import stacks_of
+
+        def start_threads():
+            while True:
+                thread = threading.Thread(target=time.sleep, args=(0.001,), daemon=True)
+                thread.start()
+                thread.join()
+
+        def yield_on_main(phase, info):
+            if threading.current_thread() is threading.main_thread():
+                time.sleep(0.002)
+
+        for _ in range(4):
+            threading.Thread(target=start_threads, daemon=True).start()
+        gc.callbacks.append(yield_on_main)
+        gc.set_threshold(1, 10**6, 10**6)
+        for _ in range(50):
+            stacks_of([])
+        gc.callbacks.clear()
+        print("collector on:", gc.isenabled())
+    """).finish()
+    assert "collector on: True" in output
