@@ -125,6 +125,7 @@ def test_an_open_transaction_holds_up_only_the_job_whose_row_it_has(start, serve
         for handle in others.children:
             assert handle.names == (name,) or handle.wait_for_runs(20, PATIENCE)
         assert scheduler.health().problems == (problem,)
+        eventually(lambda: logs.at("ERROR"))  # The job logs it when its own claim gives up.
         other.rollback()
     eventually(lambda: scheduler.health().ok)
     assert scheduler.handle(name).wait_for_runs(10, PATIENCE)
