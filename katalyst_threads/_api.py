@@ -16,8 +16,8 @@ from ._cron.expression import CronExpression, CronValidator
 from ._execution.in_subprocess import in_subprocess
 from ._execution.run_context import Run, current_run, sleep
 from ._jobs.job import Job, cron, fixed_delay, fixed_rate, one_time
-from ._jobs.options import Retry, ScheduleConfig
-from ._jobs.reports import Call, Health, JobState, JobStatus, RunRecord
+from ._jobs.options import ConcurrencyLimit, Retry, ScheduleConfig
+from ._jobs.reports import Call, Health, JobState, JobStatus, ProcessStatus, RunRecord
 from ._schedule.record import Outcome
 from ._scheduler.handle import JobHandle
 from ._scheduler.scheduler import Scheduler
@@ -29,6 +29,7 @@ from ._services.service import Service
 __all__ = [
     "Application",
     "Call",
+    "ConcurrencyLimit",
     "CronExpression",
     "CronValidator",
     "Health",
@@ -40,6 +41,7 @@ __all__ = [
     "JobStatus",
     "JobTimeoutError",
     "Outcome",
+    "ProcessStatus",
     "Retry",
     "Run",
     "RunRecord",

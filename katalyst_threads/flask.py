@@ -62,7 +62,11 @@ class FlaskScheduler(Decorators):
         options["around"] = as_tuple(options.get("around", ()), "around")
         options["listeners"] = as_tuple(options.get("listeners", ()), "listeners")
         options["monitors"] = as_tuple(options.get("monitors", ()), "monitors")
-        Scheduler(**options)  # A bad option is refused here, where it is written.
+        placement = supervisor_of(Scheduler(**options)).placement  # A bad option is refused here.
+        if "only_tags" in options:
+            options["only_tags"] = placement.only
+        if "skip_tags" in options:
+            options["skip_tags"] = placement.skip
         self._options = options
         self._declared: dict[str, Job] = {}
         self._schedulers: weakref.WeakSet[HostedScheduler] = weakref.WeakSet()

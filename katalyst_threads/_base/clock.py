@@ -87,13 +87,9 @@ class Clock:
         """Make a waiter that follows this clock."""
         return Waiter(name)
 
-    def wait_or_poll(self, waiter: Waiter, until: Micros, poll_at: Micros) -> bool:
-        """Wait for the earlier of two times. Tell whether to poll although `poll_at` has not come.
-
-        A virtual clock never steps for a poll. It asks for one when the store may have changed.
-        """
-        waiter.wait(min(until, poll_at))
-        return False
+    def wait_for_poll(self, waiter: Waiter, poll_at: Micros) -> None:
+        """Wait until it is time to poll a store. A virtual clock never steps for that."""
+        waiter.wait(poll_at)
 
     def wake_pollers(self) -> None:
         """Tell a virtual clock that this process has changed a store."""

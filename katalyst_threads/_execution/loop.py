@@ -5,9 +5,12 @@ from collections.abc import Callable
 from contextvars import Context
 from functools import partial
 
+import attrs
+
 from .._base.time import NEVER
 from .._schedule.decisions import WaitUntil
 from .._state.ledger import Claim, Ledger
+from .concurrency import PlaceHolder
 from .events import RunRecorded
 from .job_context import JobContext
 from .process_state import ProcessState
@@ -15,11 +18,20 @@ from .runner import Runner
 from .snapshot import RunInFlight
 
 
+@attrs.define
+class RunRequest:
+    """A `run_now()` in this process. A job that replaces another takes this over."""
+
+    wanted: bool = False
+    """Set by the worker, and cleared as that run begins."""
+
+
 class JobLoop:
     """What one thread of a job does. That thread writes all its state, but for two attributes."""
 
     __slots__ = (
         "_body",
+        "_place_holder",
         "_process",
         "_runner",
         "claim",
@@ -27,7 +39,7 @@ class JobLoop:
         "ended_by",
         "finished_runs",
         "ledger",
-        "manual_run_wanted",
+        "request",
         "thread",
     )
 
@@ -37,19 +49,23 @@ class JobLoop:
         context: JobContext,
         ledger: Ledger,
         process: ProcessState,
+        request: RunRequest,
     ) -> None:
         self.context = context
         self.ledger = ledger
         self.thread: threading.Thread | None = None
         """Set by the worker, before the loop begins."""
-        self.manual_run_wanted = False
-        """Set by the worker, and cleared as that run begins."""
+        self.request = request
         self.claim: Claim | None = None
         self.finished_runs = 0
         self.ended_by: str | None = None
         self._body = body
         self._process = process
-        self._runner = Runner(context, process, ledger)
+        limit = context.config.concurrency or process.settings.concurrency
+        self._place_holder = (
+            PlaceHolder(process.limiter(limit), limit.size, context, ledger) if limit else None
+        )
+        self._runner = Runner(context, process, ledger, self._place_holder)
 
     def run(self, may_end: Callable[[], bool]) -> None:
         """Run until the job is cancelled, or has no tick left and `may_end`."""
@@ -63,6 +79,8 @@ class JobLoop:
             self.ended_by = "a fault in the scheduler"
         finally:
             wall_clock_waiters.pop(job.waiter, None)
+            if self._place_holder:
+                self._place_holder.give_back()
             self.ledger.close()
             self.claim = None
 
@@ -72,13 +90,15 @@ class JobLoop:
         if claim is None or self.thread is None:
             return None
         left = attempt.limit - now if attempt and attempt.limit != NEVER else None
-        running_for = now - claim.started_monotonic
-        return RunInFlight(self.context.config, self.thread.ident, running_for, left)
+        running_for = now - claim.started_monotonic - claim.queued_for
+        return RunInFlight(
+            self.context.config, self.thread.ident, running_for, left, claim.lease.token
+        )
 
     def _loop(self, may_end: Callable[[], bool]) -> None:
         job, ledger, process = self.context, self.ledger, self._process
         while job.cancellation.at == NEVER and not self.ended_by:
-            decision = ledger.claim(self.manual_run_wanted)
+            decision = ledger.claim(self.request.wanted)
             for event in decision.events:
                 process.events.emit(job, event)
             if isinstance(decision, Claim):
@@ -94,14 +114,19 @@ class JobLoop:
 
     def _run(self, claim: Claim) -> None:
         job = self.context
-        self.claim = claim  # Before the check below: stop() then either sees it, or is seen.
-        if job.cancellation.at != NEVER or (
-            claim.expires != NEVER and claim.expires <= job.clock.monotonic_us()
+        self.claim = claim  # Set first: stop() wakes only a loop that has a claim.
+        has_place = self._place_holder is None or self._place_holder.take_first(claim)
+        if (
+            not has_place
+            or job.cancellation.at != NEVER
+            or (claim.expires != NEVER and claim.expires <= job.clock.monotonic_us())
         ):
-            self.ledger.release(claim, None)  # The claim was slow, and the run is not wanted now.
+            if self._place_holder:
+                self._place_holder.give_back()
+            self.ledger.release(claim, None)  # It is no longer wanted, so its tick is due again.
         else:
             if claim.lease.tick is None:
-                self.manual_run_wanted = False
+                self.request.wanted = False
             run = self._runner.run(
                 claim, partial(self._body, *claim.args) if claim.args else self._body
             )

@@ -10,12 +10,16 @@ import socket
 import threading
 
 from .._base.log_thread import LogThread
+from .._jobs.options import ConcurrencyLimit
 from .._state.call_client import CallClient
+from .._state.call_renewer import CallRenewer
 from .._state.lease_renewer import LeaseRenewer
+from .._state.process_directory import ProcessDirectory
+from .._state.shared_places import SharedPlaces
 from .._state.store_client import StoreClient
-from .._state.task_poller import TaskPoller
 from ..stores._memory import MemoryStore
 from ..stores._store import Store
+from .concurrency import Limiter
 from .events import Events
 from .settings import Settings
 from .wake_queue import WakeQueue
@@ -39,17 +43,28 @@ class ProcessState:
         self.wake_queue = WakeQueue(clock)
         self.log_thread = LogThread(settings.log)
         self.renewer = LeaseRenewer(StoreClient(store, clock, self.log_thread)) if store else None
+        self.directory = ProcessDirectory(self.renewer.client) if self.renewer else None
+        self._limiters: dict[tuple[str, bool], Limiter] = {}
         self.memory: MemoryStore | None = None
         """Holds the calls of tasks if there is no store."""
-        self.task_poller: TaskPoller | None = None
-        self._making_poller = threading.Lock()
+        self.call_renewer: CallRenewer | None = None
+        self._making_renewer = threading.Lock()
 
-    def tasks(self) -> TaskPoller:
+    def tasks(self) -> CallRenewer:
         """Give what tasks need, which is made on first use."""
-        if self.task_poller is None:
-            with self._making_poller:
-                self.task_poller = self.task_poller or TaskPoller(CallClient(self._calls_client()))
-        return self.task_poller
+        if self.call_renewer is None:
+            with self._making_renewer:
+                self.call_renewer = self.call_renewer or CallRenewer(
+                    CallClient(self._calls_client())
+                )
+        return self.call_renewer
+
+    def limiter(self, limit: ConcurrencyLimit) -> Limiter:
+        """Give this process's state of a limit, which is made on first use."""
+        key, shared = (limit.name, limit.per_process), None
+        if self.renewer and not limit.per_process and key not in self._limiters:
+            shared = SharedPlaces(self.renewer, limit.name, self.name, self.log_thread.log)
+        return self._limiters.setdefault(key, Limiter(shared))
 
     def _calls_client(self) -> StoreClient:
         if self.renewer:

@@ -17,6 +17,7 @@ from .._base.time import duration as checked_duration
 from .._base.validation import check_callable
 from .._schedule.record import Outcome
 from .._state.ledger import Claim
+from .._state.renewal import Expiring
 from .job_context import JobContext
 
 if TYPE_CHECKING:
@@ -143,12 +144,24 @@ class Attempt(Run):
     """The run, as one attempt of the body or one callback sees it.
 
     No timer cancels it. It compares the clock with three instants: its time limit, the job's
-    cancellation and the end of its lease.
+    cancellation, and the end of its lease or of its place under a concurrency limit.
     """
 
-    __slots__ = ("_cause", "claim", "job", "limit", "saw_cancellation", "stack", "thread_id")
+    __slots__ = (
+        "_cause",
+        "claim",
+        "job",
+        "limit",
+        "place",
+        "saw_cancellation",
+        "stack",
+        "thread_id",
+    )
 
-    def __init__(self, job: JobContext, claim: Claim, limit: Micros = NEVER) -> None:
+    def __init__(
+        self, job: JobContext, claim: Claim, limit: Micros = NEVER, place: Expiring | None = None
+    ) -> None:
+        self.place = place
         self.job = job
         self.claim = claim
         self.limit = limit
@@ -198,12 +211,15 @@ class Attempt(Run):
     def cause(self) -> Outcome | None:
         """Give the first cause of cancellation, if there has been one."""
         now = self.job.clock.monotonic_us()
-        limit, cancelled, lost = self.limit, self.job.cancellation.at, self.claim.expires
+        limit, cancelled, lost = self.limit, self.job.cancellation.at, self._lost_at()
         if self._cause is None and (limit <= now or cancelled <= now or lost <= now):
             # Equal instants are one key, whose last value stays: a time limit wins a tie.
             causes = {lost: Outcome.LOST, cancelled: Outcome.CANCELLED, limit: Outcome.TIMEOUT}
             self._cause = causes[min(causes)]
         return self._cause
+
+    def _lost_at(self) -> Micros:
+        return min(self.claim.expires, self.place.expires) if self.place else self.claim.expires
 
     def note_cancellation_seen(self) -> None:
         """Note that the body has been told of the cancellation."""
@@ -218,7 +234,7 @@ class Attempt(Run):
         while not (cause := self.cause()):
             if self.job.clock.monotonic_us() >= until or done():
                 break
-            deadline = min(self.limit, self.claim.expires)
+            deadline = min(self.limit, self._lost_at())
             waiter.wait(min(until, deadline), urgent=deadline <= until)
         return cause
 

@@ -15,6 +15,7 @@ from .._jobs.options import Retry, retry_delay
 from .._schedule.record import SUCCESS, FinishedRun, Outcome
 from .._state.ledger import Claim, Ledger
 from .._state.task_ledger import TaskLedger
+from .concurrency import PlaceHolder
 from .events import RetryScheduled, RunEnded
 from .job_context import JobContext
 from .monitors import EnteredMonitors
@@ -59,15 +60,18 @@ class _Unsuccessful(NamedTuple):
 class Runner:
     """Runs a job's body, on one of that job's threads."""
 
-    __slots__ = ("_job", "_ledger", "_limit", "_process", "attempt")
+    __slots__ = ("_job", "_ledger", "_limit", "_place_holder", "_process", "attempt")
 
-    def __init__(self, job: JobContext, process: ProcessState, ledger: Ledger) -> None:
+    def __init__(
+        self, job: JobContext, process: ProcessState, ledger: Ledger, holder: PlaceHolder | None
+    ) -> None:
         limit = job.config.max_execution_time
         self.attempt: Attempt | None = None
         """The attempt in flight."""
         self._job = job
         self._process = process
         self._ledger = ledger
+        self._place_holder = holder
         self._limit = micros(limit) if limit else None
 
     def run(self, claim: Claim, body: Body) -> FinishedRun:
@@ -79,7 +83,7 @@ class Runner:
         if job.settings.around:
             body = within(job.settings.around, body)
         result = self._retrying(claim, body, retry) if retry else self._attempt(claim, body)
-        duration, process = job.clock.monotonic_us() - began, self._process.name
+        duration, process = job.clock.monotonic_us() - began - claim.queued_for, self._process.name
         number, due, began, key = claim.number, claim.scheduled, claim.started, claim.key
         run = FinishedRun(number, due, began, duration, SUCCESS, None, process, None, False, key)
         if result:
@@ -118,6 +122,8 @@ class Runner:
                 if cause := Attempt(job, claim).wait(job.waiter, job.clock.monotonic_us() + delay):
                     return _Unsuccessful(cause, JobCancelled(), raised=False)
                 claim.attempt += 1
+                if self._place_holder and (cause := self._place_holder.take_again(claim)):
+                    return _Unsuccessful(cause, JobCancelled(), raised=False)
         finally:
             result = None
 
@@ -127,12 +133,14 @@ class Runner:
             return False
         if isinstance(self._ledger, TaskLedger):
             return self._ledger.may_retry()
-        # A run that must finish goes on to its wait, where the stop interrupts it.
+        # After a stop, an at_least_once run still enters the retry's wait. That ends at once and
+        # marks the run as interrupted, so that it is repeated and not recorded as a failure.
         return self._job.cancellation.at == NEVER or self._job.must_repeat_if_cancelled
 
     def _attempt(self, claim: Claim, body: Body) -> _Unsuccessful | None:
-        job, limit = self._job, self._limit
-        attempt = Attempt(job, claim, job.clock.monotonic_us() + limit if limit else NEVER)
+        job, limit, holder = self._job, self._limit, self._place_holder
+        place = holder.place if holder else None
+        attempt = Attempt(job, claim, job.clock.monotonic_us() + limit if limit else NEVER, place)
         self.attempt = attempt
         if limit:
             self._process.watchdog.watch(attempt)
@@ -141,13 +149,16 @@ class Runner:
         except BaseException as error:
             cause = attempt.cause() or Outcome.FAILURE
             return _Unsuccessful(cause, self._timeout(error) if cause is Outcome.TIMEOUT else error)
+        else:
+            may_be_late = limit or place or claim.expires != NEVER or attempt.saw_cancellation
+            is_late = may_be_late and attempt.cause()
         finally:
             self.attempt = None
             if limit:
                 self._process.watchdog.forget(attempt)
-        if (limit or claim.expires != NEVER or attempt.saw_cancellation) and attempt.cause():
-            return self._after_late_return(attempt)
-        return None
+            if holder:
+                holder.give_back()
+        return self._after_late_return(attempt) if is_late else None
 
     def _after_late_return(self, attempt: Attempt) -> _Unsuccessful | None:
         """Judge a body that returned although its run had been cancelled."""

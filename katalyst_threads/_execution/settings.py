@@ -10,6 +10,7 @@ import attrs
 from .._base.clock import Clock
 from .._base.log import Log
 from .._base.zones import Zone
+from .._jobs.options import ConcurrencyLimit
 from .._jobs.reports import RunRecord
 from ..stores._store import Store
 
@@ -44,6 +45,7 @@ class Settings:
     listeners: tuple[Listener, ...]
     monitors: tuple[Monitor, ...]
     store: Store | None
+    concurrency: ConcurrencyLimit | None
     scheduler: "Scheduler"
 
     @property

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from .._base.time import Micros
 from .._base.zones import Zone
-from .._jobs.options import ScheduleConfig
+from .._jobs.options import ConcurrencyLimit, ScheduleConfig
 from .._schedule.record import FinishedRun
 from .._schedule.rules import Schedule
 from .._state.ledger import LedgerView
@@ -32,6 +32,8 @@ class RunInFlight(NamedTuple):
     running_for: Micros
     time_left: Micros | None
     """Until the time limit of the present attempt, if there is one. It is negative when past."""
+    token: str
+    """That of its lease."""
 
 
 class WorkerSnapshot(NamedTuple):
@@ -47,7 +49,11 @@ class WorkerSnapshot(NamedTuple):
     """What ended the job before its time, other than a cancellation."""
     view: LedgerView
     run: RunInFlight | None
-    has_monitors: bool = False
+    has_monitors: bool
+    limit: ConcurrencyLimit | None
+    is_shared: bool
+    """Whether its record is in a store."""
+    run_requested: bool
 
     @property
     def ended(self) -> bool:
@@ -61,11 +67,17 @@ class WorkerSnapshot(NamedTuple):
     def running_for(self) -> Micros | None:
         """How long the run in flight has lasted, in this process or another."""
         lease, now = self.view.record.lease, self.view.now
-        if lease is None or self.ended:
+        if lease is None or self.ended or self.view.record.is_queued:
             return None
         if self.run:
             return self.run.running_for
         return max(0, now - lease.started) if now < lease.until else None
+
+    @property
+    def is_queued(self) -> bool:
+        """Whether its run waits under a concurrency limit, in this process or another."""
+        record = self.view.record
+        return record.is_queued and record.lease is not None and self.view.now < record.lease.until
 
     @property
     def history(self) -> list[FinishedRun]:

@@ -13,7 +13,7 @@ from .._state.shared_ledger import SharedLedger
 from .._state.task_ledger import TaskLedger, TaskThread
 from .cancellation import Cancellation, CancelReason
 from .job_context import JobContext
-from .loop import JobLoop
+from .loop import JobLoop, RunRequest
 from .process_state import ProcessState
 from .snapshot import Phase, RunInFlight, WorkerSnapshot
 from .user_code import invoke_callback
@@ -30,13 +30,16 @@ class Worker:
         self.is_task = isinstance(trigger_of(job), Calls)
         self.cancellation = Cancellation()
         self._shared = shared
+        self.request: RunRequest = replaces.request if replaces else RunRequest()
         self._phase = Phase.PENDING
         self._completion_callbacks: list[Callable[[], object]] = []
         self._set_up(process, replaces.ledger if replaces else None)
 
     def reset(self, process: ProcessState) -> None:
-        """Begin again, as after a fork. Only a pause in memory and a cancellation or end stay."""
+        """Begin again, as after a fork. A pause in memory, and a cancellation or end, stay."""
         was_paused = _is_paused_in_memory(self.ledger)
+        if self._phase is not Phase.PENDING:
+            self.request = RunRequest()  # The parent carries it out.
         self._phase = Phase.PENDING if self.active else Phase.ENDED
         self._set_up(process, None)
         if was_paused and isinstance(self.ledger, LocalLedger):
@@ -56,7 +59,7 @@ class Worker:
             if self.loops:
                 context.other_waiters = self.loops[0].context.other_waiters
             ledger = self._make_ledger(context, replaces)
-            self.loops.append(JobLoop(self.job.fn, context, ledger, process))
+            self.loops.append(JobLoop(self.job.fn, context, ledger, process, self.request))
         self.context, self.ledger = self.loops[0].context, self.loops[0].ledger
         self._loops_left = len(self.loops)
 
@@ -86,6 +89,26 @@ class Worker:
     def active(self) -> bool:
         """Whether it is neither cancelled nor ended."""
         return not (self.ended or self.cancelled)
+
+    @property
+    def runs_here(self) -> bool:
+        """Whether it is active, and has its threads in this process."""
+        return self._phase is Phase.STARTED and self.cancellation.at == NEVER
+
+    @property
+    def has_claim(self) -> bool:
+        """Whether any of its threads is in a run."""
+        return any(loop.claim for loop in self.loops)
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether its record is in a store."""
+        return self._shared and self._process.store is not None
+
+    @property
+    def ended_by(self) -> str | None:
+        """What ended it before its time, other than a cancellation."""
+        return next((loop.ended_by for loop in self.loops if loop.ended_by), None)
 
     @property
     def threads(self) -> list[threading.Thread]:
@@ -122,9 +145,12 @@ class Worker:
             phase=self._phase,
             cancelled=self.cancelled,
             cancelled_by_user=self.cancellation.by_user,
-            ended_by=next((loop.ended_by for loop in self.loops if loop.ended_by), None),
+            ended_by=self.ended_by,
             run=self.run_in_flight(),
             has_monitors=bool(self.context.settings.monitors),
+            limit=config.concurrency or self.context.settings.concurrency,
+            is_shared=self.is_shared,
+            run_requested=self.request.wanted,
         )
 
     def run_in_flight(self) -> RunInFlight | None:
@@ -148,17 +174,16 @@ class Worker:
                     loop.context.wake_all()
 
     def set_paused(self, paused: bool) -> None:
-        """Pause or resume, unless the job is over."""
-        if self.active:
-            self.ledger.set_paused(paused)
-            self.context.waiter.wake()
+        """Pause or resume."""
+        self.ledger.set_paused(paused)
+        self.context.waiter.wake()
 
     def request_run(self) -> bool:
         """Ask for a manual run, and tell whether the job can still carry one out."""
         with self._process.lock:
             if self._phase >= Phase.OUT_OF_RUNS or self.cancelled:
                 return False
-            self.loops[0].manual_run_wanted = True
+            self.request.wanted = True
         self.context.waiter.wake()
         return True
 
@@ -204,7 +229,7 @@ class Worker:
     def _run_out(self) -> bool:
         """Take no more manual runs, unless one has just been asked for."""
         with self._process.lock:
-            if not self.loops[0].manual_run_wanted:
+            if not self.request.wanted:
                 self._phase = Phase.OUT_OF_RUNS
             return self._phase is Phase.OUT_OF_RUNS
 

@@ -11,11 +11,12 @@ from .._execution.settings import Around, HostContext
 from .._jobs.job import Job
 from .._scheduler.handle import JobHandle
 from .._scheduler.host import Host
+from .._scheduler.placement import split_tags
 from .._scheduler.scheduler import Scheduler, SchedulerOptions
 from . import server_exit, servers
 
 LOGGER = logging.getLogger("katalyst_threads")
-SETTINGS = ("KATALYST_STORE", "KATALYST_ENABLED")
+SETTINGS = ("KATALYST_STORE", "KATALYST_ENABLED", "KATALYST_ONLY_TAGS", "KATALYST_SKIP_TAGS")
 
 _SWITCH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
     ("0", "false", "no", "off"), False
@@ -42,6 +43,8 @@ class HostedScheduler(Scheduler):
         if "store" not in options and "KATALYST_STORE" in found:
             store = found["KATALYST_STORE"]
             options["store"] = None if str(store).strip().lower() in ("none", "") else store  # type: ignore[typeddict-item]
+        options.setdefault("only_tags", split_tags(found.get("KATALYST_ONLY_TAGS")))
+        options.setdefault("skip_tags", split_tags(found.get("KATALYST_SKIP_TAGS")))
         options["logger"] = options.get("logger") or LOGGER
         options["around"] = (HostContext(context), *as_tuple(options.get("around", ()), "around"))
         super().__init__(jobs, **options)
@@ -53,6 +56,9 @@ class HostedScheduler(Scheduler):
         self._served_in: int | None = None
         self._start_failed = False
         self._supervisor.host = Host(
+            is_web_app=True,
+            is_switched_off=not self._enabled,
+            is_loading=lambda: is_loading() or servers.importing_app(),
             is_under_test=is_testing,
             why_it_will_not_start=self._why_not_here,
             is_master=servers.in_master,

@@ -79,6 +79,44 @@ def retry_delay(retry: Retry, failed_attempts: int) -> Micros:
     return round(min(micros(retry.delay) * growth, micros(retry.max_delay)))
 
 
+@attrs.frozen(init=False)
+class ConcurrencyLimit:
+    """Lets only so many jobs run at once. Pass it as the `concurrency` of jobs or a scheduler.
+
+    A job that has to wait is `queued`. It keeps its tick, and its time limit has not begun.
+
+    Args:
+        name: Limits with the same name are one limit, also across processes.
+        size: How many of its jobs may run at once.
+        per_process: Count in each process by itself, even if there is a store.
+
+    Raises:
+        SchedulerConfigurationError: If an argument is wrong.
+
+    Example:
+        >>> cron("reindex", "0 0 3 * * ?", reindex, concurrency=ConcurrencyLimit("heavy", 2))
+    """
+
+    name: str
+    size: int
+    per_process: bool
+
+    def __init__(self, name: str, size: int = 1, *, per_process: bool = False) -> None:
+        name = check_label(name, "A ConcurrencyLimit's name")
+        if type(size) is not int or size < 1:
+            raise _refuse(f'ConcurrencyLimit "{name}": size', "a whole number, 1 or more", size)
+        if not isinstance(per_process, bool):
+            raise _refuse(f'ConcurrencyLimit "{name}": per_process', "True or False", per_process)
+        self.__attrs_init__(name, size, per_process)
+
+
+def check_concurrency(value: object, what: str) -> ConcurrencyLimit | None:
+    """Check a user's `concurrency`."""
+    if not isinstance(value, ConcurrencyLimit | None):
+        raise _refuse(what, "a ConcurrencyLimit, such as ConcurrencyLimit('heavy', 2)", value)
+    return value
+
+
 class TaskOptions(TypedDict, total=False):
     """The fields of `ScheduleConfig` that a task takes as keyword options."""
 
@@ -90,6 +128,7 @@ class TaskOptions(TypedDict, total=False):
     retry: Retry | None
     at_least_once: bool
     description: str | None
+    concurrency: ConcurrencyLimit | None
 
 
 class JobOptions(TaskOptions, total=False):
@@ -122,6 +161,7 @@ class ScheduleConfig:
             loses the lease, or the job is replaced. The body must be idempotent. It needs a
             store to outlive the process.
         description: A line for people, of at most 500 characters, shown wherever the job is.
+        concurrency: The limit that it shares with other jobs. By default it is the scheduler's.
 
     Raises:
         SchedulerConfigurationError: If an argument is wrong.
@@ -139,6 +179,7 @@ class ScheduleConfig:
     per_process: bool
     at_least_once: bool
     description: str | None
+    concurrency: ConcurrencyLimit | None
 
     def __init__(
         self,
@@ -155,11 +196,10 @@ class ScheduleConfig:
         per_process: bool = False,
         at_least_once: bool = False,
         description: str | None = None,
+        concurrency: ConcurrencyLimit | None = None,
     ) -> None:
-        name = _label(task_name, "A job's name")
+        name = check_label(task_name, "A job's name")
         job = f'Job "{name}":'
-        if isinstance(tags, str | bytes) or not isinstance(tags, Iterable):
-            tags = [tags]
         if max_execution_time is not None:
             what = f"{job} max_execution_time"
             max_execution_time = duration(max_execution_time, what, positive=True)
@@ -179,7 +219,7 @@ class ScheduleConfig:
             )
         self.__attrs_init__(
             name,
-            frozenset([_label(tag, f"{job} a tag") for tag in tags]) or _NO_TAGS,
+            check_tags(tags, f"{job} a tag"),
             duration(initial_delay, f"{job} initial_delay"),
             resolve_zone(time_zone, f"{job} time_zone"),
             max_execution_time,
@@ -190,13 +230,21 @@ class ScheduleConfig:
             per_process,
             at_least_once,
             _description(description, f"{job} description"),
+            check_concurrency(concurrency, f"{job} concurrency"),
         )
 
 
 _NO_TAGS: frozenset[str] = frozenset()
 
 
-def _label(text: object, what: str, limit: int = MAX_NAME) -> str:
+def check_tags(given: object, what: str) -> frozenset[str]:
+    """Check a user's tag, or several."""
+    tags = [given] if isinstance(given, str | bytes) or not isinstance(given, Iterable) else given
+    return frozenset([check_label(tag, what) for tag in tags]) or _NO_TAGS
+
+
+def check_label(text: object, what: str, limit: int = MAX_NAME) -> str:
+    """Check a name or the like, and strip it."""
     if not isinstance(text, str) or not text.strip():
         raise _refuse(what, "a string that is not blank, such as 'nightly'", text)
     if len(text) > limit:
@@ -211,7 +259,7 @@ def _description(text: object, what: str) -> str | None:
     if not isinstance(text, str | None):
         raise _refuse(what, "a string, such as 'Bills every customer'", text)
     line = " ".join((text or "").split())
-    return _label(line, what, MAX_DESCRIPTION) if line else None
+    return check_label(line, what, MAX_DESCRIPTION) if line else None
 
 
 def _refuse(what: str, wanted: str, value: object) -> SchedulerConfigurationError:

@@ -18,12 +18,13 @@ class JobState(StrEnum):
     """What a job is doing.
 
     Attributes:
-        PENDING: Its scheduler has not started.
+        PENDING: It has not been started here, and this process may yet run it, or no other does.
         WAITING: It waits for its next tick.
         RUNNING: A run is in flight, in this process or in another with the same store.
         PAUSED: Its ticks are dropped until it is resumed.
         CANCELLED: It was cancelled or replaced, or its scheduler has stopped.
         COMPLETED: It has no run left, or `on_error` ended it.
+        QUEUED: Its run is due, and waits under a `ConcurrencyLimit`.
     """
 
     PENDING = "pending"
@@ -32,6 +33,7 @@ class JobState(StrEnum):
     PAUSED = "paused"
     CANCELLED = "cancelled"
     COMPLETED = "completed"
+    QUEUED = "queued"
 
 
 @attrs.frozen
@@ -89,6 +91,7 @@ class JobStatus:
         recent_failures: The latest 20 runs that did not succeed, oldest first.
         waiting_calls: How many calls of a task are waiting, counted up to 100,000.
         failed_calls: How many are failed, counted up to 100,000.
+        stale: Whether the store could not be read, so that all this is as it was last seen.
     """
 
     name: str
@@ -111,6 +114,24 @@ class JobStatus:
     recent_failures: tuple[RunRecord, ...] = attrs.field(default=(), eq=False)
     waiting_calls: int = 0
     failed_calls: int = 0
+    stale: bool = attrs.field(default=False, eq=False)
+
+
+@attrs.frozen
+class ProcessStatus:
+    """A scheduler that is running. Its datetimes are in UTC.
+
+    Attributes:
+        name: Its process, as "host:pid".
+        started_at: When it was started.
+        seen_at: When it last announced itself.
+        jobs: The names of the jobs that it runs.
+    """
+
+    name: str
+    started_at: datetime
+    seen_at: datetime
+    jobs: tuple[str, ...]
 
 
 @attrs.frozen

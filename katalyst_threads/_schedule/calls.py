@@ -107,7 +107,7 @@ def after_run(
         deaths = call.state.deaths + (run.outcome is Outcome.LOST)
         if deaths >= MOST_TRIES:
             return after_failure(call, turn, run, now)._replace(given_up=True)
-        state = _unfinished(call, turn)
+        state = unfinished(call, turn)
         state.deaths, state.misfit_since, state.last_run = deaths, None, run
         return Next(min(call.due, now), 0, state)
     return after_failure(call, turn, run, now)
@@ -120,14 +120,14 @@ def after_failure(call: StoredCall, turn: Turn, run: FinishedRun, now: Micros) -
 
 def retry(call: StoredCall, turn: Turn, run: FinishedRun, at: Micros) -> Next:
     """Keep a run for another attempt."""
-    state = _unfinished(call, turn)
+    state = unfinished(call, turn)
     state.failed_attempts, state.misfit_since, state.last_run = state.failed_attempts + 1, None, run
     return Next(at, 0, state)
 
 
 def offer_again(call: StoredCall, turn: Turn, now: Micros) -> Next | None:
     """Leave a call for a process whose signature it fits, or give `None` after an hour."""
-    state = _unfinished(call, turn)
+    state = unfinished(call, turn)
     if state.misfit_since is None:
         state.misfit_since = now
     return (
@@ -164,6 +164,7 @@ def _regular_tick(call: StoredCall, turn: Turn) -> Micros:
     return call.state.last_tick or turn.tick
 
 
-def _unfinished(call: StoredCall, turn: Turn) -> CallState:
+def unfinished(call: StoredCall, turn: Turn) -> CallState:
+    """Give the state of a call whose run is not yet over."""
     resume_at = _regular_tick(call, turn) if turn.is_extra else None
     return attrs.evolve(call.state, tick=turn.tick, resume_at=resume_at)

@@ -119,7 +119,7 @@ class Lease:
 
 @attrs.define
 class Progress:
-    """What `at_least_once`, `missed` and the health warnings need to know about a job's ticks."""
+    """What a record holds beyond the fields of format 1, which can never be added to."""
 
     schedule: str | None = None
     """The cron expression and zone that were registered last."""
@@ -128,10 +128,20 @@ class Progress:
     tries: int = 0
     """How often that tick has been claimed, not counting the runs that were stopped gracefully."""
     repeat_ended: Micros | None = None
-    """When the last repeat of an interrupted run ended."""
+    """When the last run ended that began late, as a repeat or after it was queued."""
     missed_tick: Micros | None = None
     given_up_tick: Micros | None = None
     given_up_at: Micros | None = None
+    run_requested: bool = False
+    """A `run_now()` from a process that does not run the job waits to be carried out."""
+    request_token: str | None = None
+    """The lease that has taken such a request. If its run never begins, the request is put back."""
+    queued_tick: Micros | None = None
+    """A tick that has had to wait under a concurrency limit, and has not run yet."""
+    queued_token: str | None = None
+    """The lease whose holder is waiting under a concurrency limit now."""
+    queued_attempt: int = 0
+    """The attempt that it waits to begin."""
     unknown: dict[str, Any] = attrs.Factory(dict)
     """Stored fields that a later release wrote."""
 
@@ -151,6 +161,11 @@ class Record:
     lease: Lease | None = None
     tally: Tally = attrs.Factory(Tally)
     progress: Progress = attrs.Factory(Progress)
+
+    @property
+    def is_queued(self) -> bool:
+        """Whether the holder of its lease is waiting under a concurrency limit."""
+        return self.lease is not None and self.lease.token == self.progress.queued_token
 
     def copy(self) -> "Record":
         """Make a copy that shares nothing mutable."""

@@ -86,9 +86,11 @@ def claim(record: Record, schedule: Schedule, now: Micros, claimant: Claimant) -
     if lease := record.lease:
         if now < lease.until or not claimant.may_take_over:
             return WaitUntil(lease.until)
-        events, may_have_missed_ticks = (_record_lost_run(record, lease),), True
+        events, may_have_missed_ticks = _end_expired_lease(record, lease), True
     tick = None
-    if not claimant.manual:
+    if record.progress.run_requested:
+        record.progress.run_requested, record.progress.request_token = False, claimant.token
+    elif not claimant.manual:
         if record.anchor is None:
             record.anchor = now
         if record.tally.paused:
@@ -120,7 +122,7 @@ def claim_on_wall_clock(
     if claimant.is_new and not claimant.manual:
         register(record, schedule, now)
     decision = claim(record, schedule, now, claimant)
-    if isinstance(decision, Start) and not claimant.manual:
+    if isinstance(decision, Start) and decision.lease.tick is not None:
         # In a rolling deploy an old process may have registered last. What runs is what counts.
         record.progress.schedule = schedule.identity
     if restarted:
@@ -148,6 +150,8 @@ def skip_late_ticks(
     trigger, earliest = schedule.trigger, (record.anchor or 0) + schedule.initial_delay
     while (tick := trigger.next(record, earliest)) is not None:
         start = schedule.start_of(record, tick) if schedule.jitter else tick
+        if tick == record.progress.queued_tick and trigger.follows_wall_clock:
+            return tick, start, missed  # It was in time when it was queued.
         if now < start or not (
             skip := trigger.skip(record, tick, now, start - tick, may_have_missed_ticks)
         ):
@@ -173,9 +177,11 @@ def release(record: Record, token: str, ended: Micros, run: FinishedRun | None) 
     lease = record.lease
     if lease is None or lease.token != token:
         return
-    record.lease = None
-    if lease.tick is not None and lease.tick == record.progress.unfinished_tick:
-        _note_end_of_try(record.progress, lease, ended, run)
+    record.lease, progress = None, record.progress
+    if lease.tick is not None and lease.tick == progress.unfinished_tick:
+        _note_end_of_try(progress, lease, ended, run)
+    if progress.request_token or progress.queued_token or progress.queued_tick is not None:
+        _note_end_of_lease(progress, lease, ended, began=run is not None)
     if run is not None:
         record.tally.add(run)
         record.any_run_ended = ended
@@ -183,6 +189,36 @@ def release(record: Record, token: str, ended: Micros, run: FinishedRun | None) 
             record.scheduled_run_ended = ended
     elif lease.tick is not None and record.last_tick == lease.tick and not lease.is_repeat:
         record.last_tick = lease.previous_tick
+
+
+def enter_queue(record: Record, token: str, attempt: int) -> bool:
+    """Note that the holder of the lease waits under a concurrency limit. False if it is lost."""
+    lease, progress = record.lease, record.progress
+    if lease is None or lease.token != token:
+        return False
+    progress.queued_token, progress.queued_attempt = token, attempt
+    if attempt == 1 and lease.tick is not None and not lease.is_repeat:
+        progress.queued_tick = lease.tick
+    return True
+
+
+def leave_queue(record: Record, token: str, attempt: int, started: Micros) -> bool:
+    """End that wait, and tell whether the attempt may begin. `started` leaves the waits out."""
+    lease = record.lease
+    if lease is None or lease.token != token:
+        return False
+    if record.tally.paused and attempt == 1 and lease.tick is not None:
+        return False
+    lease.started, record.progress.queued_token, record.progress.queued_attempt = started, None, 0
+    return True
+
+
+def request_run(record: Record, schedule: Schedule) -> bool:
+    """Ask for an extra run in any process. False if the job has ended in all of them."""
+    if record.anchor is not None and not record.lease and schedule.next_tick(record) is None:
+        return False
+    record.progress.run_requested = True
+    return True
 
 
 def set_paused(record: Record, schedule: Schedule, now: Micros, paused: bool) -> None:
@@ -235,6 +271,15 @@ def _note_end_of_try(
         progress.tries -= 1
 
 
+def _note_end_of_lease(progress: Progress, lease: Lease, ended: Micros, *, began: bool) -> None:
+    """Keep the request and the queued tick of a run that never began, and otherwise clear them."""
+    if not began:
+        progress.run_requested |= progress.request_token == lease.token
+    elif lease.tick is not None and progress.queued_tick is not None:
+        progress.queued_tick, progress.repeat_ended = None, ended
+    progress.request_token, progress.queued_token, progress.queued_attempt = None, None, 0
+
+
 def _give_up(progress: Progress, tick: Micros, now: Micros) -> RunGivenUp:
     event = RunGivenUp(tick, progress.tries)
     progress.unfinished_tick, progress.tries = None, 0
@@ -242,13 +287,18 @@ def _give_up(progress: Progress, tick: Micros, now: Micros) -> RunGivenUp:
     return event
 
 
-def _record_lost_run(record: Record, lease: Lease) -> RunLost:
+def _end_expired_lease(record: Record, lease: Lease) -> tuple[RunLost, ...]:
+    """Record its run as lost, unless that was still queued. Then its tick is due again."""
+    if record.is_queued and record.progress.queued_attempt == 1:
+        release(record, lease.token, lease.until, None)
+        return ()
+    _note_end_of_lease(record.progress, lease, lease.until, began=True)
     scheduled = lease.started if lease.tick is None else lease.tick
     duration = lease.until - lease.started
     run = FinishedRun(record.tally.runs + 1, scheduled, lease.started, duration, Outcome.LOST, LOST)
     record.tally.add(run)
     record.lease = None
-    return RunLost(run._replace(process=lease.process, interrupted=True))
+    return (RunLost(run._replace(process=lease.process, interrupted=True)),)
 
 
 def _drop_passed_ticks(record: Record, schedule: Schedule, now: Micros) -> None:

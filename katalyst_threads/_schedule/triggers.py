@@ -191,8 +191,8 @@ class Cron(Trigger):
     ) -> Skip | None:
         if self.runs_all_missed:
             return self._skip_beyond_limits(tick, now - jitter)
-        # Matches during a slow run are skipped. Those before the end of a repeat count as missed
-        # instead, because it may have begun long after its tick.
+        # Matches during a slow run are skipped. Those before the end of a repeat or of a queued
+        # run count as missed instead, because it may have begun long after its tick.
         ended = record.scheduled_run_ended
         if ended is not None and tick + jitter <= ended and ended != record.progress.repeat_ended:
             return self._through(tick, self.latest(tick, ended - jitter), missed=False)

@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
 from .._base.clock import Deadline, Waiter
-from .._base.errors import SchedulerConfigurationError, SchedulerStateError, is_interrupt, show
+from .._base.errors import SchedulerConfigurationError, is_interrupt, show
 from .._base.time import Duration
 from .._base.validation import check_callable
 from .._execution.worker import Worker
+from . import steering
 from .supervisor import Supervisor
 
 
@@ -178,7 +179,7 @@ class JobHandle:
         Raises:
             SchedulerStateError: If the store is unavailable.
         """
-        self._set_paused(True)
+        steering.set_paused(self._supervisor, self._workers, True)
 
     def resume(self) -> None:
         """End a pause. A one-time job that came due during it runs now.
@@ -186,35 +187,20 @@ class JobHandle:
         Raises:
             SchedulerStateError: If the store is unavailable.
         """
-        self._set_paused(False)
+        steering.set_paused(self._supervisor, self._workers, False)
 
     def run_now(self) -> None:
         """Ask for one extra run, without waiting for it or changing the schedule.
 
         It follows the run in flight, paused or not. Requests that are still waiting become one.
-        The tasks in a group are passed over.
+        The tasks in a group are passed over. For a job that is placed elsewhere, and from a web
+        app that is not running it, the request waits in the store and is carried out once.
 
         Raises:
-            SchedulerStateError: If every job has ended, was cancelled or is a task.
+            SchedulerStateError: If every job has ended, was cancelled or is a task; if no process
+                could ever carry the request out; or if it needs a store that is unavailable.
         """
-        self._supervisor.update_process()
-        jobs = [worker for worker in self._workers if not worker.is_task]
-        if self._workers and not jobs:
-            raise SchedulerStateError(
-                f"run_now() has nothing to run: {show(list(self.names))} is a task, which runs "
-                "only its calls. Use its schedule(...), or its run_now(key)."
-            )
-        accepted = [worker.request_run() for worker in jobs]
-        if accepted and not any(accepted):
-            raise SchedulerStateError(
-                f"run_now() needs an active job, but {show(list(self.names))} ended or was "
-                "cancelled. Register it again."
-            )
-
-    def _set_paused(self, paused: bool) -> None:
-        self._supervisor.update_process()
-        for worker in self._workers:
-            worker.set_paused(paused)
+        steering.run_now(self._supervisor, self._workers)
 
 
 def _wait_for_end(worker: Worker, deadline: Deadline) -> bool:

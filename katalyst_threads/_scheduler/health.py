@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 
 from .._base.time import MINUTE, Micros, as_datetime, format_approximate, micros
-from .._execution.snapshot import Phase, RunInFlight, WorkerSnapshot
+from .._execution.snapshot import WorkerSnapshot
 from .._schedule.record import FinishedRun, Outcome, Record
 from .._schedule.rules import MOST_TRIES
+from .job_picture import JobPicture
+from .poller import BY_HANDLE
 from .supervisor import Supervisor
 
 _FAILURES_IN_A_ROW = 3
@@ -15,51 +17,64 @@ _TIME_FOR_MONITORS = MINUTE
 """The time allowed for monitors, which `max_execution_time` does not cover."""
 
 
-def scheduler_problems(supervisor: Supervisor) -> Iterator[str]:
+def scheduler_problems(supervisor: Supervisor, *, in_command: bool) -> Iterator[str]:
     """Say what is wrong with the scheduler as a whole."""
-    if supervisor.stopped or not supervisor.started:
+    process = supervisor.process()
+    runs_elsewhere = process.store and (in_command or supervisor.host.is_switched_off)
+    if supervisor.stopped or not (supervisor.started or runs_elsewhere):
         reason = "it has stopped" if supervisor.stopped else "it was not started in this process"
         yield f"The scheduler is not running: {reason}."
-    if (renewer := supervisor.process().renewer) and (outage := renewer.client.pool.outage):
+    if process.renewer and (outage := process.renewer.client.pool.outage):
         yield outage
 
 
-def job_problems(job: WorkerSnapshot, run: RunInFlight | None) -> Iterator[str]:
-    """Say what is wrong with a job. `run` is the run of that name in this process, if any."""
-    for problem in _problems(job, run):
+def job_problems(picture: JobPicture) -> Iterator[str]:
+    """Say what is wrong with a job."""
+    job = picture.job
+    for problem in _problems(picture):
         yield f'Job "{job.config.task_name}" {problem}.'
     if job.active and job.view.problem:
         yield job.view.problem
 
 
-def job_warnings(job: WorkerSnapshot, expected: Record) -> Iterator[str]:
+def job_warnings(picture: JobPicture, expected: Record) -> Iterator[str]:
     """Say what deserves a look. `expected` is the job's record as its next claim will leave it."""
+    job = picture.job
     if not job.cancelled_by_user:
         for warning in _warnings(job, expected):
             yield f'Job "{job.config.task_name}" {warning}.'
+        if where := [name for name, cause in picture.whereabouts.ended_in if cause == BY_HANDLE]:
+            yield f'Job "{job.config.task_name}" was cancelled in {", ".join(where)}.'
 
 
-def _problems(job: WorkerSnapshot, run: RunInFlight | None) -> Iterator[str]:
-    tally, time_left = job.view.record.tally, _time_left(job, run)
-    if job.ended_by:
+def _problems(picture: JobPicture) -> Iterator[str]:
+    job, time_left = picture.job, _time_left(picture)
+    tally = job.view.record.tally
+    ended_in = [each for each in picture.whereabouts.ended_in if each[1] != BY_HANDLE]
+    for process, cause in ended_in:
+        yield f"was ended by {cause} in {process}"
+    if job.ended_by and (picture.process, job.ended_by) not in ended_in:
         yield f"was ended by {job.ended_by}"
     if time_left is not None and time_left < 0:
         yield f"is still running {format_approximate(-time_left)} past its time limit"
     if job.cancelled:
         return
+    is_run = picture.is_run
+    if job.is_shared and job.active and not (is_run or picture.is_stale or picture.has_no_run_left):
+        yield "is run by no live process"
     if tally.consecutive_failures >= _FAILURES_IN_A_ROW:
         yield f"has failed {tally.consecutive_failures} times in a row"
     if (tick := _given_up_tick(job)) is not None:
         yield f"gave up its run for {_when(tick)}, after losing it {MOST_TRIES} times"
     elif tally.history and tally.history[-1].outcome is Outcome.LOST and not _will_repeat(job):
         yield "lost its last run"
-    if (calls := job.view.calls) and not tally.paused:
+    if (calls := job.view.calls) and not (tally.paused or calls.queued):
         late = job.view.now - calls.next_due
         if min(late, job.view.now - calls.last_started) >= MINUTE:
             yield f"has calls {format_approximate(late)} overdue, and none has started for a minute"
     # A time limit says how long a run may take, so only a run without one makes its job overdue.
-    should_run = job.phase is not Phase.PENDING and job.active and not tally.paused
-    if should_run and time_left is None and (late := _lateness(job)) >= MINUTE:
+    should_run = is_run and job.active and not (tally.paused or job.is_queued)
+    if should_run and time_left is None and (late := picture.lateness) >= MINUTE:
         running_for = job.running_for
         why = "" if running_for is None else f", behind a run of {format_approximate(running_for)}"
         yield f"is {format_approximate(late)} overdue{why}"
@@ -116,10 +131,11 @@ def _given_up_tick(job: WorkerSnapshot) -> Micros | None:
     return None if recovered else progress.given_up_tick
 
 
-def _time_left(job: WorkerSnapshot, run: RunInFlight | None) -> Micros | None:
+def _time_left(picture: JobPicture) -> Micros | None:
     """Give how long the run in flight may still take, if there is one and it has a time limit."""
-    if run and run.time_left is not None:
-        return run.time_left
+    job, run = picture.job, picture.run_here
+    if (known := run or picture.long_run) and known.time_left is not None:
+        return known.time_left
     config = run.config if run else job.config
     limit, retry = config.max_execution_time, config.retry
     if limit is None or job.running_for is None:
@@ -127,18 +143,6 @@ def _time_left(job: WorkerSnapshot, run: RunInFlight | None) -> Micros | None:
     # It is between attempts, in a callback or in another process, so allow for every attempt.
     allowed = retry.attempts * micros(limit + retry.max_delay) if retry else micros(limit)
     return allowed + (_TIME_FOR_MONITORS if job.has_monitors else 0) - job.running_for
-
-
-def _lateness(job: WorkerSnapshot) -> Micros:
-    record = job.view.record
-    tick = None if record.anchor is None else job.schedule.next_tick(record)
-    if tick is None:
-        return 0
-    # A tick from before the registration, such as an `at` in the past, is late only since then.
-    due = max(job.schedule.start_of(record, tick), record.anchor or 0)
-    if job.schedule.makes_up_ticks:  # It may be working through a backlog, as it should.
-        due = max(due, record.lease.started if record.lease else record.any_run_ended or 0)
-    return job.view.now - due
 
 
 def _when(instant: Micros) -> str:

@@ -9,6 +9,11 @@ import attrs
 class Host:
     """The defaults are those of a plain `Scheduler`, which only its owner starts."""
 
+    is_web_app: bool = False
+    """If so, and it is not running here, it is taken to run in other processes."""
+    is_switched_off: bool = False
+    is_loading: Callable[[], bool] = lambda: False
+    """Whether the app is still being imported, when a command has yet to apply its flags."""
     is_under_test: Callable[[], bool] = lambda: False
     """Until it is started, a scheduler under test leaves its store alone."""
     why_it_will_not_start: Callable[[], str | None] = lambda: None

@@ -18,18 +18,21 @@ def warn_of_stuck_runs(log: Log, stuck: Sequence[Worker]) -> None:
 
 
 def warn_of_dropped_jobs(log: Log, workers: Sequence[Worker]) -> None:
-    """Name the one-time jobs that never had their run."""
+    """Name the one-time jobs that never had their run, and the requests that still waited."""
     for worker in workers:
         if worker.dropped:
             template = 'Job "{job}" was dropped before it ran: it was due {}'
             log.emit("WARNING", template, worker.ledger.schedule.trigger, job=worker.name)
+        elif worker.request.wanted and not worker.cancellation.by_user:
+            template = 'Job "{job}" did not carry out a run_now(), as the scheduler stopped first'
+            log.emit("WARNING", template, job=worker.name)
 
 
 def warn_of_dropped_calls(log: Log, process: ProcessState) -> None:
     """Name the tasks that have calls in memory which will not run."""
-    if process.store or not process.task_poller:
+    if process.store or not process.call_renewer:
         return
-    calls = process.task_poller.calls
+    calls = process.call_renewer.calls
     queues = calls.known_queues()
     for queue, survey in zip(queues, calls.survey(queues, counting=True), strict=True):
         if count := survey.counts[WAITING] + survey.counts[RUNNING]:

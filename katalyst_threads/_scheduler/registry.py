@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from .._base.errors import JobNotFoundError, SchedulerConfigurationError, show
 from .._execution.worker import Worker
 from .._jobs.job import Job
+from .._jobs.options import ConcurrencyLimit
 
 KEPT_FINISHED = 1000
 
@@ -20,6 +21,8 @@ class Registry:
         self.live: dict[str, list[Worker]] = {}
         """The workers that have not ended. A replaced one is here until its run has ended."""
         self._finished: OrderedDict[str, None] = OrderedDict()
+        self._limits: dict[str, ConcurrencyLimit] = {}
+        """The last that a job was registered with, by name."""
 
     def check_names(self, jobs: Sequence[Job], replace: bool) -> dict[str, Worker]:
         """Refuse a name that is taken, and give the workers that are to be replaced."""
@@ -37,11 +40,33 @@ class Registry:
             names.add(job.name)
         return {job.name: old for job in jobs if (old := self.active(job.name))}
 
+    def check_limits(self, jobs: Sequence[Job], default: ConcurrencyLimit | None) -> None:
+        """Refuse two limits of one name that differ, unless the earlier is no longer in use."""
+        limits = {default.name: default} if default else {}
+        for job in jobs:
+            if not (limit := job.config.concurrency):
+                continue
+            other = limits.setdefault(limit.name, limit)
+            if other == limit and self._limits.get(limit.name, limit) != limit:
+                other = self._limit_in_use(limit.name, {each.name for each in jobs}) or limit
+            if other != limit:
+                raise SchedulerConfigurationError(
+                    f'Job "{job.name}" has {limit}, and this scheduler also has {other}. '
+                    "Make them the same, or give one another name."
+                )
+
+    def _limit_in_use(self, name: str, replaced: set[str]) -> ConcurrencyLimit | None:
+        others = [each for each in self.all_live() if each.active and each.name not in replaced]
+        limits = (each.job.config.concurrency for each in others)
+        return next((limit for limit in limits if limit and limit.name == name), None)
+
     def add(self, worker: Worker) -> None:
         """Register a job, as the latest of its name."""
         self.latest[worker.name] = worker
         self.live[worker.name] = [*self.live.get(worker.name, ()), worker]
         self._finished.pop(worker.name, None)
+        if limit := worker.job.config.concurrency:
+            self._limits[limit.name] = limit
 
     def retire(self, worker: Worker, *, forget_oldest: bool = True) -> None:
         """Move a job that has ended out of `live`. Only the latest such jobs are kept."""

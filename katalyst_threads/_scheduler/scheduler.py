@@ -17,14 +17,18 @@ from .._base.zones import resolve_zone
 from .._execution.job_context import settings_of_this_thread
 from .._execution.run_context import CURRENT_ATTEMPT
 from .._execution.settings import Around, Listener, Monitor, Settings
-from .._jobs.job import Job, as_jobs, trigger_of
-from .._jobs.reports import Health, JobStatus
-from .._schedule.triggers import Calls
+from .._jobs.job import Job, as_jobs
+from .._jobs.options import ConcurrencyLimit, check_concurrency
+from .._jobs.reports import Health, JobStatus, ProcessStatus
 from ..stores._store import Store, backend_of
 from ..stores._url import open_store
 from .handle import JobHandle
+from .placement import placement_of
+from .processes import live_processes, process_status
 from .shutdown import close_at_exit, grace_deadline, stopping_on_signals
+from .start_log import log_start, warn_of_jobs
 from .status import report_on
+from .steering import find_workers
 from .supervisor import Supervisor
 from .task import Decorators
 
@@ -45,6 +49,9 @@ class SchedulerOptions(TypedDict, total=False):
     listeners: Iterable[Listener]
     store: str | Store | None
     monitors: Iterable[Monitor]
+    only_tags: str | Iterable[str] | None
+    skip_tags: str | Iterable[str] | None
+    concurrency: ConcurrencyLimit | None
 
 
 class Scheduler(Decorators):
@@ -63,6 +70,10 @@ class Scheduler(Decorators):
         store: A store or its URL. Schedulers with the same store run each tick once between them.
         monitors: Functions that take the `Run` and make a context manager. It is entered once
             around each whole run, gets the error that ended it, and cannot change its outcome.
+        only_tags: Run only the jobs with any of these tags in this process.
+        skip_tags: Run none of the jobs with any of these. The other jobs get no thread here, and
+            are still listed and steered.
+        concurrency: The limit of every job that has none of its own.
 
     Raises:
         SchedulerConfigurationError: If an option is wrong, or two jobs have the same name.
@@ -86,6 +97,9 @@ class Scheduler(Decorators):
         listeners: Iterable[Listener] = (),
         store: str | Store | None = None,
         monitors: Iterable[Monitor] = (),
+        only_tags: str | Iterable[str] | None = None,
+        skip_tags: str | Iterable[str] | None = None,
+        concurrency: ConcurrencyLimit | None = None,
     ) -> None:
         if not isinstance(clock, Clock | None):
             raise SchedulerConfigurationError(f"clock must be a VirtualClock; got {show(clock)}.")
@@ -98,6 +112,7 @@ class Scheduler(Decorators):
             listeners=as_tuple(listeners, "listeners"),
             store=None if store is None else open_store(store),
             monitors=as_monitors(monitors),
+            concurrency=check_concurrency(concurrency, "concurrency"),
             scheduler=self,
         )
         for factory in settings.around:
@@ -111,6 +126,7 @@ class Scheduler(Decorators):
             )
         self._copied_from: tuple[Scheduler, ...] = ()
         self._supervisor = Supervisor(settings)
+        self._supervisor.placement = placement_of(only_tags, skip_tags)
         self._supervisor.add(as_jobs(as_tuple(jobs, "jobs")), replace=False)
 
     def __enter__(self) -> Self:
@@ -141,7 +157,7 @@ class Scheduler(Decorators):
         """
         workers = self._supervisor.add(as_jobs(jobs), replace)
         if self._supervisor.started:
-            self._warn_if_unstored(jobs)
+            warn_of_jobs(self._supervisor, workers, at_start=False)
         return JobHandle(self._supervisor, workers)
 
     def start(self) -> Self:
@@ -199,7 +215,11 @@ class Scheduler(Decorators):
             try:
                 if not registry.latest:
                     supervisor.log.emit("WARNING", "Nothing to run: no jobs registered")
-                while registry.live and not (supervisor.stopped or (until and until.is_set())):
+                elif not any(
+                    supervisor.placement.includes(e.job) for e in registry.latest.copy().values()
+                ):
+                    supervisor.log.emit("WARNING", "Nothing to run: every job is placed elsewhere")
+                while supervisor.serving and not (supervisor.stopped or (until and until.is_set())):
                     # Poll, because neither `until` nor a signal sent to another thread wakes us.
                     supervisor.changed.wait(Deadline(0.1).at)
             finally:
@@ -239,13 +259,7 @@ class Scheduler(Decorators):
             JobNotFoundError: If there is no such job.
             SchedulerConfigurationError: Unless exactly one of the two is given.
         """
-        supervisor = self._supervisor
-        with supervisor.process().lock:
-            if name is not None and tag is None:
-                return JobHandle(supervisor, [supervisor.registry.named(name)])
-            if tag is not None and name is None:
-                return JobHandle(supervisor, supervisor.registry.tagged(tag))
-        raise SchedulerConfigurationError("handle() takes either a name or tag=.")
+        return JobHandle(self._supervisor, find_workers(self._supervisor, name, tag))
 
     def copy(
         self, only: str | Iterable[str] | None = None, **overrides: Unpack[SchedulerOptions]
@@ -274,6 +288,9 @@ class Scheduler(Decorators):
             "around": settings.around,
             "listeners": settings.listeners,
             "monitors": settings.monitors,
+            "only_tags": self._supervisor.placement.only,
+            "skip_tags": self._supervisor.placement.skip,
+            "concurrency": settings.concurrency,
         }
         copy = Scheduler(jobs, **(options | overrides))
         copy._copied_from = (*self._copied_from, self)
@@ -282,13 +299,21 @@ class Scheduler(Decorators):
     def status(self) -> tuple[JobStatus, ...]:
         """Describe each job, in order of registration.
 
-        Shared jobs are read from the store. While that is unavailable, they are as last seen.
+        Shared jobs are read from the store. While that is unavailable, they are `stale`.
         """
         return tuple(job.status for job in report_on(self._supervisor).jobs)
 
     def health(self) -> Health:
         """Say what needs attention, if anything. Like `status`, it reads the store."""
         return report_on(self._supervisor).health
+
+    def processes(self) -> tuple[ProcessStatus, ...]:
+        """Describe each running scheduler that shares the store, or without one, this one.
+
+        Raises:
+            SchedulerStateError: If the store is unavailable.
+        """
+        return tuple(map(process_status, live_processes(self._supervisor)))
 
     def _register(self, job: Job) -> None:
         self.jobs(job)
@@ -297,21 +322,7 @@ class Scheduler(Decorators):
         return supervisor_for_calls(self)
 
     def _log_start(self) -> None:
-        store, count = self._supervisor.settings.store, len(self._supervisor.registry.latest)
-        mode = f"shared through {store}" if store else "no store, so this process runs them all"
-        self._supervisor.log.emit("INFO", "Scheduler started with {} job(s): {}", count, mode)
-        jobs = [worker.job for worker in self._supervisor.registry.all_live()]
-        self._warn_if_unstored(jobs)
-
-    def _warn_if_unstored(self, jobs: Iterable[Job]) -> None:
-        names = [job.name for job in jobs if _asks_for_at_least_once(job)]
-        if names and self._supervisor.settings.store is None:
-            self._supervisor.log.emit(
-                "WARNING",
-                "at_least_once cannot outlive this process, because the scheduler has no store: a "
-                "stop or a crash still loses the run of {}. Give it one, such as sqlite:///jobs.db.",
-                show(names),
-            )
+        log_start(self._supervisor)
 
 
 def supervisor_of(scheduler: Scheduler) -> Supervisor:
@@ -350,10 +361,3 @@ def as_monitors(given: Iterable[Monitor]) -> tuple[Monitor, ...]:
     for monitor in monitors:
         check_callable(monitor, "The monitor", "run", makes_context=True)
     return monitors
-
-
-def _asks_for_at_least_once(job: Job) -> bool:
-    trigger = trigger_of(job)
-    return (
-        trigger.asked_for_at_least_once if isinstance(trigger, Calls) else job.config.at_least_once
-    )

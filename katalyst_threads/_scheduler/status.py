@@ -1,21 +1,26 @@
-"""Working out each job's status from a snapshot of its worker."""
+"""Working out each job's status from a snapshot of its worker, and from the live processes."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
 
 from .._base.time import as_datetime, as_timedelta
 from .._base.zones import Zone
-from .._execution.snapshot import Phase, RunInFlight, WorkerSnapshot
+from .._execution.snapshot import Phase
 from .._execution.worker import Worker
-from .._jobs.reports import Health, JobState, JobStatus, run_record
+from .._jobs.options import ConcurrencyLimit
+from .._jobs.reports import Health, JobState, JobStatus, ProcessStatus, run_record
 from .._schedule import rules
 from .._schedule.record import Record
+from .._state.connection_pool import StoreUnavailable
+from .._state.process_directory import LiveProcess
 from .._state.shared_ledger import refresh_ledgers
 from .._state.task_ledger import TaskLedger
 from .._state.task_view import refresh_tasks
 from .health import job_problems, job_warnings, scheduler_problems
+from .job_picture import JobPicture
+from .orphans import orphan_warnings
+from .processes import live_processes, process_status, whereabouts_of
 from .supervisor import Supervisor
 
 
@@ -30,6 +35,15 @@ class JobReport(NamedTuple):
     """The thread in which it is running now, if that is in this process."""
     blocked_by: str | None
     """Why it cannot claim a run: its store is unavailable, or its record is unusable."""
+    is_task: bool
+    is_shared: bool
+    stack: str | None
+    """Where its run in another process is, once that is past its limit or has taken a minute."""
+    runs_in: tuple[str, ...]
+    ended_in: tuple[tuple[str, str], ...]
+    """Each process in which it was cancelled or ended, and by what."""
+    run_requested: bool
+    limit: ConcurrencyLimit | None
 
 
 class Report(NamedTuple):
@@ -38,37 +52,76 @@ class Report(NamedTuple):
     now: datetime
     own_problems: tuple[str, ...]
     """The problems that belong to no one job."""
+    own_warnings: tuple[str, ...]
     jobs: tuple[JobReport, ...]
+    processes: tuple[ProcessStatus, ...]
+    processes_stale: bool
+    """Whether the processes could not be read. Then none is listed."""
 
     @property
     def health(self) -> Health:
-        """The scheduler's own problems, then its jobs'."""
+        """The scheduler's own problems and warnings, then its jobs'."""
         problems = (*self.own_problems, *(each for job in self.jobs for each in job.problems))
-        return Health(problems, tuple(each for job in self.jobs for each in job.warnings))
+        warnings = (*self.own_warnings, *(each for job in self.jobs for each in job.warnings))
+        return Health(problems, warnings)
 
 
-def report_on(supervisor: Supervisor) -> Report:
-    """Read the shared jobs' records from the store, and report on every job."""
-    with supervisor.process().lock:
+def report_on(supervisor: Supervisor, *, in_command: bool = False) -> Report:
+    """Read the store, and report on every job. A command's process will never run them."""
+    process = supervisor.process()
+    with process.lock:
         workers, live = list(supervisor.registry.latest.values()), supervisor.registry.live.copy()
     ledgers = [worker.ledger for worker in workers]
-    refresh_ledgers(ledgers)
-    refresh_tasks([each.task_view for each in ledgers if isinstance(each, TaskLedger)])
-    jobs = tuple(_report(worker.snapshot(), live.get(worker.name, ())) for worker in workers)
-    now = as_datetime(supervisor.settings.clock.wall_us())
-    return Report(now, tuple(scheduler_problems(supervisor)), jobs)
+    stale = refresh_ledgers(ledgers)
+    stale |= refresh_tasks([each.task_view for each in ledgers if isinstance(each, TaskLedger)])
+    processes, warnings = _read_processes(supervisor)
+    all_whereabouts = whereabouts_of([worker.name for worker in workers], processes or ())
+    starts_by_hand = not (in_command or supervisor.host.is_web_app or supervisor.started)
+    jobs = []
+    for worker, whereabouts in zip(workers, all_whereabouts, strict=True):
+        # The run in flight may be that of a job which this one replaces.
+        run = next(filter(None, map(Worker.run_in_flight, live.get(worker.name, ()))), None)
+        job = JobPicture(
+            worker.snapshot(),
+            run,
+            whereabouts,
+            is_stale=worker.name in stale or (processes is None and worker.is_shared),
+            may_yet_run_here=starts_by_hand and supervisor.placement.includes(worker.job),
+            store=process.store,
+            process=process.name,
+        )
+        jobs.append(_report(job, worker.is_task))
+    return Report(
+        as_datetime(supervisor.settings.clock.wall_us()),
+        tuple(scheduler_problems(supervisor, in_command=in_command)),
+        warnings,
+        tuple(jobs),
+        tuple(map(process_status, processes or ())),
+        processes_stale=processes is None,
+    )
 
 
-def _report(job: WorkerSnapshot, namesakes: Sequence[Worker]) -> JobReport:
+def _read_processes(supervisor: Supervisor) -> tuple[list[LiveProcess] | None, tuple[str, ...]]:
+    """Give the live processes, unless they cannot be read, and the warnings about orphans."""
+    try:
+        processes = live_processes(supervisor)
+        has_store = supervisor.process().store is not None
+        return processes, tuple(orphan_warnings(supervisor, processes) if has_store else ())
+    except StoreUnavailable:
+        return None, ()
+
+
+def _report(picture: JobPicture, is_task: bool) -> JobReport:
+    job = picture.job
     name, view, tally = job.config.task_name, job.view, job.view.record.tally
     running_for, lease = job.running_for, view.record.lease
     success, failure = view.failures.last_success, view.failures.first_failure
-    expected, next_run_at = _look_ahead(job)
+    expected, next_run_at = _look_ahead(picture)
     status = JobStatus(
         name=name,
         schedule=str(job.schedule.trigger),
         tags=job.config.tags,
-        state=_state(job),
+        state=_state(picture),
         next_run_at=next_run_at,
         running_for=None if running_for is None else as_timedelta(running_for),
         runs=tally.runs,
@@ -85,20 +138,28 @@ def _report(job: WorkerSnapshot, namesakes: Sequence[Worker]) -> JobReport:
         recent_failures=tuple(run_record(name, run) for run in view.failures.runs),
         waiting_calls=view.calls.waiting if view.calls else 0,
         failed_calls=view.calls.failed if view.calls else 0,
+        stale=picture.is_stale,
     )
-    # The run in flight may be that of a job which this one replaces.
-    run: RunInFlight | None = next(filter(None, map(Worker.run_in_flight, namesakes)), None)
+    run, long_run = picture.run_here, picture.long_run
     return JobReport(
         status,
-        tuple(job_problems(job, run)),
-        tuple(job_warnings(job, expected)),
+        tuple(job_problems(picture)),
+        tuple(job_warnings(picture, expected)),
         job.zone,
-        thread_id=run.thread_id if run else None,
+        thread_id=run.thread_id if run and not job.is_queued else None,
         blocked_by=view.problem or view.outage,
+        is_task=is_task,
+        is_shared=job.is_shared,
+        stack=(long_run and long_run.stack) or None,
+        runs_in=tuple(picture.whereabouts.runs_in),
+        ended_in=tuple(picture.whereabouts.ended_in),
+        run_requested=job.run_requested or view.record.progress.run_requested,
+        limit=job.limit,
     )
 
 
-def _state(job: WorkerSnapshot) -> JobState:
+def _state(picture: JobPicture) -> JobState:
+    job = picture.job
     if job.cancelled:
         return JobState.CANCELLED
     if job.ended:
@@ -107,18 +168,30 @@ def _state(job: WorkerSnapshot) -> JobState:
         return JobState.RUNNING
     if job.view.record.tally.paused:
         return JobState.PAUSED
-    return JobState.PENDING if job.phase is Phase.PENDING else JobState.WAITING
+    if job.is_queued:
+        return JobState.QUEUED
+    if job.phase is not Phase.PENDING:
+        return JobState.WAITING
+    if picture.may_yet_run_here:
+        return JobState.PENDING
+    if picture.has_no_run_left:
+        return JobState.COMPLETED
+    return JobState.WAITING if picture.is_run else JobState.PENDING
 
 
-def _look_ahead(job: WorkerSnapshot) -> tuple[Record, datetime | None]:
+def _look_ahead(picture: JobPicture) -> tuple[Record, datetime | None]:
     """Give the record as the job's next claim will leave it, and when the job runs next.
 
     That is worked out as if the scheduler had started, and the run in flight had just ended.
     """
+    job = picture.job
     view, record, schedule = job.view, job.view.record.copy(), job.schedule
     if not job.active or record.tally.paused:
         return record, None
-    if job.phase is Phase.PENDING:
+    may_have_missed_ticks = view.may_have_missed_ticks
+    if job.phase is Phase.PENDING and picture.is_run:
+        may_have_missed_ticks = False
+    elif job.phase is Phase.PENDING:
         rules.register(record, schedule, view.now)
     if record.anchor is None:
         record.anchor = view.now
@@ -126,8 +199,9 @@ def _look_ahead(job: WorkerSnapshot) -> tuple[Record, datetime | None]:
         record.any_run_ended = view.now
         if lease.tick is not None:
             record.scheduled_run_ended = view.now
-            record.progress.repeat_ended = view.now if lease.is_repeat else None
-    tick, start, _ = rules.skip_late_ticks(record, schedule, view.now, view.may_have_missed_ticks)
+            began_late = lease.is_repeat or lease.tick == record.progress.queued_tick
+            record.progress.repeat_ended = view.now if began_late else None
+    tick, start, _ = rules.skip_late_ticks(record, schedule, view.now, may_have_missed_ticks)
     if view.calls:
         tick = start = view.calls.next_due
     elif schedule.at_least_once and record.progress.unfinished_tick is not None and not lease:

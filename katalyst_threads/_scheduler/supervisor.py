@@ -16,6 +16,7 @@ from typing import TypeAlias
 
 from .._base.clock import Deadline, Waiter
 from .._base.errors import SchedulerConfigurationError, SchedulerStateError
+from .._base.time import Micros
 from .._execution.callbacks import subscribe_callbacks
 from .._execution.cancellation import CancelReason
 from .._execution.events import Events, on_new_scheduler
@@ -26,9 +27,13 @@ from .._execution.run_log import subscribe_log
 from .._execution.settings import Settings
 from .._execution.worker import Worker
 from .._jobs.job import Job, trigger_of
+from .._state.call_renewer import CallRenewer
+from .._state.lease_renewer import LeaseRenewer
 from ..stores._store import backend_of
 from . import leftovers
 from .host import Host
+from .placement import Placement
+from .poller import Poller
 from .registry import Registry
 
 _Spawn: TypeAlias = Callable[[Waiter, Callable[[], None]], threading.Thread]
@@ -45,11 +50,18 @@ class Supervisor:
         self.stopped = False
         self.closed = False
         self.host = Host()
+        self.placement = Placement()
+        self.announces = True
+        """False for a scheduler that is started for one run, and is no process worth listing."""
+        self.poller: Poller | None = None
+        self.started_at: Micros = 0
+        self.serving = 0
+        """How many workers have threads here, and have not ended."""
         self.changed = Waiter()
-        """Woken when the scheduler stops, or its last job ends."""
+        """Woken when the scheduler stops, or the last job that it runs ends."""
         self._process = ProcessState(settings, self.events, settings.store)
         self._next_process: dict[tuple[int, bool], ProcessState] = {}
-        self._poller_started = False
+        self._renews_calls = False
         self._started_in: int | None = None
         self._asked_to_start = False
         self._threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
@@ -105,6 +117,7 @@ class Supervisor:
                     "of its threads. Call start() here before jobs()."
                 )
             replaced = self.registry.check_names(jobs, replace)
+            self.registry.check_limits(jobs, self.settings.concurrency)
             workers = [
                 Worker(job, process, shared=self._is_shared(job), replaces=replaced.get(job.name))
                 for job in jobs
@@ -128,12 +141,21 @@ class Supervisor:
                 return False
             spawn(process.watchdog.waiter, partial(self._run_watchdog, process))
             if renewer := process.renewer:
-                spawn(renewer.waiter, partial(renewer.serve, self._needs_renewer))
-                process.watchdog.wall_clock_waiters[renewer.waiter] = None
+                self._start_helper(renewer, spawn)
+                polls = renewer.client.store.poll is not None
+                renewer.client.announces = polls if self.announces else None
+                if polls and self.announces:
+                    self.poller = Poller(process, self.registry)
+                    self._start_helper(self.poller, spawn)
             live = self.registry.all_live()
             self._start_workers([e for e in live if e.active and e.name not in skip], spawn)
-            self._started_in = process.pid
+            self._started_in, self.started_at = process.pid, self.settings.clock.wall_us()
         return True
+
+    def keep_connections(self) -> None:
+        """Keep the store's connections open between requests, even if no job runs here."""
+        if not self.stopped and (renewer := self.process().renewer):
+            renewer.client.keep_connections()
 
     def cancel(self, workers: Sequence[Worker]) -> None:
         """Cancel some jobs for good."""
@@ -171,12 +193,13 @@ class Supervisor:
         log = log_thread.log_without_waiting
         leftovers.warn_of_stuck_runs(log, stuck)
         if is_first_close:
-            leftovers.warn_of_dropped_jobs(log, workers)
+            ours = [e for e in workers if self.placement.includes(e.job) or not e.is_shared]
+            leftovers.warn_of_dropped_jobs(log, ours)
             if not self.host.is_under_test():
                 leftovers.warn_of_dropped_calls(log, self._process)
             if self.started:
                 log.emit("INFO", "Scheduler stopped")
-        if (renewer := self._process.renewer) and not self.started:
+        if (renewer := self._process.renewer) and not self.serving:
             renewer.client.pool.keep_connections(False)
         log_thread.finish(deadline)
         return tuple(dict.fromkeys(worker.name for worker in stuck))
@@ -191,6 +214,11 @@ class Supervisor:
                 raise SchedulerStateError(
                     f"{call} would wait for ever: the scheduler was never started{where}. "
                     "Call start() first."
+                )
+            if worker.active and not self.placement.includes(worker.job):
+                raise SchedulerStateError(
+                    f'{call} would wait for ever: only_tags or skip_tags keeps job "{worker.name}" '
+                    "out of this process. Watch its status() instead."
                 )
             # Unless it is cancelled, a job itself waits for the earlier jobs of its name.
             awaited = [worker] if worker.cancelled else self.registry.live.get(worker.name, [])
@@ -236,20 +264,23 @@ class Supervisor:
             if self.stopped:
                 self.stop()  # stop() ran during the block, and missed these jobs.
 
+    def _start_helper(self, helper: LeaseRenewer | CallRenewer | Poller, spawn: _Spawn) -> None:
+        spawn(helper.waiter, partial(helper.serve, self._needs_helpers))
+        self._process.watchdog.wall_clock_waiters[helper.waiter] = None
+
     def _start_workers(self, workers: list[Worker], spawn: _Spawn) -> None:
-        process, threads = self._process, []
-        needs_poller = not self._poller_started and any(worker.is_task for worker in workers)
-        if needs_poller:
-            poller = process.tasks()
-            spawn(poller.waiter, partial(poller.serve, self._needs_renewer))
-            process.watchdog.wall_clock_waiters[poller.waiter] = None
+        workers, threads = [each for each in workers if self.placement.includes(each.job)], []
+        is_first_task = not self._renews_calls and any(worker.is_task for worker in workers)
+        if is_first_task:
+            self._start_helper(self._process.tasks(), spawn)
         for worker in workers:
             namesakes = self.registry.live.get(worker.name, ())
             serve = partial(self._serve, worker, [each for each in namesakes if each is not worker])
             threads.append(
                 [spawn(loop.context.waiter, partial(serve, loop)) for loop in worker.loops]
             )
-        self._poller_started |= needs_poller
+        self._renews_calls |= is_first_task
+        self.serving += len(workers)
         for worker, own_threads in zip(workers, threads, strict=True):
             worker.start_on(own_threads)
 
@@ -263,9 +294,9 @@ class Supervisor:
             worker.cancel(CancelReason.STOP)
             time.sleep(0)  # Thousands of threads woken at once would fight for the GIL for seconds.
 
-    def _needs_renewer(self) -> bool:
+    def _needs_helpers(self) -> bool:
         """Keep renewing after `stop()`, so that a run which has not ended keeps its lease."""
-        return not self.stopped or bool(self.registry.live)
+        return not self.stopped or self.serving > 0
 
     def _serve(self, worker: Worker, predecessors: list[Worker], loop: JobLoop) -> None:
         try:
@@ -278,7 +309,8 @@ class Supervisor:
         if worker.end():
             with self._process.lock:
                 self.registry.retire(worker, forget_oldest=not self.stopped)
-                was_last = not self.registry.live
+                self.serving -= bool(worker.threads)
+                was_last = not self.serving
             if was_last:
                 self._announce_change()
 
@@ -291,7 +323,7 @@ class Supervisor:
 
     def _announce_change(self) -> None:
         self.changed.wake()
-        for helper in (self._process.renewer, self._process.task_poller):
+        for helper in (self._process.renewer, self._process.call_renewer, self.poller):
             if helper and self.stopped:
                 helper.waiter.wake()
 
@@ -317,5 +349,5 @@ class Supervisor:
             if worker.ended:
                 self.registry.retire(worker)
         self._threads, self.changed = weakref.WeakSet(), Waiter()
-        self._poller_started = False
+        self._renews_calls, self.poller, self.serving = False, None, 0
         self._next_process, self._process = {(process.pid, not process.store): process}, process

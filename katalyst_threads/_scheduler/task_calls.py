@@ -41,7 +41,7 @@ class TaskCalls:
         self._calls = self._process.tasks().calls
         self._queue = self._calls.queue(job.name)
         if not supervisor.stopped:
-            self._calls.keep_connections()
+            self._calls.client.keep_connections()
 
     def schedule(self, args: tuple[object, ...], options: CallOptions) -> str:
         """Check a call, and store it now or after the commit."""
@@ -166,6 +166,8 @@ class TaskCalls:
             return "the scheduler has stopped"
         if not supervisor.registry.active(self._job.name):
             return "the task is cancelled, or not registered with this scheduler"
+        if not (supervisor.placement.includes(self._job) or supervisor.host.is_loading()):
+            return "only_tags or skip_tags keeps the task out of this process"
         return None if supervisor.started else supervisor.host.why_it_will_not_start()
 
     def _after_commit(

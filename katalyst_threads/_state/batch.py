@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from .._base.clock import Clock
 from .._base.errors import SchedulerConfigurationError, SchedulerStateError
 from ..stores._store import Connection, Row, Write
-from .document import Change, Document, Snapshot, StoreTime
+from .document import ANNOUNCED, Change, Document, Snapshot, StoreTime
 
 AnyChange: TypeAlias = Change[Any, Any]
 
@@ -84,7 +84,9 @@ class Batch:
                 change.result = change.rule(value, time.now)
             if (self._must_write and not self._writes) or value != before.value:
                 text, extra = document.encode(value)
-                write = Write(document.key, before.version, secrets.token_hex(8), text)
+                marked = before.announced if document.announced is None else document.announced
+                version = secrets.token_hex(8) + ANNOUNCED * marked
+                write = Write(document.key, before.version, version, text)
                 if document.extra_key and hash(extra) != before.text_hashes[1]:
                     write = write._replace(extra_key=document.extra_key, extra_text=extra or "")
                 self._writes[change] = (write, before)

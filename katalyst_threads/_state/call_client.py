@@ -1,8 +1,8 @@
 """A process's way to the calls in its store, and what it knows about each task's."""
 
-import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from .._base.clock import Waiter
@@ -128,13 +128,27 @@ class CallClient:
             if len(page) < _PAGE_SIZE or not page[-1].wake:
                 return
 
-    def read_records(self, queues: Sequence[TaskQueue]) -> None:
-        """Read the tasks' records together. One that cannot be read stays as last seen."""
+    def read_records(self, queues: Sequence[TaskQueue]) -> list[bool]:
+        """Read the tasks' records together, and tell of each whether that worked."""
         changes = [Change[TaskRecord, Any](queue.history.document, None) for queue in queues]
         self.client.apply_once(changes)
         for queue, change in zip(queues, changes, strict=True):
             if change.error is None:
                 queue.record_read_at = change.finished
+        return [change.error is None for change in changes]
+
+    def poll(self, queues: Sequence[TaskQueue], changed: Container[str]) -> None:
+        """Wake a thread of each task that has a call to run. Only `changed` records are read."""
+        now, to_read = self.clock.monotonic_us(), []
+        for queue in queues:
+            if queue.name in changed or queue.history.paused or queue.history.document.damage:
+                to_read.append(queue)
+            elif queue.record_read_at is not None:
+                queue.record_read_at = now
+        self.read_records(to_read)
+        with suppress(StoreUnavailable):
+            for queue, survey in zip(queues, self.survey(queues, urgent=True), strict=True):
+                queue.notify(next_wake(queue, survey))
 
     def survey(
         self, queues: Sequence[TaskQueue], *, counting: bool = False, urgent: bool = False
@@ -151,12 +165,6 @@ class CallClient:
         queue.notify(due)
         if self.client.store.poll:
             self.clock.wake_pollers()
-
-    def keep_connections(self) -> None:
-        """Keep connections open between calls, even in a process that runs no jobs."""
-        uwsgi = sys.modules.get("uwsgi")  # Its master forks without the hook that closes them.
-        if not (uwsgi and hasattr(uwsgi, "worker_id") and uwsgi.worker_id() == 0):
-            self.client.pool.keep_connections(True)
 
     def _page(self, queue: TaskQueue, phase: int, after: CallRow | None) -> list[CallRow]:
         return self.read(lambda calls: calls.page(queue.key, phase, after, _PAGE_SIZE))

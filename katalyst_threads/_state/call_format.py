@@ -20,12 +20,11 @@ from .._schedule.record import Tally
 from .._schedule.triggers import Cron, FixedRate
 from ..stores._calls import CallRow
 from .extra_formats import run_from_json, run_to_json
+from .json_format import DAMAGED, to_json
 
 FORMAT = 1
 
-_to_json = json.JSONEncoder(separators=(",", ":")).encode
 _sequence = itertools.count(int.from_bytes(os.urandom(3)))
-_DAMAGED = (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError)
 _STATE_NUMBERS = ("tick", "failed_attempts", "deaths", "misfit_since", "resume_at", "last_tick")
 _TALLY_NUMBERS = [name for name in attrs.fields_dict(Tally) if name != "history"]
 
@@ -51,8 +50,8 @@ def encode_schedule(timing: Timing) -> str:
     """Write how a call repeats. The same schedule always gives the same text."""
     if isinstance(repetition := timing.repetition, Cron):
         text, dialect = repetition.expression.text.upper(), repetition.expression.dialect
-        return _to_json({"cron": text, "dialect": dialect, "zone": timing.zone_name})
-    return _to_json({"every": repetition.period}) if repetition else ""
+        return to_json({"cron": text, "dialect": dialect, "zone": timing.zone_name})
+    return to_json({"every": repetition.period}) if repetition else ""
 
 
 def decode_call(row: CallRow) -> StoredCall:
@@ -67,7 +66,7 @@ def decode_call(row: CallRow) -> StoredCall:
         state = decode_state(row.state)
         part = "due time"
         _number(row.due)
-    except _DAMAGED:
+    except DAMAGED:
         pass  # Raised below, as a JSON error holds the whole text.
     else:
         return StoredCall(
@@ -93,7 +92,7 @@ def encode_state(state: CallState | None) -> str:
         return ""
     numbers = {name: getattr(state, name) for name in _STATE_NUMBERS}
     last_run = state.last_run and run_to_json(state.last_run)
-    return _to_json({**state.unknown, **numbers, "last_run": last_run})
+    return to_json({**state.unknown, **numbers, "last_run": last_run})
 
 
 def decode_state(text: str) -> CallState:
@@ -141,7 +140,7 @@ def encode_task(record: TaskRecord) -> tuple[str, None]:
         "batches": record.batches,
         "history": [run_to_json(run._replace(traceback=None)) for run in record.tally.history],
     }
-    return _to_json(fields), None
+    return to_json(fields), None
 
 
 def decode_task(text: str | None, _: str | None) -> TaskRecord:
@@ -155,7 +154,7 @@ def decode_task(text: str | None, _: str | None) -> TaskRecord:
             tally = Tally(**counts, history=[run_from_json(run) for run in fields.pop("history")])
             numbers = {name: _number(fields.pop(name)) for name in _TASK_NUMBERS}
             return TaskRecord(tally, **numbers, batches=list(fields.pop("batches")), unknown=fields)
-    except _DAMAGED:
+    except DAMAGED:
         pass
     raise SchedulerConfigurationError(
         f"its record in the store is damaged or of a newer format, and was left untouched: "

@@ -17,6 +17,8 @@ class Copyable(Protocol):
 Value = TypeVar("Value", bound=Copyable)
 Result = TypeVar("Result")
 
+ANNOUNCED = "+"
+
 
 class StoreTime(NamedTuple):
     """The time on the store's clock during one read."""
@@ -42,6 +44,11 @@ class Snapshot(NamedTuple, Generic[Value]):
     text_hashes: tuple[int, int]
     """To skip decoding the same text again. An edit by hand may leave the version as it was."""
 
+    @property
+    def announced(self) -> bool:
+        """Whether the version has the mark of a process that announces itself."""
+        return (self.version or "").endswith(ANNOUNCED)
+
 
 @attrs.define(eq=False)
 class Document(Generic[Value]):
@@ -55,6 +62,11 @@ class Document(Generic[Value]):
     encode: Callable[[Value], tuple[str, str | None]]
     extra_key: str | None = None
     """A second key that holds part of the value. It is read and written with the first."""
+    announced: bool | None = None
+    """Whether to mark its versions as written by a process that announces itself.
+
+    `None` leaves the mark as it is. A record of format 1 has no other room for that fact.
+    """
     last_seen: Snapshot[Value] | None = None
     damage: str | None = None
     """Why its text could not be decoded."""

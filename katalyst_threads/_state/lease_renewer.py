@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 from functools import partial
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from .._base.time import NEVER, SECOND, Micros
 from .._schedule import rules
@@ -17,6 +17,7 @@ from .._schedule.record import FinishedRun, Lease, Record
 from .connection_pool import RETRY_INTERVAL
 from .document import Change, Document, StoreTime
 from .ledger import Claim
+from .renewal import RenewalTimer
 from .store_client import StoreClient
 
 _WOKEN_TOGETHER = 8
@@ -30,14 +31,39 @@ class Release(NamedTuple):
     run: FinishedRun | None
 
 
-class _Held(NamedTuple):
-    claim: Claim
-    wake: Callable[[], None]
+class Renewable(Protocol):
+    """What this process holds in one document."""
+
+    def renewal(self) -> Change[Any, Any]:
+        """Give the change that renews it."""
+
+    def after_renewal(self, change: Change[Any, Any]) -> None:
+        """Take note of that change, which has been made."""
 
 
 class _Awaited(NamedTuple):
     token: str
     wake: Callable[[], None]
+
+
+class HeldLease(NamedTuple):
+    """A job's lease, as a `Renewable`."""
+
+    renewer: "LeaseRenewer"
+    document: Document[Record]
+    claim: Claim
+    wake: Callable[[], None]
+
+    def renewal(self) -> Change[Record, bool]:
+        return Change(self.document, self._renew, urgent=True)
+
+    def after_renewal(self, change: Change[Record, bool]) -> None:
+        self.renewer.timer.note_result(self.claim, change.result, change.snapshot.time)
+        if not change.result:
+            self.wake()
+
+    def _renew(self, record: Record, now: Micros) -> bool:
+        return rules.renew(record, self.claim.lease.token, now + self.renewer.client.lease_length)
 
 
 class LeaseRenewer:
@@ -49,29 +75,25 @@ class LeaseRenewer:
         self._clock = client.clock
         self._lock = threading.Lock()
         """Guards all that follows."""
-        self._held: dict[Document[Record], _Held] = {}
+        self._held: dict[Document[Any], Renewable] = {}
         self._awaited: dict[Document[Record], _Awaited] = {}
         self._freed: dict[Document[Record], _Awaited] = {}
         """Jobs to wake. Each wakes the next, or thousands would fight for the GIL at once."""
         self._pending_releases: dict[str, dict[Release, Document[Record]]] = {}
         """By key, so that a job which replaces another finds that one's."""
-        self._renew_at = self._check_at = NEVER
+        self._check_at = NEVER
+        self.timer = RenewalTimer(client.clock, client.lease_length, self.waiter)
 
-    def trusted_until(self, time: StoreTime) -> Micros:
-        """Give when a run must stop, if its lease was last written on the basis of this read."""
-        return time.asked + self.client.lease_length * 9 // 10
-
-    def hold(self, document: Document[Record], claim: Claim, wake: Callable[[], None]) -> None:
-        """Renew a lease until it is released. If it is lost, move `claim.expires` and wake."""
+    def hold(self, document: Document[Any], held: Renewable) -> None:
+        """Renew something until it is released or dropped."""
         with self._lock:
-            self._held[document] = _Held(claim, wake)
-            if self._renew_at == NEVER:
-                self._renew_at = self._clock.monotonic_us() + self.client.lease_length // 3
-                self.waiter.wake()
+            self._held[document] = held
+            self.timer.start()
 
-    def renewal(self, document: Document[Record], claim: Claim) -> Change[Record, bool]:
-        """Give the change that renews a lease. Its result tells whether the lease is still ours."""
-        return Change(document, partial(self._renew, claim), urgent=True)
+    def drop(self, document: Document[Any]) -> None:
+        """Stop renewing something that needs no release."""
+        with self._lock:
+            self._held.pop(document, None)
 
     def release(self, document: Document[Record], release: Release) -> None:
         """Stop renewing a lease, and keep its release until a write of it is confirmed."""
@@ -115,29 +137,23 @@ class LeaseRenewer:
 
     def serve(self, needed: Callable[[], bool]) -> None:
         """Look after leases, and keep the connections open, for as long as that is `needed`."""
-        clock = self._clock
         self.client.pool.keep_connections(True)
-        wall_offset = clock.wall_us() - clock.monotonic_us()
         while needed():
-            now = clock.monotonic_us()
-            # A step forward shortens every lease on a store that follows this machine's clock.
-            before, wall_offset = wall_offset, clock.wall_us() - now
-            renew = now >= self._renew_at or wall_offset - before > self.client.lease_length // 10
-            if renew or now >= self._check_at:
+            renew = self.timer.is_due()
+            if renew or self._clock.monotonic_us() >= self._check_at:
                 self._do_round(renew)
             else:
-                self.waiter.wait(min(self._renew_at, self._check_at), urgent=True)
+                self.waiter.wait(min(self.timer.due_at, self._check_at), urgent=True)
         self.client.pool.keep_connections(False)
 
     def _do_round(self, renew: bool) -> None:
-        now = self._clock.monotonic_us()
         with self._lock:
             held, awaited = self._held.copy() if renew else {}, self._awaited.copy()
             pending = {key: each.copy() for key, each in self._pending_releases.items()}
             self._check_at = NEVER
             if renew:
-                self._renew_at = now + self.client.lease_length // 3 if held else NEVER
-        renewals = [self.renewal(document, each.claim) for document, each in held.items()]
+                self.timer.restart(any_held=bool(held))
+        renewals = [each.renewal() for each in held.values()]
         releases = [
             Change(next(iter(each.values())), partial(apply_releases, list(each)))
             for each in pending.values()
@@ -145,7 +161,11 @@ class LeaseRenewer:
         checks = [Change[Record, None](document, None) for document in awaited]
         self.client.apply_once([*renewals, *releases, *checks])
         for renewal in renewals:
-            self._after_renewal(renewal, held[renewal.document])
+            if renewal.error is None:
+                held[renewal.document].after_renewal(renewal)
+            else:
+                with self._lock:
+                    self.timer.retry_soon()
         for release in releases:
             if release.error is None:
                 self.confirm(release.document.key, list(pending[release.document.key]))
@@ -155,21 +175,6 @@ class LeaseRenewer:
             self._after_check(check, awaited[check.document])
         with self._lock:
             self._wake_freed(_WOKEN_TOGETHER)
-
-    def _renew(self, claim: Claim, record: Record, now: Micros) -> bool:
-        return rules.renew(record, claim.lease.token, now + self.client.lease_length)
-
-    def _after_renewal(self, change: Change[Record, bool], held: _Held) -> None:
-        claim, now = held.claim, self._clock.monotonic_us()
-        if change.error is not None:
-            with self._lock:
-                soon = now + min(RETRY_INTERVAL, self.client.lease_length // 12)
-                self._renew_at = min(self._renew_at, soon)
-        elif not change.result:
-            claim.expires = min(claim.expires, now)
-            held.wake()
-        elif now < claim.expires:  # A run that has been told of a lost lease stays cancelled.
-            claim.expires = self.trusted_until(change.snapshot.time)
 
     def _after_check(self, change: Change[Record, None], awaited: _Awaited) -> None:
         with self._lock:

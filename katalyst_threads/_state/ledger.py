@@ -34,6 +34,8 @@ class Claim:
     Once the run has begun, only the lease renewer moves it.
     """
     attempt: int = 1
+    queued_for: Micros = 0
+    """How long its later attempts have waited under a concurrency limit."""
     key: str | None = None
     """With `args`, the call that is claimed, if the job is a task."""
     args: tuple[object, ...] = attrs.field(default=(), repr=False)
@@ -56,6 +58,8 @@ class CallSummary(NamedTuple):
     failed: int
     next_due: Micros
     last_started: Micros
+    queued: int
+    """How many are claimed, and wait under a concurrency limit."""
 
 
 class LedgerView(NamedTuple):
@@ -74,6 +78,8 @@ class LedgerView(NamedTuple):
     outage: str | None = None
     """Why the record's store cannot be used."""
     calls: CallSummary | None = None
+    written_by_unannounced: bool = False
+    """The process that ran the job last does not announce itself, so it may still be live."""
 
 
 class Ledger(Protocol):
@@ -99,6 +105,12 @@ class Ledger(Protocol):
 
     def holds_lease(self, claim: Claim) -> bool:
         """Renew a lease that has run out. Give false if another process has taken the run."""
+
+    def enter_queue(self, claim: Claim) -> bool:
+        """Note that the run waits under a concurrency limit. False if that was not written."""
+
+    def leave_queue(self, claim: Claim, waited: Micros) -> bool:
+        """Note that the wait is over, and tell whether the attempt may begin."""
 
     def set_paused(self, paused: bool) -> None:
         """Pause or resume."""

@@ -36,7 +36,7 @@ class LocalLedger:
         self._wall_offset = 0
         if isinstance(replaces, LocalLedger):
             self._lock, self._record, self._failures = replaces.hand_over()
-            if not _continues(schedule, replaces.schedule):
+            if not _continues(schedule, replaces.schedule, self._record):
                 self._record = Record(tally=self._record.tally, progress=self._record.progress)
         else:
             view = replaces.view() if replaces else None
@@ -93,7 +93,8 @@ class LocalLedger:
         with self._lock:
             # The end is the start plus the duration. If the wall clock was stepped forward during
             # the run, the ticks that it jumped over then count as missed, not as overrun.
-            ended = claim.lease.started + self._clock.monotonic_us() - claim.started_monotonic
+            lasted = self._clock.monotonic_us() - claim.started_monotonic - claim.queued_for
+            ended = claim.lease.started + lasted
             rules.release(self._record, claim.lease.token, ended, run)
             if run and run.outcome is not SUCCESS:
                 self._failures.update(self._record.tally.history)
@@ -105,6 +106,16 @@ class LocalLedger:
 
     def holds_lease(self, claim: Claim) -> bool:
         return True
+
+    def enter_queue(self, claim: Claim) -> bool:
+        with self._lock:
+            return rules.enter_queue(self._record, claim.lease.token, claim.attempt)
+
+    def leave_queue(self, claim: Claim, waited: Micros) -> bool:
+        lease = claim.lease
+        with self._lock:
+            started = lease.started + waited
+            return rules.leave_queue(self._record, lease.token, claim.attempt, started)
 
     def set_paused(self, paused: bool) -> None:
         with self._lock:
@@ -125,7 +136,11 @@ class LocalLedger:
         return self._clock.wall_us() if self.follows_wall_clock else self._clock.monotonic_us()
 
 
-def _continues(new: Schedule, old: Schedule) -> bool:
+def _continues(new: Schedule, old: Schedule, record: Record) -> bool:
     """Tell whether a job makes up the matches that the one it replaces has not run."""
-    identity = new.trigger.identity
-    return new.makes_up_ticks and identity is not None and identity == old.trigger.identity
+    identity, is_queued = new.trigger.identity, record.progress.queued_tick is not None
+    return (
+        (new.makes_up_ticks or is_queued)
+        and identity is not None
+        and identity == old.trigger.identity
+    )

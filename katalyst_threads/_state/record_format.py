@@ -12,6 +12,7 @@ import attrs
 from .._base.errors import SchedulerConfigurationError, show
 from .._schedule.record import FinishedRun, Lease, Outcome, Record, Tally
 from .extra_formats import decode_progress, encode_progress
+from .json_format import DAMAGED, to_json
 
 FORMAT = 1
 
@@ -22,7 +23,6 @@ _STORED_NAMES = {
     "freed": "any_run_ended",
 }
 _LEASE_FIELDS, _TALLY_FIELDS = attrs.fields_dict(Lease), attrs.fields_dict(Tally)
-_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _OUTCOMES = {outcome.value: outcome for outcome in Outcome}
 
 
@@ -36,7 +36,7 @@ def encode(record: Record) -> str:
         "tally": {name: getattr(tally, name) for name in _TALLY_FIELDS}
         | {"history": [run[:6] for run in tally.history]},
     }
-    return _to_json(fields)
+    return to_json(fields)
 
 
 def decode(text: str | None) -> Record:
@@ -47,7 +47,7 @@ def decode(text: str | None) -> Record:
         fields = json.loads(text)
         if (version := fields.pop("format")) == FORMAT:
             return _check_types(_from_fields(fields))
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+    except DAMAGED:
         raise SchedulerConfigurationError(
             f"its record in the store is damaged, and was left untouched: {show(text)}. "
             "Delete that record to start the job afresh."
@@ -66,7 +66,7 @@ def encode_with_progress(record: Record) -> tuple[str, str | None]:
 def decode_with_progress(text: str | None, progress: str | None) -> Record:
     """Read a record, and the progress that is stored beside it."""
     record = decode(text)
-    record.progress = decode_progress(progress, record.anchor)
+    record.progress = decode_progress(text and progress, record.anchor)
     return record
 
 

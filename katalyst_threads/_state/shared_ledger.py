@@ -8,7 +8,9 @@ until one is confirmed, and are written before any later claim.
 import secrets
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
+
+import attrs
 
 from .._base.errors import SchedulerConfigurationError, SchedulerError, SchedulerStateError
 from .._base.log import Log
@@ -21,12 +23,14 @@ from ..stores._store import key_in
 from .batch import DocumentLocked
 from .connection_pool import RETRY_INTERVAL
 from .document import Change, Document
-from .lease_renewer import LeaseRenewer, Release, apply_releases
+from .lease_renewer import HeldLease, LeaseRenewer, Release, apply_releases
 from .ledger import Claim, Ledger, LedgerView
 from .record_format import decode_with_progress, encode_with_progress
 from .record_problem import record_problem
 from .shared_failures import SharedFailures
 from .unconfirmed_events import UnconfirmedEvents
+
+T = TypeVar("T")
 
 _STALL = SECOND
 """A request that takes this long counts as an outage."""
@@ -37,8 +41,8 @@ _OVERSLEPT = 5 * SECOND
 class SharedLedger:
     """A record that other processes change too. Every job follows the store's clock here.
 
-    The job's thread owns all of its state. Other threads only call `set_paused` and `view`, which
-    go through the store client and the document.
+    The job's thread owns all of its state. Other threads only steer the job and view it, which
+    they do through the store client and the document.
     """
 
     follows_wall_clock = True
@@ -56,9 +60,9 @@ class SharedLedger:
         self.schedule = schedule
         self.client = renewer.client
         key = key_in(self.client.store, schedule.name + schedule.trigger.key_suffix())
-        self.document = Document(key, decode_with_progress, encode_with_progress)
-        if schedule.at_least_once or schedule.trigger.follows_wall_clock:
-            self.document.extra_key = f"{key}\tprogress"
+        self.document = Document(
+            key, decode_with_progress, encode_with_progress, extra_key=f"{key}\tprogress"
+        )
         self.failures = SharedFailures(self.client, key)
         self._process = process
         self._is_new = True
@@ -68,6 +72,8 @@ class SharedLedger:
         self._wake = wake
         self._inherited_pause = paused
         """The job that this one replaces was paused, in memory. Only rules touch this."""
+        self._saw_pause = False
+        """The last claim found the job paused. Only rules write this."""
         self._may_have_missed_ticks = True
         self._claim: Claim | None = None
         self._awaited: Lease | None = None
@@ -81,7 +87,7 @@ class SharedLedger:
         self._wall_offset: Micros = 0
 
     def begin(self) -> None:
-        pass  # The first claim begins the schedule, on the store's clock.
+        self.document.announced = self.client.announces  # The first claim begins the schedule.
 
     def note_delay(self) -> None:
         self._may_have_missed_ticks = True
@@ -122,23 +128,37 @@ class SharedLedger:
         self._save_failures()
 
     def holds_lease(self, claim: Claim) -> bool:
-        change = self._renewer.renewal(self.document, claim)
+        change = HeldLease(self._renewer, self.document, claim, self._wake).renewal()
         self.client.apply([change])
         return change.error is not None or change.result
+
+    def enter_queue(self, claim: Claim) -> bool:
+        token, attempt = claim.lease.token, claim.attempt
+        return self._change_lease(lambda record, _: rules.enter_queue(record, token, attempt))
+
+    def leave_queue(self, claim: Claim, waited: Micros) -> bool:
+        started = claim.lease.started + waited
+        lease = (claim.lease.token, claim.attempt, started)
+        claim.lease = attrs.evolve(claim.lease, started=started)
+        return self._change_lease(lambda record, _: rules.leave_queue(record, *lease))
 
     def set_paused(self, paused: bool) -> None:
         def rule(record: Record, now: Micros) -> None:
             self._inherited_pause = False
             rules.set_paused(record, self.schedule, now, paused)
 
-        change = Change(self.document, rule, urgent=True)
-        self.client.apply([change])
-        if isinstance(change.error, SchedulerConfigurationError):
-            raise SchedulerConfigurationError(self._problem())
-        if isinstance(change.error, DocumentLocked):
-            raise SchedulerStateError(self._problem())
-        if change.error is not None:
-            raise change.error
+        self._steer(rule)
+
+    def request_run(self) -> bool:
+        """Store a request for an extra run. False if the job has ended in every process."""
+        return self._steer(lambda record, _: rules.request_run(record, self.schedule))
+
+    def wake_if_steered(self) -> None:
+        """Wake the job if its record, as just read, shows a resume or a request for a run."""
+        seen = self.document.last_seen
+        resumed = self._saw_pause and not (seen and seen.value.tally.paused)
+        if resumed or (seen and seen.value.progress.run_requested):
+            self._wake()
 
     def view(self) -> LedgerView:
         record, now = Record(), self._clock.wall_us()
@@ -148,7 +168,10 @@ class SharedLedger:
         failures = self.failures.last_seen(record)
         failures.update(record.tally.history)
         missed = self._may_have_missed_ticks
-        return LedgerView(record.copy(), failures, now, 0, missed, problem, outage)
+        unannounced = bool(seen and not seen.announced)
+        return LedgerView(
+            record.copy(), failures, now, 0, missed, problem, outage, None, unannounced
+        )
 
     def close(self) -> None:
         self._renewer.stop_waiting(self.document)
@@ -158,12 +181,27 @@ class SharedLedger:
             self._renewer.retry_releases()
         self._save_failures()
 
+    def _steer(self, rule: Callable[[Record, Micros], T]) -> T:
+        self.client.apply([change := Change(self.document, rule, urgent=True)])
+        if isinstance(change.error, SchedulerConfigurationError):
+            raise SchedulerConfigurationError(self._problem())
+        if isinstance(change.error, DocumentLocked):
+            raise SchedulerStateError(self._problem())
+        if change.error is not None:
+            raise change.error
+        return change.result
+
+    def _change_lease(self, rule: Callable[[Record, Micros], bool]) -> bool:
+        self.client.apply([change := Change(self.document, rule, skip_read=True)])
+        return change.error is None and change.result
+
     def _claim_rule(
         self, token: str, manual: bool, releases: list[Release], record: Record, now: Micros
     ) -> Decision:
         apply_releases(releases, record, now)
         rules.release(record, token, now, None)  # In case an earlier try of this claim was written.
         record.tally.paused |= self._inherited_pause
+        self._saw_pause = record.tally.paused
         step_back = self._step_back(now)
         claimant = Claimant(
             token,
@@ -210,7 +248,7 @@ class SharedLedger:
                 self._renewer.release(self.document, Release(decision.lease.token, 0, None))
                 self._may_have_missed_ticks = True
                 return WaitUntil(0, decision.events)
-            self._may_have_missed_ticks &= manual  # A manual claim does not look at the ticks.
+            self._may_have_missed_ticks &= decision.lease.tick is None  # It looked at no tick.
             return self._hold(decision, change)
         if record.lease:
             self._awaited = record.lease
@@ -231,9 +269,10 @@ class SharedLedger:
             scheduled=now + time.offset if lease.tick is None else lease.tick,
             started=now + time.offset,
             started_monotonic=now,
-            expires=self._renewer.trusted_until(time),
+            expires=self._renewer.timer.trusted_until(time),
         )
-        self._renewer.hold(self.document, self._claim, self._wake)
+        held = HeldLease(self._renewer, self.document, self._claim, self._wake)
+        self._renewer.hold(self.document, held)
         return self._claim
 
     def _end_wait_for_lease(self) -> bool:
@@ -258,7 +297,8 @@ class SharedLedger:
         if stepped or self._may_have_missed_ticks or self._store_offset is None or seen is None:
             return None
         record = seen.value
-        if self.schedule.at_least_once and record.progress.unfinished_tick is not None:
+        repeats = self.schedule.at_least_once and record.progress.unfinished_tick is not None
+        if repeats or record.progress.run_requested:
             return None
         tick = None if record.anchor is None else self.schedule.next_tick(record)
         if tick is None or tick <= now + self._store_offset:
@@ -291,10 +331,12 @@ class SharedLedger:
         self._logged_problem = bool(problem)
 
 
-def refresh_ledgers(ledgers: Sequence[Ledger]) -> None:
-    """Read the records of those that are shared, together. A failure leaves them as last seen."""
-    if shared := [each for each in ledgers if isinstance(each, SharedLedger)]:
-        client = shared[0].client
-        client.apply([Change[Record, Any](each.document, None) for each in shared])
-        seen = [(each.failures, each.document.last_seen) for each in shared]
-        client.apply([read for own, at in seen if at for read in own.read_if_outdated(at.value)])
+def refresh_ledgers(ledgers: Sequence[Ledger]) -> set[str]:
+    """Read the shared records together. Name those that could not be, and stay as last seen."""
+    if not (shared := [each for each in ledgers if isinstance(each, SharedLedger)]):
+        return set()
+    client, reads = shared[0].client, [Change[Record, Any](each.document, None) for each in shared]
+    client.apply(reads)
+    seen = [(each.failures, each.document.last_seen) for each in shared]
+    client.apply([read for own, at in seen if at for read in own.read_if_outdated(at.value)])
+    return {each.schedule.name for each, read in zip(shared, reads, strict=True) if read.error}

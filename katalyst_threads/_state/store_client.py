@@ -6,6 +6,7 @@ There is no thread for this. Whichever caller finds no batch in flight sends the
 job pays for no switch between threads. A batch runs only rules, never a user's code.
 """
 
+import sys
 import threading
 import time
 from collections.abc import Sequence
@@ -43,6 +44,8 @@ class StoreClient:
         self._no_takeover_until = 0
         self.last_time: StoreTime | None = None
         """As of the last read."""
+        self.announces: bool | None = None
+        """Whether this process announces itself. `None` if it runs no schedule at all."""
 
     @property
     def may_take_over(self) -> bool:
@@ -52,6 +55,12 @@ class StoreClient:
         renew them. They are given one lease's length to do so.
         """
         return self.clock.monotonic_us() >= self._no_takeover_until
+
+    def keep_connections(self) -> None:
+        """Keep connections open between requests, even in a process that runs no jobs."""
+        uwsgi = sys.modules.get("uwsgi")  # Its master forks without the hook that closes them.
+        if not (uwsgi and hasattr(uwsgi, "worker_id") and uwsgi.worker_id() == 0):
+            self.pool.keep_connections(True)
 
     def estimated_time(self) -> Micros:
         """Give the time on the store's clock, as far as that is known without I/O."""

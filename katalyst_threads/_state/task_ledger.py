@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from .._base.clock import Waiter
 from .._base.errors import SchedulerConfigurationError
-from .._base.time import MINUTE, NEVER, SECOND, Micros, format_approximate
+from .._base.time import MINUTE, NEVER, SECOND, Micros, format_approximate, micros
 from .._schedule import calls as rules
 from .._schedule.calls import CallState, Next, StoredCall, Turn
 from .._schedule.decisions import CallNotRun, RunGivenUp, RunLost, ScheduleEvent, WaitUntil
@@ -18,10 +18,10 @@ from .._schedule.triggers import Calls
 from ..stores._calls import FAILED, RUNNING, WAITING, CallRow, CallTable, Finish, Take
 from .call_client import next_wake
 from .call_format import FORMAT, DamagedCall, TaskRecord, decode_call, encode_state
+from .call_renewer import CallRenewer, HeldCall
 from .connection_pool import RETRY_INTERVAL, StoreUnavailable
 from .document import Change, StoreTime
 from .ledger import Claim, LedgerView
-from .task_poller import HeldCall, TaskPoller
 from .task_view import TaskView
 
 _Events = tuple[ScheduleEvent, ...]
@@ -65,18 +65,19 @@ class TaskLedger:
     follows_wall_clock = True
 
     def __init__(
-        self, schedule: Schedule, trigger: Calls, poller: TaskPoller, thread: TaskThread
+        self, schedule: Schedule, trigger: Calls, renewer: CallRenewer, thread: TaskThread
     ) -> None:
         self.schedule = schedule
-        self.calls = poller.calls
-        self.queue = poller.calls.queue(schedule.name)
-        self.task_view = TaskView(poller.calls, self.queue)
+        self.calls = renewer.calls
+        self.queue = renewer.calls.queue(schedule.name)
+        self.task_view = TaskView(renewer.calls, self.queue)
         self._trigger = trigger
-        self._poller = poller
+        self._renewer = renewer
         self._thread = thread
-        self._clock = poller.calls.clock
-        self._lease_length = poller.calls.client.lease_length
-        self._record_goes_stale = 2 * poller.poll_interval if poller.poll_interval else SECOND
+        self._clock = renewer.calls.clock
+        self._lease_length = renewer.calls.client.lease_length
+        poll = renewer.calls.client.store.poll
+        self._record_goes_stale = 2 * micros(poll) if poll else SECOND
         self._taken: _Taken | None = None
         """The next call, if it was claimed in the same commit that ended the last run."""
         self._running: tuple[Claim, _Run] | None = None
@@ -86,7 +87,7 @@ class TaskLedger:
         self._has_failed = False
 
     def begin(self) -> None:
-        self._poller.poll_for(self, self.queue)
+        pass
 
     def note_delay(self) -> None:
         pass
@@ -105,10 +106,11 @@ class TaskLedger:
         assert self._running is not None
         (_, claimed), self._running = self._running, None
         row, call, turn = claimed
-        self._poller.drop(row.token)
+        self._renewer.drop(row.token)
         now = self.calls.client.estimated_time()
         if run is None:
             self._finish(Finish(row.key, row.token, NEVER, now))
+            self.calls.announce(self.queue, 0)
             return ()
         if claim.retry_delay is not None:
             after = rules.retry(call, turn, run, now + claim.retry_delay)
@@ -126,7 +128,7 @@ class TaskLedger:
             self._finish(claimed.finish(after, now), take_next=self._may_take_next(now))
         if counts:
             return self._record(run, after, now)
-        self._poller.save_soon()
+        self._renewer.save_soon()
         return ()
 
     def may_retry(self) -> bool:
@@ -140,8 +142,26 @@ class TaskLedger:
 
     def holds_lease(self, claim: Claim) -> bool:
         with suppress(StoreUnavailable):
-            return self._poller.renew([HeldCall(self.queue, claim, self._thread.wake)])[0]
+            return self._renewer.renew([HeldCall(self.queue, claim, self._thread.wake)])[0]
         return True
+
+    def enter_queue(self, claim: Claim) -> bool:
+        assert self._running is not None
+        row, call, turn = self._running[1]
+        state = encode_state(rules.unfinished(call, turn))  # This exempts it from max_lateness.
+        return self._set_started(row._replace(started=0, state=state))
+
+    def leave_queue(self, claim: Claim, waited: Micros) -> bool:
+        assert self._running is not None
+        row, call, turn = self._running[1]
+        state = encode_state(rules.unfinished(call, turn))
+        row = row._replace(started=row.started + waited, state=state)
+        return not self.queue.history.paused and self._set_started(row)
+
+    def _set_started(self, row: CallRow) -> bool:
+        with suppress(StoreUnavailable):
+            return self.calls.write(lambda calls: calls.set_started(self.queue.key, row))
+        return False
 
     def set_paused(self, paused: bool) -> None:
         def rule(record: TaskRecord, now: Micros) -> None:
@@ -158,12 +178,11 @@ class TaskLedger:
         return self.task_view.view()
 
     def close(self) -> None:
-        self._poller.poll_for(self, None)
         self.queue.stop_resting(self._thread.waiter)
         if self._running:  # The loop ended on an error. The body may have run.
             self.release(claim := self._running[0], claim.as_lost(self._clock.monotonic_us()))
         self._give_back()
-        self._poller.save()
+        self._renewer.save()
 
     def _claim(self) -> Claim | WaitUntil:
         queue, changes = self.queue, self.queue.changes
@@ -175,7 +194,7 @@ class TaskLedger:
                 return WaitUntil(self._clock.monotonic_us() + wait)
             self.calls.survey([queue])
         if self._has_failed:  # Or each try would leave one more claim to undo.
-            self._poller.undo_claims(queue)
+            self._renewer.undo_claims(queue)
             self._has_failed = False
         time = self.calls.time(queue)
         if self._needs_clean_up(time.now):
@@ -232,13 +251,13 @@ class TaskLedger:
             scheduled=turn.tick,
             started=monotonic + time.offset,
             started_monotonic=monotonic,
-            expires=time.asked + self._lease_length * 9 // 10,
+            expires=self._renewer.timer.trusted_until(time),
             attempt=attempts + 1,
             key=call.key,
             args=call.args,
         )
         self._running = (claim, claimed)
-        self._poller.hold(HeldCall(self.queue, claim, self._thread.wake))
+        self._renewer.hold(HeldCall(self.queue, claim, self._thread.wake))
         return claim
 
     def _put_off(self, claimed: _Run, now: Micros) -> _Events | None:
@@ -253,7 +272,7 @@ class TaskLedger:
                 return self._refuse(claimed, why, now)
             after = rules.move_on(call, turn, call.state.last_run)
             self.queue.history.add_skipped()
-            self._poller.save_soon()
+            self._renewer.save_soon()
         elif misfit := self._trigger.misfit(call.args):
             why = f"Its arguments do not fit the task's signature in this process: {misfit}."
             if (after := rules.offer_again(call, turn, now)) is None:
@@ -278,7 +297,7 @@ class TaskLedger:
 
     def _record(self, run: FinishedRun, after: Next, now: Micros) -> _Events:
         self.queue.history.add(run, given_up_at=now if after.given_up else None)
-        self._poller.save_soon()
+        self._renewer.save_soon()
         return (RunGivenUp(run.scheduled, MOST_TRIES, run.key),) if after.given_up else ()
 
     def _clean_up(self, now: Micros) -> _Events:
@@ -289,7 +308,7 @@ class TaskLedger:
                 self.calls.write(lambda calls: calls.purge(queue.key, now))
             if queue.first_wakes[RUNNING] <= now and self.calls.may_take_over(queue):
                 for row in self.calls.rows(queue, RUNNING):
-                    if row.wake <= now and not self._poller.holds(row.token):
+                    if row.wake <= now and not self._renewer.holds(row.token):
                         events += self._take_back(row, now)
             self.calls.survey([queue])
         return tuple(events)
@@ -322,7 +341,7 @@ class TaskLedger:
         try:
             self._advance(finish, self.calls.time(self.queue) if take_next else None)
         except StoreUnavailable:
-            self._poller.write_later(self.queue, finish)
+            self._renewer.write_later(self.queue, finish)
         if finish.tick != NEVER:  # This thread may be busy when the call is next due.
             self.calls.announce(self.queue, finish.due)
 
@@ -343,7 +362,7 @@ class TaskLedger:
             tries.pop()
         finally:
             for unanswered in filter(None, tries):  # That claim may have been written.
-                self._poller.write_later(self.queue, unanswered.token)
+                self._renewer.write_later(self.queue, unanswered.token)
         if row and time:
             self._taken = _Taken(row, time)
         return finished or bool(tries)  # A try that got no reply may have ended it.

@@ -37,36 +37,47 @@ class TaskView:
         task, failures = self.queue.history.view()
         record, client = as_record(task), self.calls.client
         now, running = client.estimated_time(), [row for row in self.running if row.args]
-        if oldest := min(self.running, key=lambda row: row.started or NEVER, default=None):
+        # A row that has not started is queued or, if it has no state, waits for the run that it
+        # has replaced to end.
+        queued = [row for row in running if not row.started and row.state]
+        begun = [row for row in self.running if row not in queued] or queued
+        if oldest := min(begun, key=lambda row: row.started or NEVER, default=None):
             record.lease = Lease(oldest.token, oldest.wake, oldest.started or now, None, None)
-        replaced = sum(not row.started for row in running)  # These wait for a run to end.
+            record.progress.queued_token = oldest.token if begun is queued else None
         summary = CallSummary(
-            waiting=self.counts[WAITING] + replaced,
+            waiting=self.counts[WAITING] + sum(not row.started for row in running),
             failed=self.counts[FAILED],
             next_due=self.queue.first_wakes[WAITING],
             last_started=max([task.last_started, *(row.started for row in running)]),
+            queued=sum(now < row.wake for row in queued),
         )
         return LedgerView(
             record, failures, now, 0, False, self.problem, client.pool.outage, summary
         )
 
 
-def refresh_tasks(views: Sequence[TaskView]) -> None:
-    """Read tasks of one process together. A failure leaves them as last seen."""
+def refresh_tasks(views: Sequence[TaskView]) -> set[str]:
+    """Read tasks of one process together. Name those that could not be, and stay as last seen."""
     if not views:
-        return
+        return set()
     calls, queues = views[0].calls, [each.queue for each in views]
-    calls.read_records(queues)
+    were_read = calls.read_records(queues)
     if calls.client.pool.outage:
-        return
+        return {queue.name for queue in queues}
     seen = [(queue.history.failures, queue.history.document.last_seen) for queue in queues]
     calls.client.apply(
         [read for own, at in seen if at for read in own.read_if_outdated(as_record(at.value))]
     )
-    with suppress(StoreUnavailable):
-        for view, survey in zip(views, calls.survey(queues, counting=True), strict=True):
-            view.counts = survey.counts
-            view.running = list(calls.rows(view.queue, RUNNING)) if survey.counts[RUNNING] else []
+    try:
+        surveys = calls.survey(queues, counting=True)
+        busy = [q.key for q, survey in zip(queues, surveys, strict=True) if survey.counts[RUNNING]]
+        rows = calls.read(lambda table: table.running(busy)) if busy else []
+    except StoreUnavailable:
+        return {queue.name for queue in queues}
+    running = dict(zip(busy, rows, strict=True))
+    for view, survey in zip(views, surveys, strict=True):
+        view.counts, view.running = survey.counts, running.get(view.queue.key, [])
+    return {queue.name for queue, was_read in zip(queues, were_read, strict=True) if not was_read}
 
 
 def as_call(task: str, row: CallRow | None, now: Micros) -> Call | None:

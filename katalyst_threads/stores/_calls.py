@@ -14,6 +14,7 @@ from .._base.time import Micros
 
 WAITING, RUNNING, FAILED = PHASES = range(3)
 MOST_COUNTED = 100_000
+MOST_RUNNING = 1000
 
 
 class CallRow(NamedTuple):
@@ -107,6 +108,18 @@ class CallTable(Protocol):
 
     def renew(self, leases: Sequence[tuple[str, str, str]], until: Micros) -> list[bool]:
         """Extend each lease of a (task, key, token), and tell whether the token still had it."""
+
+    def set_started(self, task: str, row: CallRow) -> bool:
+        """Write the `started` and `state` of a claimed row, if it is still as it was claimed.
+
+        A call that waits under a concurrency limit holds its lease, and has not started.
+        """
+
+    def running(self, tasks: Sequence[str]) -> list[list[CallRow]]:
+        """List each task's claimed rows, up to `MOST_RUNNING`."""
+
+    def clear(self, task: str) -> bool:
+        """Delete some of a task's rows, and tell whether there were any."""
 
     def survey(self, tasks: Sequence[str], counting: bool) -> list[Survey]:
         """Look at each task's rows."""

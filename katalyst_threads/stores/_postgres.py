@@ -14,7 +14,7 @@ from .._base.time import Duration, Micros
 from ._calls import CallTable
 from ._network import NetworkBackend
 from ._postgres_session import PostgresError, PostgresSession
-from ._sql_calls import CREATE_CALLS, POSTGRES_TAKE, Rows, SQLCalls, Statement
+from ._sql_calls import CREATE_CALLS, LIST_TASKS, POSTGRES_TAKE, Rows, SQLCalls, Statement
 from ._store import CREATE, TIMEOUT, Connection, Row, Store, Write
 
 _READ = """SELECT key, version, record, (extract(epoch FROM clock_timestamp()) * 1000000)::bigint
@@ -46,8 +46,11 @@ _SWAP = """WITH new AS (
 _UPDATE = """UPDATE katalyst_jobs SET version = $3, record = $4 WHERE key = (
     SELECT key FROM katalyst_jobs WHERE key = $1 AND version = $2 FOR UPDATE SKIP LOCKED)
     RETURNING key"""
+_DELETE = """DELETE FROM katalyst_jobs WHERE key IN (SELECT key FROM katalyst_jobs
+    WHERE key = ANY(ARRAY(SELECT json_array_elements_text($1::json))) FOR UPDATE SKIP LOCKED)"""
+_KEYS = "SELECT key FROM katalyst_jobs WHERE starts_with(key, $1)"
 
-_NO_TABLE, _LOCK_TIMEOUT = "42P01", "55P03"
+_NO_TABLE, _NO_PRIVILEGE, _LOCK_TIMEOUT = "42P01", "42501", "55P03"
 _CREATED_ELSEWHERE = ("23505", "42P07", "42710")
 
 
@@ -60,7 +63,7 @@ class PostgresStore(Store):
             of up to 100 characters.
         lease: How long after a process dies its run is given up, in seconds (0.1 at least) or as
             a `timedelta`.
-        poll: How often a process with tasks looks for calls and pauses from other processes, in
+        poll: How often a process announces itself and looks for changes from the others, in
             seconds (0.01 at least). `None` is never, for a database that scales to zero when idle.
 
     Raises:
@@ -117,8 +120,26 @@ class _PostgresConnection:
         # In order of key, so that two processes that insert the same rows do not deadlock.
         return self._swap(sorted(writes), Deadline(TIMEOUT))
 
+    def delete(self, keys: Sequence[str]) -> None:
+        self._run_if_possible(_DELETE, _json(keys))
+
+    def keys(self, prefix: str) -> list[str]:
+        return [key for (key,) in self._run(_KEYS, prefix)]
+
+    def tasks(self, prefix: str) -> list[str]:
+        return [task for (task,) in self._run_if_possible(LIST_TASKS) if task.startswith(prefix)]
+
     def close(self) -> None:
         self._session.close()
+
+    def _run_if_possible(self, statement: str, *values: str) -> Rows:
+        """Give no rows if the table is missing, or the role lacks the privilege."""
+        try:
+            return self._session.run([(statement, values)])[0]
+        except PostgresError as error:
+            if error.sqlstate not in (_NO_TABLE, _NO_PRIVILEGE):
+                raise
+        return []
 
     def _swap(self, writes: list[Write], deadline: Deadline) -> set[str]:
         rows = _json([each._asdict() for each in writes])

@@ -7,7 +7,7 @@ from .._base.errors import SchedulerConfigurationError, missing_extra
 from .._base.time import SECOND, Duration, Micros
 from ._calls import CallTable
 from ._network import NetworkBackend
-from ._redis_calls import RedisCalls
+from ._redis_calls import LIST_TASKS, OF_CALLS, RedisCalls
 from ._store import TIMEOUT, Connection, Row, Store, Write
 
 # A key that holds no hash gives the error as its text, so that only its job counts as damaged.
@@ -38,6 +38,8 @@ for i = 0, #KEYS / 2 - 1 do
 end
 return written
 """
+_DELETE = "for _, key in ipairs(KEYS) do redis.pcall('DEL', key) end"
+_PREFIX = "katalyst:"
 
 
 class RedisStore(Store):
@@ -49,7 +51,7 @@ class RedisStore(Store):
             of up to 100 characters.
         lease: How long after a process dies its run is given up, in seconds (0.1 at least) or as
             a `timedelta`.
-        poll: How often a process with tasks looks for calls and pauses from other processes, in
+        poll: How often a process announces itself and looks for changes from the others, in
             seconds (0.01 at least). `None` is never, for a database that scales to zero when idle.
 
     Raises:
@@ -116,10 +118,27 @@ class _RedisConnection:
             values += [each.old_version or "", each.version, each.text, each.extra_text]
         return {writes[index].key for index in self._run(_SWAP, keys, values)}
 
+    def delete(self, keys: Sequence[str]) -> None:
+        self._run(_DELETE, keys, [])
+
+    def keys(self, prefix: str) -> list[str]:
+        cursor, found = "0", set[str]()
+        while True:  # A namespace is percent-encoded, so it holds no wildcard.
+            self._connection.send_command(
+                "SCAN", cursor, "MATCH", f"{_PREFIX}{prefix}*", "COUNT", 1000
+            )
+            cursor, names = self._connection.read_response()
+            found.update(e.removeprefix(_PREFIX) for e in names if not OF_CALLS.search(e))
+            if cursor == "0":
+                return list(found)
+
+    def tasks(self, prefix: str) -> list[str]:
+        return [each.removeprefix(_PREFIX) for each in self._run(LIST_TASKS, [prefix], [])]
+
     def close(self) -> None:
         self._connection.disconnect()
 
     def _run(self, script: str, keys: Sequence[str], values: Sequence[str | int]) -> Any:
-        names = [f"katalyst:{key}" for key in keys]
+        names = [_PREFIX + key for key in keys]
         self._connection.send_command("EVAL", script, len(names), *names, *values)
         return self._connection.read_response()

@@ -4,11 +4,12 @@ Lua's numbers and a sorted set's scores cannot hold every time exactly. So times
 text, and a set's members, which all have the score 0, are a call's `wake`, `revision` and `key`.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._base.time import NEVER, Micros
-from ._calls import MOST_COUNTED, PHASES, CallRow, Finish, Survey, Take
+from ._calls import MOST_COUNTED, MOST_RUNNING, PHASES, CallRow, Finish, Survey, Take
 from ._sql_calls import row_from
 
 _FIELDS = ", ".join(f"'{name}'" for name in CallRow._fields)
@@ -71,6 +72,7 @@ if not (live and schedule ~= '' and row.schedule == schedule) then
 end
 row.format, row.args, row.schedule, row.end_at = format, args, schedule, end_at
 save(row)
+redis.call('ZADD', string.match(task, '^[^:]*:[^:]*:') .. '\\ttasks', 0, task)
 """
 _GET = """
 local row = load(ARGV[1])
@@ -169,6 +171,48 @@ for _, entry in ipairs(entries(2, '-', '(' .. ARGV[1] .. '~', 1000)) do
     if row then delete(row) end
 end
 """
+_SET_STARTED = """
+local row = load(ARGV[1])
+if not row or row.token ~= ARGV[2] or row.revision ~= ARGV[3] or row.args == '' then return 0 end
+row.started, row.state = ARGV[4], ARGV[5]
+save(row)
+return 1
+"""
+_RUNNING = """
+local found = {}
+for i = 1, #KEYS do
+    task, found[i] = KEYS[i], {}
+    for _, entry in ipairs(entries(1, '-', '+', ARGV[1])) do
+        local row = load_entry('1', entry)
+        if row then table.insert(found[i], values(row)) end
+    end
+end
+return found
+"""
+_CLEAR = """
+local any = 0
+for phase = 0, 2 do
+    for _, entry in ipairs(entries(phase, '-', '+', 1000)) do
+        local row = load_entry(tostring(phase), entry)
+        if row then delete(row) end
+        any = 1
+    end
+end
+return any
+"""
+# Each namespace has a set of the tasks that were given calls, so that none has to be searched for.
+LIST_TASKS = """
+local found, all = {}, KEYS[1] .. '\\ttasks'
+for _, task in ipairs(redis.pcall('ZRANGEBYLEX', all, '-', '+')) do
+    local count = 0
+    for phase = 0, 2 do count = count + redis.call('ZCARD', task .. '\\t' .. phase) end
+    if count > 0 then found[#found + 1] = task else redis.pcall('ZREM', all, task) end
+end
+return found
+"""
+
+OF_CALLS = re.compile(r"\t(call\t|[012]$)")
+"""Matches the keys of calls and of their sets."""
 
 Evaluate = Callable[[str, Sequence[str], Sequence[str | int]], Any]
 
@@ -213,6 +257,17 @@ class RedisCalls:
         values = [_time(until), *(value for each in leases for value in each[1:])]
         renewed = self._evaluate(_COMMON + _RENEW, [each[0] for each in leases], values)
         return [bool(each) for each in renewed]
+
+    def set_started(self, task: str, row: CallRow) -> bool:
+        values = (row.key, row.token, row.revision, row.started, row.state)
+        return bool(self._run(_SET_STARTED, task, *values))
+
+    def running(self, tasks: Sequence[str]) -> list[list[CallRow]]:
+        found = self._evaluate(_COMMON + _RUNNING, tasks, [MOST_RUNNING])
+        return [[row_from(each) for each in rows] for rows in found]
+
+    def clear(self, task: str) -> bool:
+        return bool(self._run(_CLEAR, task))
 
     def survey(self, tasks: Sequence[str], counting: bool) -> list[Survey]:
         found = self._evaluate(_COMMON + _SURVEY, tasks, [_time(NEVER)])

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from .._base.time import NEVER, Micros
-from ._calls import MOST_COUNTED, PHASES, CallRow, Finish, Survey, Take
+from ._calls import MOST_COUNTED, MOST_RUNNING, PHASES, RUNNING, CallRow, Finish, Survey, Take
 
 Statement: TypeAlias = tuple[str, Sequence[str | int]]
 """SQL, and the values of its `$1`, `$2` and so on."""
@@ -27,6 +27,7 @@ CREATE_CALLS = (
 
 _COLUMNS = ", ".join(CallRow._fields)
 _TYPES = tuple(CallRow.__annotations__.values())
+_FIRST = (-(2**63), "")
 _THE_CALL = "task = $1 AND key = $2"
 
 
@@ -94,6 +95,16 @@ _COUNTS = "".join(
 _PURGE = """DELETE FROM katalyst_calls WHERE task = $1 AND wake <= $2 AND token = '' AND phase = 2
     AND key IN (SELECT key FROM katalyst_calls WHERE phase = 2 AND task = $1 AND wake <= $2
         ORDER BY wake LIMIT 1000)"""
+_SET_STARTED = f"""UPDATE katalyst_calls SET started = $5, state = $6
+    WHERE {_THE_CALL} AND token = $3 AND revision = $4 AND args <> '' RETURNING 1"""
+_CLEAR = """DELETE FROM katalyst_calls WHERE task = $1
+    AND key IN (SELECT key FROM katalyst_calls WHERE task = $1 LIMIT 1000) RETURNING 1"""
+# This steps through the index from one task to the next, where DISTINCT would read every call.
+LIST_TASKS = """WITH RECURSIVE found (task) AS (
+        SELECT min(task) FROM katalyst_calls UNION ALL
+        SELECT (SELECT min(task) FROM katalyst_calls WHERE task > found.task)
+        FROM found WHERE found.task IS NOT NULL)
+    SELECT task FROM found WHERE task IS NOT NULL"""
 
 SQLITE_TAKE = _TAKE.format(row_id="rowid", skip_locked="", same_task="")
 POSTGRES_TAKE = _TAKE.format(
@@ -122,7 +133,7 @@ class SQLCalls:
         return _only_row(self._run([(_GET, (task, key))])[0])
 
     def page(self, task: str, phase: int, after: CallRow | None, limit: int) -> list[CallRow]:
-        position = (after.wake, after.revision) if after else (-(2**63), "")
+        position = (after.wake, after.revision) if after else _FIRST
         return [_row(each) for each in self._run([(_PAGE, (task, phase, *position, limit))])[0]]
 
     def advance(
@@ -145,6 +156,17 @@ class SQLCalls:
 
     def renew(self, leases: Sequence[tuple[str, str, str]], until: Micros) -> list[bool]:
         return [bool(rows) for rows in self._run([(_RENEW, (*each, until)) for each in leases])]
+
+    def set_started(self, task: str, row: CallRow) -> bool:
+        values = (task, row.key, row.token, row.revision, row.started, row.state)
+        return bool(self._run([(_SET_STARTED, values)])[0])
+
+    def running(self, tasks: Sequence[str]) -> list[list[CallRow]]:
+        results = self._run([(_PAGE, (task, RUNNING, *_FIRST, MOST_RUNNING)) for task in tasks])
+        return [[_row(each) for each in rows] for rows in results]
+
+    def clear(self, task: str) -> bool:
+        return bool(self._run([(_CLEAR, (task,))])[0])
 
     def survey(self, tasks: Sequence[str], counting: bool) -> list[Survey]:
         statement = _FIRST_WAKES + _COUNTS if counting else _FIRST_WAKES

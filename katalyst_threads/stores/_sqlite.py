@@ -16,7 +16,7 @@ from typing import Protocol, TypeVar
 from .._base.errors import SchedulerConfigurationError, show
 from .._base.time import Duration
 from ._calls import CallTable
-from ._sql_calls import CREATE_CALLS, SQLITE_TAKE, Rows, SQLCalls, Statement
+from ._sql_calls import CREATE_CALLS, LIST_TASKS, SQLITE_TAKE, Rows, SQLCalls, Statement
 from ._sqlite_file import SQLiteFile, is_busy
 from ._store import CREATE, TIMEOUT, Connection, Row, Store, Write
 
@@ -41,7 +41,7 @@ class SQLiteStore(Store):
             of up to 100 characters.
         lease: How long after a process dies its run is given up, in seconds (0.1 at least) or as
             a `timedelta`.
-        poll: How often a process with tasks looks for calls and pauses from other processes, in
+        poll: How often a process announces itself and looks for changes from the others, in
             seconds (0.01 at least). `None` is never, for a database that scales to zero when idle.
 
     Raises:
@@ -140,8 +140,26 @@ class SQLiteConnection:
             return {only.key} if changed else set()
         return self._file.use(transaction)
 
+    def delete(self, keys: Sequence[str]) -> None:
+        self._file.use(lambda database: database.execute(f"DELETE {_KEYS}", [_json(keys)]).close())
+
+    def keys(self, prefix: str) -> list[str]:
+        return self._starting_with(prefix, "SELECT key FROM katalyst_jobs")
+
+    def tasks(self, prefix: str) -> list[str]:
+        try:
+            return self._starting_with(prefix, LIST_TASKS)
+        except sqlite3.OperationalError as error:
+            if "no such table" not in str(error):
+                raise
+        return []
+
     def close(self) -> None:
         self._file.close()
+
+    def _starting_with(self, prefix: str, query: str) -> list[str]:
+        rows = self._file.use(lambda database: database.execute(query).fetchall())
+        return [text for (text,) in rows if str(text).startswith(prefix)]
 
     def _run(self, statements: Sequence[Statement]) -> list[Rows]:
         try:

@@ -61,6 +61,15 @@ class Connection(Protocol):
         A row that another transaction has locked is not written, and holds up no other.
         """
 
+    def delete(self, keys: Sequence[str]) -> None:
+        """Delete the keys that exist, as far as this user may."""
+
+    def keys(self, prefix: str) -> list[str]:
+        """List the keys that begin with `prefix`. This may read the whole store."""
+
+    def tasks(self, prefix: str) -> list[str]:
+        """List the keys of the tasks in a namespace that have calls. This creates no table."""
+
     def close(self) -> None:
         """Close the connection."""
 

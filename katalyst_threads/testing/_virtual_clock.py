@@ -130,22 +130,16 @@ class VirtualClock(Clock):
         """Make a waiter that follows this clock, for the scheduler."""
         return _VirtualWaiter(name, self._timeline)
 
-    def wait_or_poll(self, waiter: Waiter, until: Micros, poll_at: Micros) -> bool:
-        """Wait for `until` or a change of the store, for the scheduler."""
+    def wait_for_poll(self, waiter: Waiter, poll_at: Micros) -> None:
+        """Wait for a change of the store, or a step that passes `poll_at`, for the scheduler."""
         with self._timeline.lock:
-            if poll_at != NEVER:
-                self._timeline.pollers.setdefault(waiter, False)
-        waiter.wait(until, urgent=True)
-        with self._timeline.lock:
-            if wanted := self._timeline.pollers.get(waiter, False):
-                self._timeline.pollers[waiter] = False
-            return wanted
+            self._timeline.pollers[waiter] = poll_at
+        waiter.wait()
 
     def wake_pollers(self) -> None:
         """Have every scheduler on this clock poll its store, for the scheduler."""
         with self._timeline.lock:
             for waiter in list(self._timeline.pollers):
-                self._timeline.pollers[waiter] = True
                 waiter.wake()
 
     def _after_move(self) -> None:
@@ -160,8 +154,8 @@ class _Timeline:
         self.lock = threading.Condition()
         """Guards all of this class, and the state of its waiters."""
         self.busy: dict[_VirtualWaiter, None] = {}
-        self.pollers = weakref.WeakKeyDictionary[Waiter, bool]()
-        """The threads that poll a store, and whether each should do so now."""
+        self.pollers = weakref.WeakKeyDictionary[Waiter, Micros]()
+        """The threads that poll a store, and when each would next do so in real time."""
         self.order = itertools.count()
         self._patience = patience
         self._after_move = after_move
@@ -201,11 +195,20 @@ class _Timeline:
             self.now = instant
             self._after_move()
         self._last_progress = REAL_CLOCK.monotonic_us()
-        if due:
+        if poller := self._late_poller() if self.pollers else None:
+            poller.wake()
+        elif due:
             self.wake(due[-1])
         else:
             self._target = None
             self.lock.notify()
+
+    def _late_poller(self) -> Waiter | None:
+        """Give one whose time has passed. So processes stay announced, with no step for a poll."""
+        late = (each for each, at in self.pollers.items() if at <= self.now)
+        return next(
+            (each for each in late if isinstance(each, _VirtualWaiter) and each.timer), None
+        )
 
     def set_timer(self, waiter: "_VirtualWaiter", until: Micros, urgent: bool) -> None:
         waiter.timer = (until, not urgent, waiter.order, waiter)

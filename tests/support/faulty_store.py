@@ -48,6 +48,15 @@ class FaultyStore(Store):
         self._lose("lost replies")
         return {each.key for each in allowed}
 
+    def delete(self, keys):
+        self._lose("lost requests")
+        with _lock:
+            for key in keys:
+                self.rows.pop(key, None)
+
+    def tasks(self, prefix):
+        return []
+
     def _version(self, key):
         return self.rows[key].version if key in self.rows else None
 

@@ -1,0 +1,129 @@
+"""Waiting for a place under a `ConcurrencyLimit`. A place is the right to run one attempt."""
+
+import threading
+
+from .._base.clock import Waiter
+from .._base.time import NEVER, SECOND, Micros
+from .._schedule.record import Outcome
+from .._state.ledger import Claim, Ledger
+from .._state.shared_places import LONGEST_CHECK_INTERVAL, Place, SharedPlaces
+from .job_context import JobContext
+from .run_context import Attempt
+
+
+class Limiter:
+    """One limit in one process: its places, and the threads that wait, first come first served.
+
+    Only the first of those threads asks the store.
+    """
+
+    def __init__(self, shared: SharedPlaces | None) -> None:
+        self.shared = shared
+        self._lock = threading.Lock()
+        self._taken = 0
+        self._queue: dict[Waiter, None] = {}
+
+    def join(self, waiter: Waiter) -> None:
+        """Join the end of the queue."""
+        with self._lock:
+            self._queue[waiter] = None
+
+    def leave(self, waiter: Waiter) -> None:
+        """Leave the queue, with or without a place."""
+        with self._lock:
+            del self._queue[waiter]
+            is_empty = not self._wake_first()
+        if is_empty and self.shared:
+            self.shared.stop_waiting()
+
+    def is_turn_of(self, waiter: Waiter, size: int) -> bool:
+        """Tell whether nothing in this process keeps a thread waiting. If not, it will be woken."""
+        with self._lock:
+            return next(iter(self._queue)) is waiter and self._taken < size
+
+    def take(self, place: Place, size: int) -> bool:
+        """Take a place, for the thread whose turn it is, unless other processes have them all."""
+        if self.shared and not self.shared.take(place, size):
+            return False
+        with self._lock:
+            self._taken += 1
+        return True
+
+    def give_back(self, place: Place) -> None:
+        """Free a place."""
+        try:
+            if self.shared:
+                self.shared.give_back(place)
+        finally:
+            with self._lock:
+                self._taken -= 1
+                self._wake_first()
+
+    def _wake_first(self) -> bool:
+        if first := next(iter(self._queue), None):
+            first.wake()
+        return first is not None
+
+
+class PlaceHolder:
+    """How one of a job's threads takes a place and gives it back."""
+
+    def __init__(self, limiter: Limiter, size: int, job: JobContext, ledger: Ledger) -> None:
+        self.place: Place | None = None
+        self._limiter = limiter
+        self._size = size
+        self._job = job
+        self._ledger = ledger
+
+    def take_first(self, claim: Claim) -> bool:
+        """Wait for the place of a run that has not begun. False if it is not to begin after all."""
+        waited, was_queued = self._wait(claim)
+        if not self.place:
+            return False
+        if was_queued and not self._ledger.leave_queue(claim, waited):
+            self.give_back()
+            return False
+        if was_queued:
+            claim.started += waited
+            claim.started_monotonic += waited
+        return True
+
+    def take_again(self, claim: Claim) -> Outcome | None:
+        """Wait for the place of a later attempt. If the run is cancelled first, give the cause."""
+        waited, was_queued = self._wait(claim)
+        if was_queued:
+            self._ledger.leave_queue(claim, waited)
+            claim.queued_for += waited
+        return None if self.place else Attempt(self._job, claim).cause()
+
+    def give_back(self) -> None:
+        """Free the place, if one is held."""
+        if place := self.place:
+            self.place = None
+            self._limiter.give_back(place)
+
+    def _wait(self, claim: Claim) -> tuple[Micros, bool]:
+        """Wait for a place or a cancellation. Give how long that took, and whether it queued."""
+        job, limiter, run = self._job, self._limiter, Attempt(self._job, claim)
+        began, was_queued, is_noted = job.clock.monotonic_us(), False, False
+        limiter.join(job.waiter)
+        try:
+            while not run.cause():
+                check_at = NEVER
+                if limiter.is_turn_of(job.waiter, self._size):
+                    if limiter.take(place := Place(job.wake_all), self._size):
+                        self.place = place
+                        break
+                    check_at = _next_check(began, job.clock.monotonic_us())
+                was_queued, is_noted = True, is_noted or self._ledger.enter_queue(claim)
+                if not is_noted:
+                    check_at = min(check_at, job.clock.monotonic_us() + LONGEST_CHECK_INTERVAL)
+                job.waiter.wait(min(check_at, claim.expires))
+        finally:
+            limiter.leave(job.waiter)
+        return job.clock.monotonic_us() - began, was_queued
+
+
+def _next_check(began: Micros, now: Micros) -> Micros:
+    """Most runs are short, so ask again soon. The longer the wait has lasted, the less often."""
+    return now + min(max((now - began) // 8, SECOND // 50), LONGEST_CHECK_INTERVAL)

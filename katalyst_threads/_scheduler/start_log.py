@@ -1,0 +1,49 @@
+"""What a scheduler says as it starts: what it runs, and what cannot work as it was asked to."""
+
+from collections.abc import Sequence
+
+from .._base.errors import show
+from .._execution.worker import Worker
+from .._jobs.job import Job, trigger_of
+from .._schedule.triggers import Calls
+from .supervisor import Supervisor
+
+
+def log_start(supervisor: Supervisor) -> None:
+    """Write the start-up line, and the warnings about the jobs so far."""
+    store, workers = supervisor.settings.store, supervisor.registry.all_live()
+    jobs = [worker.job for worker in list(supervisor.registry.latest.values())]
+    count = sum(map(supervisor.placement.includes, jobs))
+    mode = f"shared through {store}" if store else "no store, so this process runs them all"
+    others = f", and {len(jobs) - count} placed elsewhere" if count < len(jobs) else ""
+    supervisor.log.emit("INFO", "Scheduler started with {} job(s){}: {}", count, others, mode)
+    supervisor.placement.warn_of_unknown_tags(supervisor.log, jobs)
+    warn_of_jobs(supervisor, workers, at_start=True)
+
+
+def warn_of_jobs(supervisor: Supervisor, workers: Sequence[Worker], *, at_start: bool) -> None:
+    """Warn of jobs that need a store and have none, or that no process will run."""
+    has_store = supervisor.settings.store is not None
+    if not has_store and (names := [e.name for e in workers if _asks_for_at_least_once(e.job)]):
+        supervisor.log.emit(
+            "WARNING",
+            "at_least_once cannot outlive this process, because the scheduler has no store: a "
+            "stop or a crash still loses the run of {}. Give it one, such as sqlite:///jobs.db.",
+            show(names),
+        )
+    # Every process has the jobs that were there at the start. A later one may be this one's own.
+    unshared = [each for each in workers if not (each.is_shared or (has_store and at_start))]
+    if names := [each.name for each in unshared if not supervisor.placement.includes(each.job)]:
+        supervisor.log.emit(
+            "WARNING",
+            "only_tags or skip_tags keeps {} out of this process, and {}.",
+            ", ".join(map(show, names)),
+            "it is not shared with any other" if has_store else "there is no store to share them",
+        )
+
+
+def _asks_for_at_least_once(job: Job) -> bool:
+    trigger = trigger_of(job)
+    return (
+        trigger.asked_for_at_least_once if isinstance(trigger, Calls) else job.config.at_least_once
+    )

@@ -1,0 +1,160 @@
+"""Pausing, resuming and running jobs now, whichever process runs them."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Literal, TypeAlias
+
+from .._base.errors import SchedulerConfigurationError, SchedulerStateError, show
+from .._execution.worker import Worker
+from .._state.connection_pool import StoreUnavailable
+from .._state.shared_ledger import SharedLedger
+from .processes import live_processes
+from .supervisor import Supervisor
+
+Action: TypeAlias = Literal["pause", "resume", "run-now"]
+
+_GIVE_IT_A_STORE = "Give the scheduler a store, such as sqlite:///jobs.db."
+
+
+def set_paused(
+    supervisor: Supervisor, workers: Sequence[Worker], paused: bool, *, everywhere: bool = False
+) -> None:
+    """Pause or resume jobs. With `everywhere`, also a shared one that has ended only here."""
+    supervisor.update_process()
+    changed: list[Worker] = []
+    try:
+        for worker in workers:
+            if worker.active or (everywhere and worker.is_shared):
+                worker.set_paused(paused)
+                changed.append(worker)
+    finally:
+        # A job reads its record before each run, so only a task needs to hear of a pause.
+        _notify(supervisor, [each for each in changed if each.is_task or not paused])
+
+
+def run_now(
+    supervisor: Supervisor, workers: Sequence[Worker], *, everywhere: bool = False
+) -> list[Worker]:
+    """Ask for an extra run of each job that can have one, and give those."""
+    supervisor.update_process()
+    names, jobs = show([each.name for each in workers]), [e for e in workers if not e.is_task]
+    if workers and not jobs:
+        raise SchedulerStateError(
+            f"run_now() has nothing to run: {names} is a task, which runs only its calls. Use its "
+            "schedule(...), or its run_now(key)."
+        )
+    routes = [(each, _ledger_for_request(supervisor, each, everywhere)) for each in jobs]
+    accepted: list[Worker] = []
+    try:
+        for worker, ledger in routes:
+            if ledger.request_run() if ledger else worker.request_run():
+                accepted.append(worker)
+    finally:
+        stored = {worker for worker, ledger in routes if ledger}
+        _notify(supervisor, [each for each in accepted if each in stored])
+    if jobs and not accepted:
+        raise SchedulerStateError(
+            f"run_now() needs an active job, but {names} ended or was cancelled. Register it again."
+        )
+    return accepted
+
+
+def steer(
+    supervisor: Supervisor,
+    action: Action,
+    *,
+    name: str | None = None,
+    tag: str | None = None,
+    needs_store: bool = False,
+) -> list[str]:
+    """Carry out an action of the page or of a command, and say for each job what came of it.
+
+    A command `needs_store`, because its own process runs no job and is about to end.
+    """
+    workers = find_workers(supervisor, name, tag)
+    if needs_store and not supervisor.process().store:
+        raise SchedulerStateError(
+            f"{action} cannot reach the process that runs the jobs, because there is no store. "
+            + _GIVE_IT_A_STORE
+        )
+    unshared = [each for each in workers if needs_store and not each.is_shared]
+    left_alone = [
+        f'Job "{each.name}" is not shared through the store, so {action} cannot reach it. '
+        "Use its handle, in the process that runs it."
+        for each in unshared
+    ]
+    if not (workers := [each for each in workers if each not in unshared]):
+        raise SchedulerStateError(" ".join(left_alone))
+    if action == "run-now":
+        workers = run_now(supervisor, workers, everywhere=True)
+        return [*_describe_requests(supervisor, workers), *left_alone]
+    set_paused(supervisor, workers, action == "pause", everywhere=True)
+    return [*(_describe_pause(each, action) for each in workers), *left_alone]
+
+
+def find_workers(supervisor: Supervisor, name: str | None, tag: str | None) -> list[Worker]:
+    """Look up a job by its name, or several by a tag."""
+    with supervisor.process().lock:
+        if name is not None and tag is None:
+            return [supervisor.registry.named(name)]
+        if tag is not None and name is None:
+            return supervisor.registry.tagged(tag)
+    raise SchedulerConfigurationError("handle() takes either a name or tag=.")
+
+
+def _ledger_for_request(
+    supervisor: Supervisor, worker: Worker, everywhere: bool
+) -> SharedLedger | None:
+    """Give the ledger in which to store a request, or `None` if this process is to carry it out."""
+    host, ledger = supervisor.host, worker.ledger
+    shared = ledger if isinstance(ledger, SharedLedger) else None
+    if shared and everywhere:
+        return shared
+    if worker.threads or not worker.active or (host.is_under_test() and not supervisor.started):
+        return None
+    if not supervisor.placement.includes(worker.job):
+        why_not_here: str | None = "only_tags or skip_tags keeps it out of this process"
+    elif host.is_web_app and supervisor.started_in_parent:
+        why_not_here = "this process is a fork of the one that started the scheduler"
+    else:
+        why_not_here = host.why_it_will_not_start()
+    if shared and (why_not_here or host.is_web_app or supervisor.started_in_parent):
+        return shared
+    if why_not_here:
+        no_store = f"without a store no other process can hear of it. {_GIVE_IT_A_STORE}"
+        unshared = "it is not shared through the store. Call this in a process that runs it."
+        raise SchedulerStateError(
+            f'Job "{worker.name}" would never carry out run_now(): {why_not_here}, and '
+            + (unshared if supervisor.process().store else no_store)
+        )
+    return None
+
+
+def _notify(supervisor: Supervisor, workers: Sequence[Worker]) -> None:
+    process, names = supervisor.process(), [each.name for each in workers if each.is_shared]
+    for worker in workers:
+        worker.context.waiter.wake()
+    if process.directory and names:
+        # The change itself is stored. After an outage, each process reads all its records anyway.
+        with suppress(StoreUnavailable):
+            process.directory.notify(names)
+        supervisor.settings.clock.wake_pollers()
+
+
+def _describe_pause(worker: Worker, action: Action) -> str:
+    if not (worker.active or worker.is_shared):
+        return f'Job "{worker.name}" has ended, so nothing was changed.'
+    only_here = worker.context.settings.store is not None and not worker.is_shared
+    return f'Job "{worker.name}" is {action}d{" in this process only" * only_here}.'
+
+
+def _describe_requests(supervisor: Supervisor, workers: Sequence[Worker]) -> list[str]:
+    running = {worker.name for worker in workers if worker.runs_here}
+    with suppress(StoreUnavailable):
+        running.update(*(each.jobs.running for each in live_processes(supervisor)))
+    return [
+        f'Job "{worker.name}" will run now, or after its run in flight.'
+        if worker.name in running
+        else f'Job "{worker.name}" will run once a process takes it. No live process lists it.'
+        for worker in workers
+    ]

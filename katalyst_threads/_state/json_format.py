@@ -1,0 +1,49 @@
+"""What the stored JSON formats share.
+
+All but a job's record carry a format number and keep the fields that they do not know, so a later
+release can add some without a new format.
+"""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from .._base.errors import SchedulerConfigurationError
+
+T = TypeVar("T")
+
+FORMAT = 1
+
+DAMAGED = (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError)
+"""What reading a damaged text can raise."""
+
+to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+def dump(fields: dict[str, Any]) -> str:
+    """Write fields, after the format's number."""
+    return to_json({"format": FORMAT, **fields})
+
+
+def load_unless_damaged(text: str | None, read: Callable[[dict[str, Any]], T]) -> T | None:
+    """Read a value that can be done without. Give `None` if it is missing or damaged.
+
+    One of a newer format raises, so that it is not overwritten.
+    """
+    is_newer = False
+    with suppress(*DAMAGED):
+        fields = json.loads(text or "")
+        if fields.pop("format") == FORMAT:
+            return read(fields)
+        is_newer = True
+    if is_newer:
+        raise SchedulerConfigurationError("it is of a newer format, and was left untouched.")
+    return None
+
+
+def take(fields: dict[str, Any], name: str, kind: Any, default: object = ...) -> Any:
+    """Remove a field, which must be of that type, and give it."""
+    if not isinstance(value := fields.pop(name, default), kind):
+        raise TypeError(name)
+    return value

@@ -1,0 +1,158 @@
+"""The places under a concurrency limit that processes share.
+
+A *place* is the right to run one attempt. It is held on a lease, so that a dead process frees it.
+The processes that wait are listed in order, or a busy one would take back every place it frees.
+"""
+
+import secrets
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Self
+
+import attrs
+
+from .._base.errors import show
+from .._base.log import Log
+from .._base.time import NEVER, SECOND, Micros
+from ..stores._store import key_in
+from .document import Change, Document
+from .json_format import dump, load_unless_damaged
+from .lease_renewer import LeaseRenewer
+
+LONGEST_CHECK_INTERVAL = SECOND // 2
+_KEEPS_ITS_TURN_FOR = 6 * LONGEST_CHECK_INTERVAL
+
+
+@attrs.define(eq=False)
+class Place:
+    """A place that this process holds."""
+
+    wake: Callable[[], None]
+    """Called if it is lost."""
+    token: str = ""
+    expires: Micros = NEVER
+    """When the attempt must stop trusting it, on the monotonic clock."""
+
+
+@attrs.define
+class Places:
+    """A limit as it is stored. Each entry says when it runs out."""
+
+    held: dict[str, Micros] = attrs.Factory(dict)
+    waiting: dict[str, Micros] = attrs.Factory(dict)
+    """The processes that wait, first come first."""
+    unknown: dict[str, Any] = attrs.Factory(dict)
+
+    def copy(self) -> Self:
+        return attrs.evolve(self, held=self.held.copy(), waiting=self.waiting.copy())
+
+
+class SharedPlaces:
+    """This process's part in one limit. Only one thread at a time calls `take`."""
+
+    def __init__(self, renewer: LeaseRenewer, name: str, process: str, log: Log) -> None:
+        self._renewer = renewer
+        self._client = renewer.client
+        self._document = Document(key_in(self._client.store, f"\tlimit\t{name}"), _decode, _encode)
+        self._name = name
+        self._id = f"{process}/{secrets.token_hex(6)}/"
+        self._log = log
+        self._logged_damage = False
+        self._lock = threading.Lock()
+        """Guards `_ours`, and what the renewer is told."""
+        self._ours: dict[str, Place] = {}
+        """Any other stored place with this process's id is left over from a write that failed."""
+
+    def take(self, place: Place, size: int) -> bool:
+        """Take a place if it is this process's turn, and otherwise keep that turn for a while."""
+        place.token = self._id + secrets.token_hex(4)
+        with self._lock:
+            self._ours[place.token] = place
+        self._client.apply([change := Change(self._document, partial(self._take, place, size))])
+        taken = change.error is None and change.result
+        if taken:
+            place.expires = self._renewer.timer.trusted_until(change.snapshot.time)
+        with self._lock:
+            if not taken:
+                del self._ours[place.token]
+            if taken or change.unconfirmed:
+                self._renewer.hold(self._document, self)
+        self._log_new_damage()
+        return taken
+
+    def give_back(self, place: Place) -> None:
+        """Free a place. If that fails, the next renewal does it."""
+        with self._lock:
+            del self._ours[place.token]
+        self._client.apply([Change(self._document, self._drop_leftovers, skip_read=True)])
+
+    def stop_waiting(self) -> None:
+        """Give up this process's turn."""
+        seen = self._document.last_seen
+        if seen and self._id in seen.value.waiting and not self._client.pool.outage:
+            self._client.apply([Change(self._document, self._leave, skip_read=True)])
+
+    def renewal(self) -> Change[Places, list[tuple[Place, bool]]]:
+        return Change(self._document, self._renew, urgent=True)
+
+    def after_renewal(self, change: Change[Places, list[tuple[Place, bool]]]) -> None:
+        for place, is_ours in change.result:
+            self._renewer.timer.note_result(place, is_ours, change.snapshot.time)
+            if not is_ours:
+                place.wake()
+        with self._lock:
+            seen = self._document.last_seen
+            if not (self._ours or (seen and self._stored_as_ours(seen.value))):
+                self._renewer.drop(self._document)
+
+    def _take(self, place: Place, size: int, places: Places, now: Micros) -> bool:
+        self._drop_leftovers(places, now)
+        if self._client.may_take_over:
+            places.held = {token: until for token, until in places.held.items() if now < until}
+        places.waiting = {each: until for each, until in places.waiting.items() if now < until}
+        ahead = [*places.waiting, self._id].index(self._id)
+        if place.token in places.held or len(places.held) + ahead < size:
+            places.held[place.token] = now + self._client.lease_length
+            self._leave(places, now)
+            return True
+        patience = min(_KEEPS_ITS_TURN_FOR, max(self._client.lease_length, SECOND))
+        if places.waiting.get(self._id, 0) - now <= patience * 2 // 3:
+            places.waiting[self._id] = now + patience
+        return False
+
+    def _renew(self, places: Places, now: Micros) -> list[tuple[Place, bool]]:
+        self._drop_leftovers(places, now)
+        held = [place for place in self._ours.copy().values() if place.expires != NEVER]
+        for token in self._stored_as_ours(places):
+            places.held[token] = now + self._client.lease_length
+        return [(place, place.token in places.held) for place in held]
+
+    def _drop_leftovers(self, places: Places, now: Micros) -> None:
+        for token in self._stored_as_ours(places):
+            if token not in self._ours:
+                del places.held[token]
+
+    def _leave(self, places: Places, now: Micros) -> None:
+        places.waiting.pop(self._id, None)
+
+    def _stored_as_ours(self, places: Places) -> list[str]:
+        return [token for token in places.held if token.startswith(self._id)]
+
+    def _log_new_damage(self) -> None:
+        if (damage := self._document.damage) and not self._logged_damage:
+            template = "The jobs under the limit {} wait, as its record cannot be read: {error}"
+            self._log.emit("ERROR", template, show(self._name), error=damage)
+        self._logged_damage = bool(damage)
+
+
+def _decode(text: str | None, _: str | None) -> Places:
+    def read(fields: dict[str, Any]) -> Places:
+        held = {token: int(until) for token, until in fields.pop("held").items()}
+        return Places(held, {each: int(until) for each, until in fields.pop("waiting")}, fields)
+
+    return load_unless_damaged(text, read) or Places()
+
+
+def _encode(places: Places) -> tuple[str, None]:
+    return dump({**places.unknown, "held": places.held, "waiting": [*places.waiting.items()]}), None
