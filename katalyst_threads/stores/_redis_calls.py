@@ -72,7 +72,7 @@ if not (live and schedule ~= '' and row.schedule == schedule) then
 end
 row.format, row.args, row.schedule, row.end_at = format, args, schedule, end_at
 save(row)
-redis.call('ZADD', string.match(task, '^[^:]*:[^:]*:') .. '\\ttasks', 0, task)
+redis.call('ZADD', string.match(task, '^[^:]*:[^:]*:?') .. '\\ttasks', 0, task)
 """
 _GET = """
 local row = load(ARGV[1])

@@ -41,7 +41,7 @@ def test_loguru_gets_text_without_local_variables(start, clock, store, logs):
     clock.advance(0)
     assert "raise ValueError(len(secret))" in printed[0] and "hunter2" not in printed[0]
     assert (logs[-1]["exception"], logs[-1]["module"]) == (None, "run_log")
-    assert (logs[0]["module"], "job" in logs[-1]["thread"].name) == ("scheduler", True)
+    assert (logs[0]["module"], "job" in logs[-1]["thread"].name) == ("start_log", True)
 
 
 def test_a_repeated_failure_is_an_error_again_after_an_hour(start, clock, store, logs):

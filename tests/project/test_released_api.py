@@ -334,7 +334,9 @@ def test_a_job_is_shared_in_the_default_namespace_with_a_lease_of_30_seconds(
     start(kt.fixed_rate("job", 60, Body(clock, 1)), store=stores.SQLiteStore(tmp_path / "jobs.db"))
     clock.advance(0)
     with closing(sqlite3.connect(tmp_path / "jobs.db")) as database:
-        ((key, record),) = database.execute("SELECT key, record FROM katalyst_jobs")
+        ((key, record),) = database.execute(
+            "SELECT key, record FROM katalyst_jobs WHERE NOT instr(key, char(9))"
+        )
     holder = json.loads(record)["holder"]
     assert (key, holder["until"] - holder["started"]) == ("default:job", 30 * 10**6)
 

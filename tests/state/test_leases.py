@@ -4,6 +4,7 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
+from functools import partial
 
 import pytest
 from loguru import logger
@@ -21,7 +22,7 @@ def path(tmp_path):
 
 @pytest.fixture
 def make(make, path):
-    return lambda *jobs, **options: make(*jobs, store=SQLiteStore(path), **options)
+    return lambda *jobs, **options: make(*jobs, **{"store": SQLiteStore(path), **options})
 
 
 @pytest.fixture
@@ -34,7 +35,8 @@ def sql(path):
 
 
 @pytest.mark.parametrize("jobs", [1, 20])
-def test_waiting_for_long_runs_costs_under_two_round_trips_a_second(start, clock, wire, jobs):
+def test_waiting_for_long_runs_costs_under_two_round_trips_a_second(start, clock, wire, path, jobs):
+    start = partial(start, store=SQLiteStore(path, poll=None))
     declared = [fixed_rate(f"job-{number}", 3600, Body(clock, 600)) for number in range(jobs)]
     holder = start()
     for job in declared:
@@ -88,7 +90,7 @@ def test_the_release_of_a_job_that_ended_in_an_outage_is_written_later(start, cl
     clock.advance(5)
     wire.down = False
     clock.advance(1)
-    record = json.loads(sql("SELECT record FROM katalyst_jobs")[0][0])
+    record = json.loads(sql("SELECT record FROM katalyst_jobs WHERE key = 'default:job'")[0][0])
     assert (record["holder"], record["tally"]["runs"]) == (None, 1)
 
 

@@ -15,7 +15,7 @@ HOUR = 3600
 
 @pytest.fixture
 def make(make, tmp_path):
-    return lambda *jobs: make(*jobs, store=SQLiteStore(tmp_path / "jobs.db"))
+    return lambda *jobs, **options: make(*jobs, store=SQLiteStore(tmp_path / "jobs.db", **options))
 
 
 @pytest.mark.parametrize(
@@ -157,7 +157,7 @@ def test_a_stuck_body_blocks_its_job_everywhere_and_health_shows_it(start, clock
 
 
 def test_idle_jobs_do_not_poll_and_a_run_costs_three_requests(start, clock, wire):
-    start(fixed_rate("job", HOUR, nothing))
+    start(fixed_rate("job", HOUR, nothing), poll=None)
     clock.advance(0)
     wire.requests = 0
     clock.advance(HOUR - 1)
@@ -168,7 +168,7 @@ def test_idle_jobs_do_not_poll_and_a_run_costs_three_requests(start, clock, wire
 
 @pytest.mark.parametrize("options", [{}, {"at_least_once": True, "missed": "all"}])
 def test_a_cron_jobs_success_costs_no_more_even_after_a_failure(start, clock, wire, options):
-    start(cron("job", "0 0 * * * ?", Body(clock, OSError()), **options))
+    start(cron("job", "0 0 * * * ?", Body(clock, OSError()), **options), poll=None)
     clock.advance(HOUR)
     wire.requests = 0
     clock.advance(2 * HOUR)
@@ -211,7 +211,7 @@ def test_a_short_outage_does_not_cost_a_run_its_lease_or_its_record(start, clock
 @pytest.mark.parametrize("lose", [[True], [False, True], [True, True, True, True]])
 def test_a_lost_reply_costs_no_tick_and_repeats_none(start, clock, wire, lose):
     body, wire.lose = Body(clock), list(lose)
-    scheduler = start(fixed_rate("job", 10, body))
+    scheduler = start(fixed_rate("job", 10, body), poll=None)  # Only claims lose their replies.
     clock.advance(20)
     assert [began // 10 for began in body.starts] == [0, 1, 2]
     assert outcomes(scheduler) == ["success"] * 3

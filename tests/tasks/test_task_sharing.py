@@ -88,12 +88,16 @@ def test_without_a_poll_a_pause_from_elsewhere_is_seen_before_a_call_runs(proces
 
 
 @pytest.mark.parametrize("tasks", [0, 30])
-def test_a_poll_is_two_round_trips_and_a_virtual_clock_never_steps_for_one(process, clock, tasks):
+def test_a_poll_does_not_grow_with_the_tasks_and_a_virtual_clock_never_steps_for_one(
+    process, clock, tasks
+):
     worker = process()
     for number in range(tasks):
         worker.scheduler.task(str(number))(nothing)
-    clock.advance(0), worker.store.requests.clear(), clock.advance(86_400)
-    assert worker.store.requests == {"read": 1, "survey": 1}
+    clock.advance(0), worker.store.requests.clear(), clock.advance(1)
+    assert worker.store.requests["swap"] == 1  # The poll as advance() begins has nothing to write.
+    worker.store.requests.clear(), clock.advance(86_400)
+    assert worker.store.requests == {"read": 2, "swap": 1, "survey": 2}  # At its start and its end.
 
 
 def test_polls_that_take_longer_than_their_interval_do_not_keep_runs_from_being_saved(make, server):
