@@ -1,19 +1,18 @@
 """Jobs in a Flask app: they run where it serves, each attempt in a fresh app context."""
 
+import threading
 import weakref
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from typing import Unpack
 
 from ._base.errors import (
     SchedulerConfigurationError,
-    SchedulerError,
     SchedulerStateError,
     missing_extra,
     show,
 )
 from ._base.validation import as_tuple
-from ._hosting import commands
+from ._hosting.commands import COMMANDS, MISUSED, Argument, Command, Target
 from ._hosting.hosted_scheduler import HostedScheduler, show_log
 from ._jobs.job import Job, as_jobs
 from ._scheduler.scheduler import Scheduler, SchedulerOptions, supervisor_for_calls, supervisor_of
@@ -151,47 +150,37 @@ def _start_on_request(app: Flask, **_: object) -> None:
 
 
 def _command_group(scheduler: Scheduler) -> click.Group:
-    group = click.Group("scheduler", help="Run, list or trigger the app's jobs.")
-
-    @group.command("run", help=commands.HELP["run"])
-    @click.option("--for", "seconds", type=float, metavar="SECONDS", help="Stop after this long.")
-    def run(seconds: float | None) -> None:
+    def run(until: threading.Event) -> None:
         show_log()
-        with _as_usage_error(), commands.event_set_after(seconds) as until:
-            scheduler.run(until)
+        scheduler.run(until)
 
-    @group.command("list", help=commands.HELP["list"])
-    @click.option("--json", "json_wanted", is_flag=True, help="Print JSON.")
-    def listing(json_wanted: bool) -> None:
-        click.echo(commands.listing(scheduler, json_wanted=json_wanted))
+    commands = [_click_command(each, Target(scheduler, run)) for each in COMMANDS.values()]
+    return click.Group("scheduler", commands, help="Run, inspect and control the app's jobs.")
 
-    @group.command("trigger", help=commands.HELP["trigger"])
-    @click.argument("name")
-    def trigger(name: str) -> None:
-        with _as_usage_error():
-            succeeded, text = commands.trigger(scheduler, name)
-        if not succeeded:
-            raise click.ClickException(text)
-        click.echo(text)
 
-    @group.command("calls", help=commands.HELP["calls"])
-    @click.argument("name")
-    @click.option("--failed", is_flag=True, help="Only the failed ones.")
-    @click.option("--json", "json_wanted", is_flag=True, help="Print JSON.")
-    def calls(name: str, failed: bool, json_wanted: bool) -> None:
-        with _as_usage_error():
-            click.echo(commands.calls(scheduler, name, failed=failed, json_wanted=json_wanted))
+def _click_command(command: Command, target: Target) -> click.Command:
+    def carry_out(**values: object) -> None:
+        result = command.carry_out(target, values)
+        if result.output:
+            click.echo(result.output)
+        if result.error:
+            raise (_UsageError if result.status == MISUSED else click.ClickException)(result.error)
+        if result.status:
+            click.get_current_context().exit(result.status)
 
-    return group
+    parameters = [_click_parameter(each) for each in command.arguments]
+    return click.Command(command.name, callback=carry_out, params=parameters, help=command.help)
+
+
+def _click_parameter(argument: Argument) -> click.Parameter:
+    name, text, flag, metavar, kind, optional = argument
+    if flag is None:
+        return click.Argument([name], required=not optional, type=kind)
+    sentence = f"{text[0].upper()}{text[1:]}."
+    if metavar is None:
+        return click.Option([flag, name], is_flag=True, help=sentence)
+    return click.Option([flag, name], type=kind, metavar=metavar, help=sentence)
 
 
 class _UsageError(click.ClickException):
-    exit_code = 2
-
-
-@contextmanager
-def _as_usage_error() -> Iterator[None]:
-    try:
-        yield
-    except SchedulerError as error:
-        raise _UsageError(str(error)) from None
+    exit_code = MISUSED

@@ -1,11 +1,11 @@
 """A scheduler's status as Prometheus metrics."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from ._base.errors import SchedulerConfigurationError, missing_extra, show
 from ._jobs.reports import JobState, JobStatus
 from ._scheduler.scheduler import Scheduler, supervisor_of
-from ._scheduler.status import report_on
+from ._scheduler.status import JobReport, report_on
 
 try:
     from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -46,6 +46,14 @@ _GAUGES: dict[str, tuple[str, Callable[[JobStatus], float | None]]] = {
         "When the last success ended.",
         lambda job: job.last_success_at.timestamp() if job.last_success_at else None,
     ),
+    "stale": (
+        "1 if the store could not be read, so that the job's metrics are as last seen.",
+        lambda job: job.stale,
+    ),
+}
+_TASK_GAUGES = {
+    "waiting_calls": "A task's calls that are waiting, counted up to 100,000.",
+    "failed_calls": "A task's calls that are failed, counted up to 100,000.",
 }
 
 
@@ -71,17 +79,26 @@ class SchedulerCollector(Collector):
 
     def describe(self) -> Iterator[Metric]:
         """Name the metrics, so that registering them does not touch the store."""
-        return _metrics([], healthy=False)
+        return _metrics([], healthy=False, processes=0)
 
     def collect(self) -> Iterator[Metric]:
         """Give the metrics as they are now."""
-        report = report_on(supervisor_of(self._scheduler))
-        return _metrics([job.status for job in report.jobs], healthy=report.health.ok)
+        supervisor = supervisor_of(self._scheduler)
+        supervisor.keep_connections()
+        report = report_on(supervisor)
+        processes = None if report.processes_stale else len(report.processes)
+        return _metrics(report.jobs, healthy=report.health.ok, processes=processes)
 
 
-def _metrics(jobs: list[JobStatus], *, healthy: bool) -> Iterator[Metric]:
+def _metrics(
+    reports: Sequence[JobReport], *, healthy: bool, processes: int | None
+) -> Iterator[Metric]:
+    jobs = [each.status for each in reports]
     yield GaugeMetricFamily(
         "katalyst_scheduler_healthy", "1 if health() finds no problem.", healthy
+    )
+    yield GaugeMetricFamily(
+        "katalyst_scheduler_processes", "Live processes, if they could be read.", processes
     )
     for name, text in _COUNTERS.items():
         counter = CounterMetricFamily(f"katalyst_job_{name}", text, labels=[_LABEL])
@@ -93,6 +110,11 @@ def _metrics(jobs: list[JobStatus], *, healthy: bool) -> Iterator[Metric]:
         for job in jobs:
             if (value := read(job)) is not None:
                 gauge.add_metric([job.name], value)
+        yield gauge
+    for name, text in _TASK_GAUGES.items():
+        gauge = GaugeMetricFamily(f"katalyst_job_{name}", text, labels=[_LABEL])
+        for task in (each.status for each in reports if each.is_task):
+            gauge.add_metric([task.name], getattr(task, name))
         yield gauge
     states = GaugeMetricFamily(
         "katalyst_job_state", "1 for the job's state.", labels=[_LABEL, "state"]

@@ -4,10 +4,11 @@ import argparse
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from typing import NoReturn
 
 from .._base.errors import SchedulerError, SchedulerInvocationError
-from .._hosting import commands
+from .._hosting.commands import COMMANDS, MISUSED, Command, Result, Target
 from .._scheduler.scheduler import Scheduler
 from .._services.application import Application, declare_jobs
 from .preview import preview
@@ -16,7 +17,7 @@ from .target import load
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: error: {' '.join(message.splitlines())}\n")
+        self.exit(MISUSED, f"{self.prog}: error: {' '.join(message.splitlines())}\n")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -27,32 +28,33 @@ def main(argv: Sequence[str] | None = None) -> int:
         hint = " Put the expression in quotes." if arguments.command is _cron else ""
         parser.error(f"unrecognized arguments: {' '.join(extra[:5])}.{hint}")
     try:
-        return int(arguments.command(arguments) or 0)
+        result: Result = arguments.command(arguments)
     except SchedulerInvocationError as error:  # The program failed, so this is no usage error.
         print(error, file=sys.stderr)
         return 1
     except SchedulerError as error:
         parser.error(str(error))
+    if result.status == MISUSED:
+        parser.error(result.error)
+    if result.output:
+        print(result.output)
+    if result.error:
+        print(result.error, file=sys.stderr)
+    return result.status
 
 
 def _parser() -> _Parser:
-    parser = _Parser(prog="katalyst-threads", description="Run, inspect and preview schedules.")
-    subparsers = parser.add_subparsers(required=True, metavar="{run,list,trigger,calls,cron}")
-    helps = commands.HELP | {"cron": "Check a cron expression, and show its next runs."}
-    run, listing, trigger, calls, cron = (
-        subparsers.add_parser(name, help=text, description=text) for name, text in helps.items()
-    )
-    for each, command in ((run, _run), (listing, _list), (trigger, _trigger), (calls, _calls)):
-        each.set_defaults(command=command)
+    parser = _Parser(prog="katalyst-threads", description="Run, inspect and control schedules.")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for command in COMMANDS.values():
+        each = subparsers.add_parser(command.name, help=command.help, description=command.help)
+        each.set_defaults(command=partial(_carry_out, command))
         each.add_argument(
             "target", metavar="TARGET", help="module:attribute or file.py[:attribute]"
         )
-    run.add_argument("--for", dest="seconds", type=float, help="stop after this long")
-    listing.add_argument("--json", action="store_true", help="print JSON")
-    trigger.add_argument("name", metavar="NAME", help="the job's name")
-    calls.add_argument("name", metavar="NAME", help="the task's name")
-    calls.add_argument("--failed", action="store_true", help="only the failed ones")
-    calls.add_argument("--json", action="store_true", help="print JSON")
+        command.add_arguments_to(each)
+    text = "Check a cron expression, and show its next runs."
+    cron = subparsers.add_parser("cron", help=text, description=text)
     cron.set_defaults(command=_cron)
     cron.add_argument("expression", metavar="EXPRESSION", help="in quotes")
     cron.add_argument("--dialect", default="katalyst", help="katalyst (default), crontab or quartz")
@@ -62,40 +64,15 @@ def _parser() -> _Parser:
     return parser
 
 
-def _run(arguments: argparse.Namespace) -> None:
-    target = load(arguments.target)
-    with commands.event_set_after(arguments.seconds) as until:
-        target.run(until)
+def _carry_out(command: Command, arguments: argparse.Namespace) -> Result:
+    owner = load(arguments.target)
+    with _scheduler_of(owner) as scheduler:
+        return command.carry_out(Target(scheduler, owner.run), vars(arguments))
 
 
-def _list(arguments: argparse.Namespace) -> None:
-    with _scheduler_of(load(arguments.target)) as scheduler:
-        print(commands.listing(scheduler, json_wanted=arguments.json))
-
-
-def _trigger(arguments: argparse.Namespace) -> int:
-    with _scheduler_of(load(arguments.target)) as scheduler:
-        succeeded, text = commands.trigger(scheduler, arguments.name)
-    print(text, file=sys.stdout if succeeded else sys.stderr)
-    return 0 if succeeded else 1
-
-
-def _calls(arguments: argparse.Namespace) -> None:
-    with _scheduler_of(load(arguments.target)) as scheduler:
-        failed, json_wanted = arguments.failed, arguments.json
-        print(commands.calls(scheduler, arguments.name, failed=failed, json_wanted=json_wanted))
-
-
-def _cron(arguments: argparse.Namespace) -> None:
-    print(
-        preview(
-            arguments.expression,
-            arguments.dialect,
-            arguments.zone,
-            arguments.after,
-            arguments.count,
-        )
-    )
+def _cron(arguments: argparse.Namespace) -> Result:
+    expression, dialect = arguments.expression, arguments.dialect
+    return Result(preview(expression, dialect, arguments.zone, arguments.after, arguments.count))
 
 
 @contextmanager

@@ -7,10 +7,10 @@ import attrs
 
 from .._base.time import format_approximate, micros
 from .._base.zones import Zone
-from .._jobs.reports import Call, JobStatus
+from .._jobs.reports import Call, JobStatus, ProcessStatus, RunRecord
 
 
-def as_json(status: JobStatus | Call) -> dict[str, object]:
+def as_json(status: JobStatus | Call | RunRecord | ProcessStatus) -> dict[str, object]:
     """Give instants in ISO 8601 and durations in seconds. A call's arguments are left out."""
 
     def plain(owner: object, field: object, value: object) -> object:
@@ -46,3 +46,20 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
     """Align rows of cells in columns."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def format_count(count: int, noun: str) -> str:
+    """Write a count with its noun, as in "1 run" and "2 runs"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """Write control characters, newlines included, as escapes, so that no terminal obeys them."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
+def printable_table(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Align cells that may hold users' text, with one line for each row."""
+    return table([[printable(cell) for cell in row] for row in rows])

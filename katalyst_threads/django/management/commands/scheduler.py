@@ -1,50 +1,61 @@
-"""`manage.py scheduler run`, `list`, `trigger` and `calls`."""
+"""`manage.py scheduler` and its commands."""
 
+import sys
+import threading
+from argparse import SUPPRESS
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
-from ...._base.errors import SchedulerError
-from ...._hosting import commands
+from ...._hosting.commands import COMMANDS, Target
 from ...._hosting.hosted_scheduler import show_log
 from ..._project import project_scheduler
 
 
 class Command(BaseCommand):
-    """Runs, lists or triggers the project's jobs."""
+    """Runs, inspects and controls the project's jobs."""
 
-    help = "Run, list or trigger the project's jobs."
+    help = "Run, inspect and control the project's jobs."
+    _from_command_line = False
 
     def add_arguments(self, parser: CommandParser) -> None:
-        """Declare the actions."""
+        """Declare the actions. Each also takes Django's own options, such as --settings."""
+        common = _DjangoOptions().create_parser("", "", add_help=False, argument_default=SUPPRESS)
         actions = parser.add_subparsers(dest="action", required=True)
-        run, listing, trigger, calls = (
-            actions.add_parser(name, help=text) for name, text in commands.HELP.items()
-        )
-        run.add_argument("--for", dest="seconds", type=float, help="stop after this long")
-        listing.add_argument("--json", action="store_true", help="print JSON")
-        trigger.add_argument("name", metavar="NAME", help="the job's name")
-        calls.add_argument("name", metavar="NAME", help="the task's name")
-        calls.add_argument("--failed", action="store_true", help="only the failed ones")
-        calls.add_argument("--json", action="store_true", help="print JSON")
+        for each in COMMANDS.values():
+            action = actions.add_parser(
+                each.name,
+                help=each.help,
+                description=each.help,
+                parents=[common],
+                formatter_class=common.formatter_class,
+            )
+            each.add_arguments_to(action)
+
+    def run_from_argv(self, argv: list[str]) -> None:
+        """Run as `manage.py` does, as opposed to `call_command`."""
+        self._from_command_line = True
+        super().run_from_argv(argv)
 
     def handle(self, *args: str, **options: Any) -> str | None:
         """Carry out one action, and give what to print."""
-        scheduler = project_scheduler()
-        try:
-            if options["action"] == "list":
-                return commands.listing(scheduler, json_wanted=options["json"])
-            if options["action"] == "calls":
-                name, failed = options["name"], options["failed"]
-                return commands.calls(scheduler, name, failed=failed, json_wanted=options["json"])
-            if options["action"] == "trigger":
-                succeeded, text = commands.trigger(scheduler, options["name"])
-                if not succeeded:
-                    raise CommandError(text)
-                return text
-            show_log()
-            with commands.event_set_after(options["seconds"]) as until:
-                scheduler.run(until)
-        except SchedulerError as error:
-            raise CommandError(error, returncode=2) from None
-        return None
+        result = COMMANDS[options["action"]].carry_out(Target(project_scheduler(), _run), options)
+        if not result.status:
+            return result.output or None
+        if result.output:
+            self.stdout.write(result.output)
+        if self._from_command_line and not result.error:
+            sys.exit(result.status)  # The output says why, and Django would print it again.
+        raise CommandError(result.error or result.output, returncode=result.status)
+
+
+class _DjangoOptions(BaseCommand):
+    """Django's options without defaults, which would overwrite what was given before the action."""
+
+    def add_base_argument(self, parser: CommandParser, *args: Any, **kwargs: Any) -> None:
+        super().add_base_argument(parser, *args, **{**kwargs, "default": SUPPRESS})
+
+
+def _run(until: threading.Event) -> None:
+    show_log()
+    project_scheduler().run(until)
