@@ -1,5 +1,8 @@
 """Reminders that one view schedules and another cancels, and the status page behind a login.
 
+It needs Flask-SQLAlchemy, as well as the `flask` extra:
+
+    pip install Flask-SQLAlchemy
     ADMIN_PASSWORD=choose-one flask run
 
 Then: curl -d text=hello -d seconds=5 localhost:5000/reminders, and log in at localhost:5000
@@ -12,6 +15,7 @@ import secrets
 
 from flask import Flask, redirect, request, session
 from flask_sqlalchemy import SQLAlchemy
+from sqlalchemy.schema import CreateTable
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
 
 from katalyst_threads import Retry
@@ -46,8 +50,9 @@ def create_app(**config):
     app.config.update(config)
     db.init_app(app)
     jobs.init_app(app)
-    with app.app_context():
-        db.create_all()
+    with app.app_context(), db.engine.begin() as connection:
+        # db.create_all() looks first and creates after, so workers that boot together collide.
+        connection.execute(CreateTable(Reminder.__table__, if_not_exists=True))
 
     @app.post("/reminders")
     def add_reminder():
