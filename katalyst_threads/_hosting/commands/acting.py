@@ -4,7 +4,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC
-from typing import Literal
 
 from ..._base.errors import SchedulerConfigurationError, show
 from ..._base.time import SECOND, duration
@@ -16,7 +15,7 @@ from ..._scheduler.orphans import find_orphans, remove_orphan
 from ..._scheduler.placement import Placement, placement_from_text
 from ..._scheduler.scheduler import Scheduler, supervisor_of
 from ..._scheduler.status import report_on
-from ..._scheduler.steering import steer
+from ..._scheduler.steering import Action, steer
 from ..formatting import format_count, format_datetime, printable, printable_table
 from .command import FAILED, Result, Target
 
@@ -63,12 +62,7 @@ def trigger(scheduler: Scheduler, name: str) -> Result:
     return Result(text) if ended.outcome is Outcome.SUCCESS else Result(error=text, status=FAILED)
 
 
-def steer_jobs(
-    scheduler: Scheduler,
-    action: Literal["pause", "resume", "run-now"],
-    name: str | None,
-    tag: str | None,
-) -> str:
+def steer_jobs(scheduler: Scheduler, action: Action, name: str | None, tag: str | None) -> str:
     """Pause, resume or ask for a run of one job, or of all with a tag, through the store."""
     if (name is None) == (tag is None):
         got = "neither" if name is None else f"both {show(name)} and --tag {show(tag)}"

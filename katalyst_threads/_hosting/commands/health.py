@@ -27,7 +27,7 @@ def health(scheduler: Scheduler, *, local: bool, json_wanted: bool) -> Result:
     """Report on all the jobs, or with `local` only on whether this host has a live scheduler."""
     supervisor = supervisor_of(scheduler)
     try:
-        found = _check_this_host(supervisor) if local else _check_everything(supervisor)
+        found = _check_this_host(scheduler) if local else _check_everything(supervisor)
     except SchedulerError as error:
         found = _Findings(Health((str(error),)), processes_stale=True)
     now = as_datetime(supervisor.settings.clock.wall_us())
@@ -44,18 +44,15 @@ def _check_everything(supervisor: Supervisor) -> _Findings:
     return _Findings(found, report.processes, report.processes_stale)
 
 
-def _check_this_host(supervisor: Supervisor) -> _Findings:
-    if (store := supervisor.process().store) is None:
+def _check_this_host(scheduler: Scheduler) -> _Findings:
+    if (store := supervisor_of(scheduler).process().store) is None:
         why = f"Without a store no scheduler announces itself, so --local fails. {_SET_A_STORE}"
         return _Findings(Health((why,)))
     if store.poll is None:
         why = "With poll=None no scheduler announces itself, so --local fails. Set a poll."
         return _Findings(Health((why,)))
-    report, host = report_on(supervisor, in_command=True), socket.gethostname()
-    if report.processes_stale:
-        why = "The processes could not be read from the store."
-        return _Findings(Health((why, *report.own_problems)), processes_stale=True)
-    here = tuple(each for each in report.processes if each.name.rpartition(":")[0] == host)
+    host = socket.gethostname()
+    here = tuple(each for each in scheduler.processes() if each.name.rpartition(":")[0] == host)
     problems = () if here else (f'No scheduler on the host "{host}" is announcing itself.',)
     return _Findings(Health(problems), here)
 
@@ -78,7 +75,6 @@ def _as_text(found: _Findings, now: datetime) -> str:
     lines += [printable(f"Warning: {each}") for each in found.health.warnings]
     rows = [["PROCESS", "STARTED", "SEEN", "JOBS"]]
     for each in found.processes:
-        name = f"{each.name} (stale)" if found.processes_stale else each.name
         started, seen = format_relative(each.started_at, now), format_relative(each.seen_at, now)
-        rows.append([name, started, seen, f"{len(each.jobs):,}"])
+        rows.append([each.name, started, seen, f"{len(each.jobs):,}"])
     return "\n".join([*lines, "", *printable_table(rows)] if found.processes else lines)
