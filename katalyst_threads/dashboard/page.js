@@ -1,87 +1,185 @@
-// Fetches the page again every few seconds and patches the differences into the DOM. A full reload
-// would lose the scroll position, focus, text selection, filter and expanded rows.
+// Refreshes the page in place, and sends its forms without leaving it. The page works without this.
 const REFRESH_MS = 3000;
-const MAX_OPEN_ROWS = 100; // Each expanded row adds a query parameter, so this limits the URL.
+const HIDDEN_REFRESH_MS = 30000; // A tab in the background still shows its title.
+const TIMEOUT_MS = 10000;
+const TYPING_PAUSE_MS = 150;
+const RESULT_SHOWN_MS = 10000;
+const MOST_OPEN = 50; // Each adds to the URL.
+const SIGNED_OUT = {
+  title: "Sign in again",
+  text: "Your sign-in has expired or lost its access, so this page is out of date. ",
+  link: "Sign in again",
+};
+const NO_ANSWER = {
+  title: "Out of date",
+  text: "The server does not answer, so this page is out of date. It keeps trying.",
+};
+
 const byId = (id) => document.getElementById(id);
-const rows = () => [...byId("jobs").children];
-let timer;
-let latestRequest = 0;
+const all = (selector, root = document) => [...root.querySelectorAll(selector)];
+let view = new URLSearchParams(location.search);
+let latestRefresh = 0;
+let refreshTimer;
+let resultTimer;
+let isPosting = false;
 
-function filter() {
-  const terms = byId("filter").value.toLowerCase().split(/\s+/);
-  for (const row of rows()) {
-    const matches = terms.every((term) => row.dataset.search.toLowerCase().includes(term));
-    row.hidden = !matches || (byId("troubled").checked && !row.classList.contains("troubled"));
-  }
-  byId("empty").hidden = rows().some((row) => !row.hidden);
-}
-
-// Makes `old` match `fresh`, changing only the nodes that differ. The `open` and `hidden`
-// attributes are left alone, because the user sets them by expanding and filtering rows.
-function patchNode(old, fresh) {
-  if (old.isEqualNode(fresh)) return;
-  if (old.nodeName !== fresh.nodeName) return old.replaceWith(fresh);
-  if (old.nodeType === Node.TEXT_NODE) return void (old.data = fresh.data);
-  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
-    if (name === "open" || name === "hidden") continue;
-    if (fresh.hasAttribute(name)) old.setAttribute(name, fresh.getAttribute(name));
-    else old.removeAttribute(name);
-  }
-  const oldChildren = [...old.childNodes];
-  const freshChildren = [...fresh.childNodes];
-  freshChildren.forEach((node, index) => {
-    if (oldChildren[index]) patchNode(oldChildren[index], node);
-    else old.append(node);
+// Gives the response with its page. A redirect is not followed, since it leads to a sign-in.
+async function request(route, query, options = {}) {
+  // Unlike `location.href`, this has no credentials, which fetch() would reject.
+  const url = new URL(route, location.origin + location.pathname);
+  url.search = query;
+  const response = await fetch(url, {
+    headers: { "X-Katalyst-Page": "1" },
+    redirect: "manual",
+    signal: AbortSignal.timeout(TIMEOUT_MS),
+    ...options,
   });
-  oldChildren.slice(freshChildren.length).forEach((node) => node.remove());
+  return { response, page: new DOMParser().parseFromString(await response.text(), "text/html") };
 }
 
-function show(page) {
-  // Remember where the top visible row is, to keep it still if the content above it changes size.
-  const anchor = scrollY > 0 && rows().find((row) => row.getBoundingClientRect().bottom > 0);
-  const top = anchor && anchor.getBoundingClientRect().top;
-  const freshRows = [...page.getElementById("jobs").children];
-  document.title = page.title;
-  for (const id of ["as-of", "health"]) patchNode(byId(id), page.getElementById(id));
-  const kept = new Set(freshRows.map((row) => row.id));
-  for (const row of rows()) if (!kept.has(row.id)) row.remove();
-  for (const row of freshRows) {
-    if (byId(row.id)) patchNode(byId(row.id), row);
-    else byId("jobs").append(row);
-  }
-  filter();
-  if (anchor && anchor.offsetParent) scrollBy(0, anchor.getBoundingClientRect().top - top);
+function refreshIn(delay) {
+  latestRefresh++; // An answer that is on its way no longer counts.
+  clearTimeout(refreshTimer);
+  refreshTimer = setTimeout(refresh, delay);
 }
 
 async function refresh() {
-  clearTimeout(timer);
-  const request = ++latestRequest; // If requests overlap, only the newest one updates the page.
-  const url = new URL(location.href);
-  url.username = url.password = ""; // fetch() rejects a URL that contains credentials.
-  url.searchParams.delete("open");
-  const open = rows().filter((row) => row.open).slice(0, MAX_OPEN_ROWS);
-  for (const row of open) url.searchParams.append("open", row.id);
-  let stale = false;
-  try {
-    const text = await (await fetch(url, { signal: AbortSignal.timeout(10000) })).text();
-    if (request === latestRequest) show(new DOMParser().parseFromString(text, "text/html"));
-  } catch {
-    stale = true; // The request failed, or returned some other page, such as a login form.
-  }
-  if (request !== latestRequest) return;
-  byId("stale").hidden = !stale;
-  if (!document.hidden) timer = setTimeout(refresh, REFRESH_MS);
+  const number = latestRefresh;
+  const answer = await request("", currentQuery()).catch(() => null);
+  if (number !== latestRefresh) return;
+  refreshIn(document.hidden ? HIDDEN_REFRESH_MS : REFRESH_MS);
+  if (answer?.page.getElementById("listing")) showPage(answer.page);
+  else showOutage(answer && asksForSignIn(answer.response) ? SIGNED_OUT : NO_ANSWER);
 }
 
-addEventListener("input", filter);
-addEventListener("toggle", (event) => event.target.open && refresh(), true);
-addEventListener("visibilitychange", () => document.hidden || refresh());
-byId("health").addEventListener("click", (event) => {
-  const row = event.target.hash && byId(event.target.hash.slice(1));
-  if (!row) return;
-  byId("filter").value = "";
-  filter();
-  row.open = true;
-});
-filter();
-timer = setTimeout(refresh, REFRESH_MS);
+// Some sites answer 200 with their sign-in form.
+function asksForSignIn(response) {
+  return response.ok || response.type === "opaqueredirect" || [401, 403].includes(response.status);
+}
+
+// Also puts the view in the address bar, so that a reload or a shared link shows the same.
+function currentQuery() {
+  view.delete("open");
+  for (const details of all("details[open]").slice(0, MOST_OPEN)) view.append("open", details.id);
+  const search = String(view) && `?${view}`;
+  if (search !== location.search) {
+    const url = new URL(location.href);
+    Object.assign(url, { search, hash: "" });
+    history.replaceState(null, "", url);
+  }
+  const query = new URLSearchParams(view);
+  for (const row of all(".job").filter(isInUse).slice(0, 2)) query.append("keep", row.dataset.key);
+  return query;
+}
+
+function showPage(page) {
+  const focusedRow = document.activeElement.closest(".job");
+  const restoreScroll = rememberScroll();
+  document.title = page.title;
+  document.body.classList.remove("out-of-date");
+  byId("outage").replaceChildren();
+  document.querySelector("main").className = page.querySelector("main").className;
+  for (const part of all("[data-live]", page)) patch(byId(part.id), part);
+  restoreScroll();
+  // The button that had the focus may be gone, as after Remove.
+  if (focusedRow?.isConnected && document.activeElement === document.body) {
+    focusedRow.querySelector("summary").focus({ preventScroll: true });
+  }
+}
+
+// Gives a function that scrolls the row being read back to where it is now.
+function rememberScroll() {
+  const visible = all(".job")
+    .map((row) => ({ row, box: row.getBoundingClientRect(), classes: row.className }))
+    .filter(({ box }) => scrollY > 0 && box.bottom > 0 && box.top < innerHeight);
+  return () => {
+    const present = visible.filter(({ row }) => row.isConnected);
+    const anchor =
+      present.find(({ row }) => isInUse(row) || row.querySelector("[open]")) ??
+      present.find(({ row, classes }) => row.className === classes); // Others have been sorted away.
+    if (anchor) scrollBy(0, anchor.row.getBoundingClientRect().top - anchor.box.top);
+  };
+}
+
+function showOutage({ title, text, link }) {
+  if (document.title === `${title} · Jobs`) return;
+  document.title = `${title} · Jobs`;
+  document.body.classList.add("out-of-date");
+  byId("health").className = "doubtful";
+  byId("health").querySelector("h2").textContent = title;
+  byId("outage").replaceChildren(text);
+  if (link) {
+    const reload = Object.assign(document.createElement("a"), { href: "", textContent: link });
+    byId("outage").append(reload);
+  }
+}
+
+function showResult(text, succeeded) {
+  const result = byId("result");
+  result.textContent = text;
+  result.className = succeeded ? "good" : "bad";
+  clearTimeout(resultTimer);
+  if (succeeded) resultTimer = setTimeout(hideResult, RESULT_SHOWN_MS);
+}
+
+function hideResult() {
+  byId("result").replaceChildren();
+}
+
+async function post(form, button) {
+  if (isPosting) return;
+  isPosting = true;
+  hideResult();
+  form.ariaBusy = "true";
+  const body = new URLSearchParams(new FormData(form));
+  body.set("action", button.value);
+  const answer = await request("action", "", { method: "POST", body }).catch(() => null);
+  const message = answer?.page.getElementById("message");
+  if (message) showResult(message.textContent, answer.response.ok);
+  else if (answer && asksForSignIn(answer.response)) showResult("Not done: sign in again.", false);
+  else showResult("The server did not answer, so this may or may not have been done.", false);
+  form.ariaBusy = null;
+  isPosting = false;
+  refreshIn(0);
+}
+
+function search() {
+  view = new URLSearchParams([...new FormData(byId("search"))].filter(([, value]) => value));
+  for (const details of all(".job details[open]")) details.open = false; // An open row would stay.
+  refreshIn(TYPING_PAUSE_MS);
+}
+
+function lookUpCall(form) {
+  for (const name of ["task", "key"]) view.set(name, form.elements[name].value);
+  refreshIn(0);
+}
+
+function onSubmit(event) {
+  event.preventDefault();
+  const form = event.target;
+  if (form.matches(".controls")) post(form, event.submitter);
+  else if (form.matches(".look-up")) lookUpCall(form);
+  else search();
+}
+
+function onToggle({ target }) {
+  if (target.open && target.querySelector(":scope > .more > .load")) refreshIn(0);
+  else currentQuery();
+}
+
+function onKey(event) {
+  if (event.key === "Escape") hideResult();
+  if (event.key === "/" && !event.target.matches("input") && !event.ctrlKey && !event.metaKey) {
+    event.preventDefault();
+    byId("search").elements.q.focus();
+  }
+}
+
+addEventListener("submit", onSubmit);
+addEventListener("toggle", onToggle, true);
+addEventListener("keydown", onKey);
+addEventListener("visibilitychange", () => document.hidden || refreshIn(0));
+byId("search").addEventListener("input", search);
+byId("result").addEventListener("click", hideResult);
+document.body.classList.add("scripted");
+refreshIn(REFRESH_MS);

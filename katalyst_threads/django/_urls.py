@@ -1,33 +1,69 @@
 """The status page, behind Django's own login."""
 
 from collections.abc import Callable
+from functools import partial
 
+from django.db import connections, transaction
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern, path
+from django.views.decorators.csrf import csrf_exempt
 
 from .._base.validation import check_callable
+from ..dashboard._request import Request
 from ..dashboard._routes import ROUTES, respond
 from ._project import project_scheduler
 
 
-def dashboard_urls(*, authorize: Callable[[HttpRequest], object]) -> list[URLPattern]:
-    """Give the routes of the status page, `status.json` and `health`.
+def dashboard_urls(
+    *,
+    authorize: Callable[[HttpRequest], object],
+    control: Callable[[HttpRequest], object] | None = None,
+) -> list[URLPattern]:
+    """Give the routes of the status page, `status.json`, `health` and `action`.
 
     Args:
         authorize: Called with each request, to say whether it may see them. If it returns false
             or raises, the answer is 403.
+        control: Called in the same way, to say whether the request may also pause, resume and run
+            jobs, and run and remove calls. Each action is logged with `request.user`. Without it
+            nothing can be changed.
 
     Raises:
-        SchedulerConfigurationError: If `authorize` cannot be called with one argument.
+        SchedulerConfigurationError: If `authorize` or `control` cannot be called with one argument.
 
     Example:
         >>> path("jobs/", include(dashboard_urls(authorize=lambda request: request.user.is_staff)))
     """
     check_callable(authorize, "dashboard_urls: authorize", "request")
+    if control is not None:
+        check_callable(control, "dashboard_urls: control", "request")
 
+    @csrf_exempt  # `respond` checks where a post comes from, which needs no token.
     def view(request: HttpRequest, route: str) -> HttpResponse:
-        environ = {**request.META, "PATH_INFO": route, "REQUEST_METHOD": request.method}
-        status, headers, body = respond(project_scheduler(), environ, lambda: authorize(request))
+        environ = {
+            **request.META,
+            "PATH_INFO": route,
+            "REQUEST_METHOD": request.method,
+            "wsgi.url_scheme": request.scheme,
+        }
+        asked = Request(
+            environ,
+            authorize=partial(authorize, request),
+            control=None if control is None else partial(control, request),
+            form=lambda: {name: request.POST.get(name, "") for name in request.POST},
+            user=partial(_user_name, request),
+        )
+        status, headers, body = respond(project_scheduler(), asked)
         return HttpResponse(body, status=status, headers=headers)
 
+    # Under ATOMIC_REQUESTS a call would be removed only after the page had reported it.
+    for alias in connections:
+        view = transaction.non_atomic_requests(alias)(view)
     return [path(route.lstrip("/"), view, {"route": route}) for route in ROUTES]
+
+
+def _user_name(request: HttpRequest) -> str | None:
+    user = getattr(request, "user", None)
+    if user is not None and user.is_authenticated:
+        return str(user.get_username())
+    return request.META.get("REMOTE_USER")

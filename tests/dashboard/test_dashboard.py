@@ -1,29 +1,17 @@
 import json
 import re
 from html.parser import HTMLParser
-from wsgiref.util import setup_testing_defaults
-from wsgiref.validate import validator
+from urllib.parse import urlencode
 
 import pytest
 
-from katalyst_threads import SchedulerConfigurationError, cron, fixed_rate
+from katalyst_threads import SchedulerConfigurationError, cron, fixed_rate, one_time
 from katalyst_threads.dashboard import dashboard
 from support import Body, boom, nothing
+from support.browser import ask, get
 from support.servers import PASSWORD
 
 MARKUP = """<img src=x onerror="alert(1)"> {0} '&amp;</script>"""
-
-
-def get(scheduler, path, authorize=lambda environ: True, **environ):
-    environ = {"PATH_INFO": path, "SCRIPT_NAME": "", "QUERY_STRING": "", **environ}
-    setup_testing_defaults(environ)
-    started = []
-    chunks = validator(dashboard(scheduler, authorize=authorize))(
-        environ, lambda *call: started.extend(call)
-    )
-    text = b"".join(chunks).decode()
-    chunks.close()
-    return int(started[0][:3]), text
 
 
 def test_health_is_200_or_503(start, clock):
@@ -59,7 +47,8 @@ def test_users_text_stays_text(start, clock):
     scheduler = start(fixed_rate(MARKUP, 1, Body(clock, *[OSError(MARKUP)] * 3), tags=MARKUP))
     clock.advance(2)
     key = re.search(r'id="(job-\w+)"', get(scheduler, "/")[1])[1]
-    Reader().feed(get(scheduler, "/", QUERY_STRING=f"open={key}")[1])
+    query = urlencode({"open": key, "q": MARKUP})
+    Reader().feed(get(scheduler, "/", control=bool, QUERY_STRING=query)[1])
     assert "img" not in Reader.tags and "table" in Reader.tags
     assert (Reader.texts.count(MARKUP), Reader.texts.count(f"OSError: {MARKUP}")) == (2, 4)
     text = get(scheduler, "/status.json")[1]
@@ -69,9 +58,11 @@ def test_users_text_stays_text(start, clock):
 @pytest.mark.parametrize(
     "authorize", [lambda _: False, lambda _: None, lambda _: boom(), lambda _: nothing]
 )
-@pytest.mark.parametrize("path", ["", "/", "/status.json", "/health", "/unknown"])
+@pytest.mark.parametrize("path", ["", "/", "/status.json", "/health", "/action", "/unknown"])
 def test_when_authorize_refuses_or_raises_no_route_reveals_anything(make, authorize, path):
-    assert get(make(fixed_rate("job", 1, nothing)), path, authorize) == (403, "Forbidden")
+    status, text = get(make(fixed_rate("payroll", 1, nothing)), path, authorize)
+    assert status == 403 and "payroll" not in text
+    assert text == "Forbidden" if path in ("/status.json", "/health") else "Sign in" in text
 
 
 @pytest.mark.parametrize("server", ["postgres", "redis"], indirect=True)
@@ -90,17 +81,19 @@ def test_authorize_is_required(make):
         dashboard(make(), authorize=True)
 
 
-def test_it_is_read_only(make):
+def test_wrong_methods_and_routes_are_refused(make):
     assert get(make(), "/", REQUEST_METHOD="POST")[0] == 405
     assert get(make(), "/", REQUEST_METHOD="HEAD") == (200, "")
+    assert get(make(), "/action")[0] == 405
     assert get(make(), "/unknown")[0] == 404
 
 
-@pytest.mark.parametrize(
-    ("path", "link"), [("", "./my%20jobs/status.json"), ("/", "./status.json")]
-)
-def test_links_work_under_any_prefix(make, path, link):
-    assert f'href="{link}"' in get(make(), path, SCRIPT_NAME="/admin/my jobs")[1]
+def test_a_missing_slash_is_redirected_and_links_work_under_any_prefix(make):
+    app = dashboard(make(), authorize=bool)
+    status, headers, _ = ask(app, "", SCRIPT_NAME="/admin/my jobs", QUERY_STRING="q=a")
+    assert (status, headers["Location"]) == (308, "./my%20jobs/?q=a")
+    assert 'href="./status.json"' in ask(app, "/", SCRIPT_NAME="/admin/my jobs")[2]
+    assert ask(app, "")[0] == 200
 
 
 @pytest.mark.parametrize("path", ["/health", "/status.json"])
@@ -132,3 +125,61 @@ def test_status_json_says_where_and_since_when_a_job_fails(start, clock):
     (job,) = json.loads(get(scheduler, "/status.json")[1])["jobs"]
     assert (job["failing_since"], job["last_success_at"]) == ("2026-01-01T00:00:00+00:00", None)
     assert "in boom" in job["recent_failures"][0]["traceback"]
+
+
+def listed(scheduler, query=""):
+    return re.findall(r'name"><span><b>(.*?)</b>', get(scheduler, "/", QUERY_STRING=query)[1])
+
+
+def test_status_json_has_the_processes(start, clock, tmp_path):
+    scheduler = start(fixed_rate("job", 1, nothing), store=f"sqlite:///{tmp_path}/jobs.db")
+    clock.advance(0)
+    (process,) = json.loads(get(scheduler, "/status.json")[1])["processes"]
+    assert (process["name"], process["jobs"]) == (scheduler.processes()[0].name, ["job"])
+    assert process["started_at"] == "2026-01-01T00:00:00+00:00"
+
+
+def test_trouble_comes_first_and_finished_jobs_are_folded_away(start, clock):
+    scheduler = start(
+        one_time("done", nothing),
+        fixed_rate("dropped", 1, nothing),
+        fixed_rate("Fine", 1, nothing, tags="mail"),
+        one_time("failed-once", boom),
+        fixed_rate("broken", 1, boom, tags="mail"),
+    )
+    clock.advance(3)
+    scheduler.handle("dropped").cancel()
+    assert listed(scheduler) == ["broken", "failed-once", "Fine"]
+    assert "Show 2 finished jobs" in get(scheduler, "/")[1]
+    assert listed(scheduler, "finished=1") == ["done", "dropped"]
+    assert listed(scheduler, "trouble=1") == ["broken", "failed-once"]
+    assert listed(scheduler, "q=MAIL+fi") == ["Fine"]
+    assert listed(scheduler, "q=done") == ["done"]
+    assert listed(scheduler, "start=99") == listed(scheduler, "start=-²") == listed(scheduler)
+
+
+def test_details_are_sent_only_for_an_open_row(start, clock):
+    scheduler = start(fixed_rate("job", 1, boom))
+    clock.advance(0)
+    closed = get(scheduler, "/")[1]
+    query = re.search(r'href="\./\?(open=job-\w+)#', closed)[1]
+    opened = get(scheduler, "/", QUERY_STRING=query)[1]
+    assert "in boom" in opened and "in boom" not in closed
+    assert ">1 run<" in opened and "0 successes, 1 failure," in opened
+
+
+def test_500_jobs_in_trouble_make_small_pages_that_leave_none_out(start, clock):
+    def fail():
+        raise OSError("<&>" * 200)
+
+    every = [f"{number:03}" + "é" * 150 for number in range(500)]
+    scheduler = start(*(fixed_rate(name, 1, fail, description="d" * 500) for name in every))
+    clock.advance(2)
+    seen, query = [], ""
+    for _ in range(2):
+        text = get(scheduler, "/", control=bool, QUERY_STRING=query)[1]
+        assert "<h2>500 problems</h2>" in text and len(text.encode()) < 100_000
+        seen += re.findall(r'name"><span><b>(.*?)</b>', text)
+        query = re.search(r'href="\./\?(start=\d+)" data-key="Next"', text)[1]
+    assert seen == every[: int(query.removeprefix("start="))]
+    assert listed(scheduler, "start=495") == every[495:]
