@@ -76,15 +76,15 @@ def _table(context: Context, job: JobReport, name: str, calls: Sequence[Call], v
     rows = []
     for call in calls:
         at, run = call.next_run_at, call.last_run
-        exact = at and format_datetime(at, job.zone)
+        exact = format_datetime(at, job.zone) if at else None
         rows.append(
             table_row(
                 call.key,
                 tag("code.key", call.key),
                 tag(f"span.outcome.{call.state}", call.state),
                 call.schedule,
-                at and tag("span", format_relative(at, context.now), title=exact),
-                run and run_error(run, name, row_id(job.status), view),
+                tag("span", format_relative(at, context.now), title=exact) if at else None,
+                run_error(run, name, row_id(job.status), view) if run else None,
                 call_controls(job, call, view) if context.can_control else None,
             )
         )

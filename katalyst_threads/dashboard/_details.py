@@ -48,7 +48,7 @@ def _facts(job: JobReport, now: datetime) -> Iterator[tuple[str, str]]:
     if status.failing_since:
         yield "Failing since", when(status.failing_since)
     yield "Last success", when(status.last_success_at) if status.last_success_at else "none"
-    if status.next_run_at:
+    if status.next_run_at and status.running_for is not None:  # Otherwise the row says it.
         yield "Next run", when(status.next_run_at)
     outcomes = (
         counted(status.successes, "success", "successes"),

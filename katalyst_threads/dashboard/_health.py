@@ -60,6 +60,7 @@ def _sentences(report: Report) -> list[Html]:
             link = f"{View(opened=(row,)).url()}#{row}"
             text = tag("a", shortened(text, _LONGEST_SENTENCE), href=link)
         items.append(tag(f"li.{tone}", text))
-    if more := len(found) - len(items):
-        items.append(tag("li", tag("a", f"And {more:,} more", href=View(trouble=True).url())))
+    if rest := found[_MOST_SENTENCES:]:
+        link = View(trouble=True).url() if any(job for *_, job in rest) else "./health"
+        items.append(tag("li", tag("a", f"And {len(rest):,} more", href=link)))
     return items

@@ -59,7 +59,7 @@ def listing(
     shown = {*(row_id(job.status) for job in on_page), *view.opened, *view.kept}
     rows = [render(job, view) for job in ordered if row_id(job.status) in shown]
     columns = tag("div.columns", *(tag("span", each) for each in _COLUMNS), aria_hidden="true")
-    empty = tag("p.empty", "No job matches." if jobs else "No jobs are registered.")
+    empty = tag("p.empty", "No jobs to show." if jobs else "No jobs are registered.")
     return tag(
         "section",
         columns,

@@ -38,8 +38,8 @@ def _table(shown: Sequence[ProcessStatus], now: datetime) -> Html:
         table_row(
             f"{process.name} {process.started_at.timestamp()}",
             tag("code", process.name),
-            f"started {format_relative(process.started_at, now)}",
-            f"seen {format_relative(min(process.seen_at, now), now)}",
+            format_relative(process.started_at, now),
+            format_relative(min(process.seen_at, now), now),
             tag(
                 "span",
                 f"{counted(len(process.jobs), 'job')} ",
@@ -48,4 +48,4 @@ def _table(shown: Sequence[ProcessStatus], now: datetime) -> Html:
         )
         for process in shown
     )
-    return table("processes", ("Process", "Start", "Last sign of life", "Runs"), rows)
+    return table("processes", ("Process", "Started", "Last seen", "Runs"), rows)

@@ -73,7 +73,7 @@ def _next_run(job: JobReport, now: datetime) -> Html:
     """Say when it runs next or, since that has to wait, what it is doing now."""
     status, at = job.status, job.status.next_run_at
     if status.state is JobState.QUEUED:
-        limit = job.limit and f"{job.limit.name}: {job.limit.size} at a time"
+        limit = f"{job.limit.name}: {job.limit.size} at a time" if job.limit else None
         return _cell("next.now", "waiting for a place", limit)
     if status.running_for is not None:
         where = status.process and f"in {status.process}"
@@ -81,7 +81,7 @@ def _next_run(job: JobReport, now: datetime) -> Html:
     when = "none" if at is None else format_relative(at, now)
     if job.is_task:
         return _cell("next", when, counted(status.waiting_calls, "waiting call"))
-    return _cell("next", when, at and format_datetime(at, job.zone))
+    return _cell("next", when, format_datetime(at, job.zone) if at else None)
 
 
 def _history_bars(status: JobStatus) -> Html:
@@ -101,8 +101,9 @@ def _last_run(status: JobStatus, now: datetime) -> Html:
     if not status.history:
         return _cell("last", "never")
     run = status.history[-1]
-    subtext = f"{format_relative(run.started_at, now)} · took {format_timedelta(run.duration)}"
-    return _cell("last", tag(f"span.outcome.{run.outcome}", run.outcome), subtext)
+    took = tag("small", f"in {format_timedelta(run.duration)}")
+    outcome = tag("span", tag(f"span.outcome.{run.outcome}", run.outcome), " ", took)
+    return _cell("last", outcome, format_relative(run.started_at, now))
 
 
 def _sentences(job: JobReport) -> list[Html]:
