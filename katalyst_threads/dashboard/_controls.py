@@ -6,19 +6,15 @@ from ._html import Html, tag
 from ._view import View, row_id
 
 
-def job_controls(job: JobReport, view: View) -> Html | None:
+def job_controls(job: JobReport, view: View, is_paused: bool) -> Html | None:
     """Render Pause or Resume, and Run now, unless the job has ended everywhere."""
     status = job.status
     if status.state in (JobState.COMPLETED, JobState.CANCELLED) and not job.runs_in:
         return None
-    # A job that is paused during a run stays `running`, but has no next run.
-    is_busy = status.state in (JobState.RUNNING, JobState.QUEUED)
-    may_be_paused = is_busy and status.next_run_at is None
     return _form(
         view.closed(),
         {"job": status.name},
-        None if status.state is JobState.PAUSED else _button("Pause", "pause"),
-        _button("Resume", "resume") if status.state is JobState.PAUSED or may_be_paused else None,
+        _button("Resume", "resume") if is_paused else _button("Pause", "pause"),
         None if job.is_task else _button("Run now", "run-now"),
     )
 

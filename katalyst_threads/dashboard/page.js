@@ -62,11 +62,7 @@ function currentQuery() {
   view.delete("open");
   for (const details of all("details[open]").slice(0, MOST_OPEN)) view.append("open", details.id);
   const search = String(view) && `?${view}`;
-  if (search !== location.search) {
-    const url = new URL(location.href);
-    Object.assign(url, { search, hash: "" });
-    history.replaceState(null, "", url);
-  }
+  if (search !== location.search) history.replaceState(null, "", `./${search}`);
   const query = new URLSearchParams(view);
   for (const row of all(".job").filter(isInUse).slice(0, 2)) query.append("keep", row.dataset.key);
   return query;

@@ -38,6 +38,15 @@ def test_pause_resume_and_run_now(start, clock, store):
     assert len(body.starts) == 1
 
 
+def test_a_job_that_is_paused_during_a_run_offers_resume(start, clock, store):
+    scheduler = start(fixed_rate("job", 100, Body(clock, 50)), store=store)
+    clock.advance(1)
+    assert ">Resume<" not in get(scheduler, "/", control=bool)[1]
+    post(scheduler, PAUSE)
+    text = get(scheduler, "/", control=bool)[1]
+    assert ">running<" in text and ">Resume<" in text and ">Pause<" not in text
+
+
 def test_an_action_is_logged_with_its_user_on_one_line(scheduler, logs):
     post(scheduler, PAUSE, {**OWN, "REMOTE_USER": "ada"})
     post(scheduler, {"job": "x\n{y}", "action": "pause"})
