@@ -37,6 +37,8 @@ class JobReport(NamedTuple):
     """Why it cannot claim a run: its store is unavailable, or its record is unusable."""
     is_task: bool
     is_shared: bool
+    is_paused: bool
+    """During a run, its state does not say."""
     stack: str | None
     """Where its run in another process is, once that is past its limit or has taken a minute."""
     runs_in: tuple[str, ...]
@@ -150,6 +152,7 @@ def _report(picture: JobPicture, is_task: bool) -> JobReport:
         blocked_by=view.problem or view.outage,
         is_task=is_task,
         is_shared=job.is_shared,
+        is_paused=bool(tally.paused),
         stack=(long_run and long_run.stack) or None,
         runs_in=tuple(picture.whereabouts.runs_in),
         ended_in=tuple(picture.whereabouts.ended_in),

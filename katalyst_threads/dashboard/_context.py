@@ -3,7 +3,6 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from .._jobs.reports import JobState, JobStatus
 from .._scheduler.supervisor import Supervisor
 
 
@@ -13,11 +12,3 @@ class Context(NamedTuple):
     supervisor: Supervisor
     now: datetime
     can_control: bool
-
-    def is_paused(self, status: JobStatus) -> bool:
-        """Tell whether a job is paused. During a run its state does not say."""
-        if status.state is not JobState.RUNNING:
-            return status.state is JobState.PAUSED
-        with self.supervisor.process().lock:
-            worker = self.supervisor.registry.active(status.name)
-        return worker is not None and worker.snapshot().view.record.tally.paused

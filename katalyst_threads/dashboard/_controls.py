@@ -6,7 +6,7 @@ from ._html import Html, tag
 from ._view import View, row_id
 
 
-def job_controls(job: JobReport, view: View, is_paused: bool) -> Html | None:
+def job_controls(job: JobReport, view: View) -> Html | None:
     """Render Pause or Resume, and Run now, unless the job has ended everywhere."""
     status = job.status
     if status.state in (JobState.COMPLETED, JobState.CANCELLED) and not job.runs_in:
@@ -14,7 +14,7 @@ def job_controls(job: JobReport, view: View, is_paused: bool) -> Html | None:
     return _form(
         view.closed(),
         {"job": status.name},
-        _button("Resume", "resume") if is_paused else _button("Pause", "pause"),
+        _button("Resume", "resume") if job.is_paused else _button("Pause", "pause"),
         None if job.is_task else _button("Run now", "run-now"),
     )
 

@@ -21,10 +21,10 @@ _LONGEST_ERROR = 240
 
 def row(context: Context, job: JobReport, view: View) -> Html:
     """Render a job, with its details if it is open."""
-    status, now, is_paused = job.status, context.now, context.is_paused(job.status)
+    status, now = job.status, context.now
     summary = tag(
         "summary",
-        _state(job, is_paused),
+        _state(job),
         _name(status),
         _next_run(job, now),
         _history_bars(status),
@@ -36,7 +36,7 @@ def row(context: Context, job: JobReport, view: View) -> Html:
     return tag(
         f"div.job.{tone}.{'stale' * status.stale}",
         view.fold(row_id(status), summary, lambda: details(context, job, view)),
-        job_controls(job, view, is_paused) if context.can_control else None,
+        job_controls(job, view) if context.can_control else None,
         data_key=row_id(status),
     )
 
@@ -51,13 +51,13 @@ def _cell(kind: str, main: str, subtext: str | None = None) -> Html:
     return tag(f"span.cell.{kind}", main, tag("small", subtext) if subtext else None)
 
 
-def _state(job: JobReport, is_paused: bool) -> Html:
+def _state(job: JobReport) -> Html:
     status = job.status
     return tag(
         "span.cell.state",
         tag(f"span.badge.{status.state}", status.state),
         tag("span.mark.paused", "paused")
-        if is_paused and status.state is JobState.RUNNING
+        if job.is_paused and status.state is JobState.RUNNING
         else None,
         tag("span.mark.doubtful", "stale", title="It could not be read") if status.stale else None,
         tag("small", "run requested") if job.run_requested else None,

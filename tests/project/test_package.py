@@ -76,6 +76,7 @@ def test_it_runs_outside_the_checkout_with_only_its_three_dependencies(sources, 
         "py.typed",
         "dashboard/page.css",
         "dashboard/page.js",
+        "dashboard/patch.js",
         "django/management/commands/scheduler.py",
     ):
         assert (package / name).is_file()
