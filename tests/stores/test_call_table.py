@@ -381,3 +381,51 @@ def test_redis_keys_that_disagree_neither_block_a_task_nor_run_a_call_early(tabl
         ["damaged"],
         (0, 2, 0),
     )
+
+
+def test_set_started_writes_only_the_start_and_the_state(table):
+    table.put("a")
+    row = table.take()
+    for started, state in ((0, "queued"), (150, "")):
+        assert table.set_started(row._replace(started=started, state=state, due=1, wake=1))
+        assert table.get("a") == row._replace(started=started, state=state)
+
+
+@pytest.mark.parametrize("change", ["replaced", "unscheduled", "released", "taken", "finished"])
+def test_set_started_leaves_a_row_that_is_not_as_it_was_claimed(table, change):
+    table.put("a")
+    row = table.take()
+    if change == "replaced":
+        table.put("a")
+    elif change == "unscheduled":
+        table.remove("a")
+    else:
+        table.finish(row, tick=NEVER if change == "finished" else 0)
+    if change == "taken":
+        assert table.take(300)
+    before = table.get("a")
+    assert not table.set_started(row._replace(started=150, state="queued"))
+    assert table.get("a") == before
+
+
+def test_running_lists_the_claimed_rows_of_each_task(table):
+    other = Table(table.calls, "default:other")
+    table.fail("failed")
+    for key in "abc":
+        table.put(key)
+    other.put("d")
+    ours, theirs = [table.take(100), table.take(101)], [other.take()]
+    assert table.calls.running([other.task, "default:none", TASK]) == [theirs, [], ours]
+
+
+def test_clear_deletes_the_rows_of_one_task_in_every_phase(table):
+    other = Table(table.calls, f"{TASK}-other")
+    other.put("a")
+    table.fail("failed")
+    table.put("a")
+    table.put("b")
+    table.take()
+    assert [table.clear() for _ in range(4)][::3] == [True, False]
+    assert table.survey() == ((NEVER,) * 3, (0, 0, 0))
+    assert [table.get(key) for key in ("a", "b", "failed")] == [None] * 3
+    assert other.drain() == ["a"]
