@@ -8,7 +8,7 @@ import secrets
 import threading
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import attrs
 
@@ -35,17 +35,45 @@ class Place:
     """When the attempt must stop trusting it, on the monotonic clock."""
 
 
+class Waiting(NamedTuple):
+    """A process that waits."""
+
+    until: Micros
+    size: int
+    """The size that it gives the limit."""
+
+
 @attrs.define
 class Places:
     """A limit as it is stored. Each entry says when it runs out."""
 
     held: dict[str, Micros] = attrs.Factory(dict)
-    waiting: dict[str, Micros] = attrs.Factory(dict)
+    waiting: dict[str, Waiting] = attrs.Factory(dict)
     """The processes that wait, first come first."""
+    extended_at: Micros = 0
+    """When an entry was last added or extended, to show a step back of the clock."""
     unknown: dict[str, Any] = attrs.Factory(dict)
 
     def copy(self) -> Self:
         return attrs.evolve(self, held=self.held.copy(), waiting=self.waiting.copy())
+
+    def follow_step_back(self, now: Micros) -> None:
+        """Move the entries back with the clock, or a dead process's would last that much longer."""
+        if (step := self.extended_at - now) > SECOND:
+            self.held = {token: until - step for token, until in self.held.items()}
+            self.waiting = {
+                key: Waiting(each.until - step, each.size) for key, each in self.waiting.items()
+            }
+            self.extended_at = now
+
+    def has_room_for(self, process: str, size: int) -> bool:
+        """Tell whether a place is left, once those ahead that can use one have theirs."""
+        taken = len(self.held)
+        for other, waiting in self.waiting.items():
+            if other == process:
+                break
+            taken += taken < waiting.size
+        return taken < size
 
 
 class SharedPlaces:
@@ -107,25 +135,27 @@ class SharedPlaces:
                 self._renewer.drop(self._document)
 
     def _take(self, place: Place, size: int, places: Places, now: Micros) -> bool:
+        places.follow_step_back(now)
         self._drop_leftovers(places, now)
         if self._client.may_take_over:
             places.held = {token: until for token, until in places.held.items() if now < until}
-        places.waiting = {each: until for each, until in places.waiting.items() if now < until}
-        ahead = [*places.waiting, self._id].index(self._id)
-        if place.token in places.held or len(places.held) + ahead < size:
-            places.held[place.token] = now + self._client.lease_length
+        places.waiting = {key: each for key, each in places.waiting.items() if now < each.until}
+        if place.token in places.held or places.has_room_for(self._id, size):
+            places.held[place.token], places.extended_at = now + self._client.lease_length, now
             self._leave(places, now)
             return True
         patience = min(_KEEPS_ITS_TURN_FOR, max(self._client.lease_length, SECOND))
-        if places.waiting.get(self._id, 0) - now <= patience * 2 // 3:
-            places.waiting[self._id] = now + patience
+        ours = places.waiting.get(self._id)
+        if ours is None or ours.until - now <= patience * 2 // 3:
+            places.waiting[self._id], places.extended_at = Waiting(now + patience, size), now
         return False
 
     def _renew(self, places: Places, now: Micros) -> list[tuple[Place, bool]]:
+        places.follow_step_back(now)
         self._drop_leftovers(places, now)
         held = [place for place in self._ours.copy().values() if place.expires != NEVER]
         for token in self._stored_as_ours(places):
-            places.held[token] = now + self._client.lease_length
+            places.held[token], places.extended_at = now + self._client.lease_length, now
         return [(place, place.token in places.held) for place in held]
 
     def _drop_leftovers(self, places: Places, now: Micros) -> None:
@@ -149,10 +179,15 @@ class SharedPlaces:
 def _decode(text: str | None, _: str | None) -> Places:
     def read(fields: dict[str, Any]) -> Places:
         held = {token: int(until) for token, until in fields.pop("held").items()}
-        return Places(held, {each: int(until) for each, until in fields.pop("waiting")}, fields)
+        waiting = {
+            key: Waiting(int(until), int(size)) for key, until, size in fields.pop("waiting")
+        }
+        return Places(held, waiting, int(fields.pop("extended_at")), fields)
 
     return load_unless_damaged(text, read) or Places()
 
 
 def _encode(places: Places) -> tuple[str, None]:
-    return dump({**places.unknown, "held": places.held, "waiting": [*places.waiting.items()]}), None
+    waiting = [(key, *each) for key, each in places.waiting.items()]
+    known = {"held": places.held, "waiting": waiting, "extended_at": places.extended_at}
+    return dump(places.unknown | known), None
