@@ -138,6 +138,8 @@ class SharedLedger:
 
     def leave_queue(self, claim: Claim, waited: Micros) -> bool:
         started = claim.lease.started + waited
+        if claim.attempt == 1:  # The store's clock may have been stepped during the wait.
+            started = claim.started = self.client.estimated_time()
         lease = (claim.lease.token, claim.attempt, started)
         claim.lease = attrs.evolve(claim.lease, started=started)
         return self._change_lease(lambda record, _: rules.leave_queue(record, *lease))
