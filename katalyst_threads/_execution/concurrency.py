@@ -7,6 +7,7 @@ from .._base.time import NEVER, SECOND, Micros
 from .._schedule.record import Outcome
 from .._state.ledger import Claim, Ledger
 from .._state.shared_places import LONGEST_CHECK_INTERVAL, Place, SharedPlaces
+from .._state.task_ledger import TaskLedger
 from .job_context import JobContext
 from .run_context import Attempt
 
@@ -70,6 +71,7 @@ class PlaceHolder:
 
     def __init__(self, limiter: Limiter, size: int, job: JobContext, ledger: Ledger) -> None:
         self.place: Place | None = None
+        self.is_waiting = False
         self._limiter = limiter
         self._size = size
         self._job = job
@@ -77,24 +79,30 @@ class PlaceHolder:
 
     def take_first(self, claim: Claim) -> bool:
         """Wait for the place of a run that has not begun. False if it is not to begin after all."""
+        self.is_waiting = True
         waited, was_queued = self._wait(claim)
-        if not self.place:
-            return False
-        if was_queued and not self._ledger.leave_queue(claim, waited):
+        may_begin = self.place is not None
+        if may_begin and was_queued:
+            may_begin = self._ledger.leave_queue(claim, waited)
+            claim.started_monotonic += waited
+        self.is_waiting = False
+        if not may_begin or self._has_run_out():
             self.give_back()
             return False
-        if was_queued:
-            claim.started += waited
-            claim.started_monotonic += waited
         return True
 
     def take_again(self, claim: Claim) -> Outcome | None:
         """Wait for the place of a later attempt. If the run is cancelled first, give the cause."""
-        waited, was_queued = self._wait(claim)
-        if was_queued:
-            self._ledger.leave_queue(claim, waited)
-            claim.queued_for += waited
-        return None if self.place else Attempt(self._job, claim).cause()
+        self.is_waiting = True
+        while True:
+            waited, was_queued = self._wait(claim)
+            if was_queued:
+                self._ledger.leave_queue(claim, waited)
+                claim.queued_for += waited
+            if not self._has_run_out():
+                self.is_waiting = False
+                return None if self.place else Attempt(self._job, claim).cause()
+            self.give_back()
 
     def give_back(self) -> None:
         """Free the place, if one is held."""
@@ -102,10 +110,15 @@ class PlaceHolder:
             self.place = None
             self._limiter.give_back(place)
 
+    def _has_run_out(self) -> bool:
+        """Tell whether a freeze or a slow store has outlasted the place, which may be another's."""
+        return self.place is not None and self.place.expires <= self._job.clock.monotonic_us()
+
     def _wait(self, claim: Claim) -> tuple[Micros, bool]:
-        """Wait for a place or a cancellation. Give how long that took, and whether it queued."""
+        """Wait for a place, while the run is wanted. Give how long, and whether it queued."""
         job, limiter, run = self._job, self._limiter, Attempt(self._job, claim)
         began, was_queued, is_noted = job.clock.monotonic_us(), False, False
+        task = self._ledger if isinstance(self._ledger, TaskLedger) else None
         limiter.join(job.waiter)
         try:
             while not run.cause():
@@ -116,7 +129,10 @@ class PlaceHolder:
                         break
                     check_at = _next_check(began, job.clock.monotonic_us())
                 was_queued, is_noted = True, is_noted or self._ledger.enter_queue(claim)
-                if not is_noted:
+                # Any process may change a call, and its successor must not grow late meanwhile.
+                if task and not task.is_unchanged():
+                    break
+                if task or not is_noted:
                     check_at = min(check_at, job.clock.monotonic_us() + LONGEST_CHECK_INTERVAL)
                 job.waiter.wait(min(check_at, claim.expires))
         finally:

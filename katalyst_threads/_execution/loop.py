@@ -87,7 +87,8 @@ class JobLoop:
     def run_in_flight(self) -> RunInFlight | None:
         """Describe the run that the thread is carrying out, if there is one."""
         claim, attempt, now = self.claim, self._runner.attempt, self.context.clock.monotonic_us()
-        if claim is None or self.thread is None:
+        is_queued = self._place_holder and self._place_holder.is_waiting
+        if claim is None or self.thread is None or is_queued:
             return None
         left = attempt.limit - now if attempt and attempt.limit != NEVER else None
         running_for = now - claim.started_monotonic - claim.queued_for

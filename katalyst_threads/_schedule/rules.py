@@ -276,7 +276,9 @@ def _note_end_of_lease(progress: Progress, lease: Lease, ended: Micros, *, began
     if not began:
         progress.run_requested |= progress.request_token == lease.token
     elif lease.tick is not None and progress.queued_tick is not None:
-        progress.queued_tick, progress.repeat_ended = None, ended
+        if lease.tick == progress.queued_tick:  # If not, a pause or a new schedule dropped that.
+            progress.repeat_ended = ended
+        progress.queued_tick = None
     progress.request_token, progress.queued_token, progress.queued_attempt = None, None, 0
 
 

@@ -110,7 +110,10 @@ class Ledger(Protocol):
         """Note that the run waits under a concurrency limit. False if that was not written."""
 
     def leave_queue(self, claim: Claim, waited: Micros) -> bool:
-        """Note that the wait is over, and tell whether the attempt may begin."""
+        """Note that the wait is over, and tell whether the attempt may begin.
+
+        If the run has not begun, this sets `claim.started`.
+        """
 
     def set_paused(self, paused: bool) -> None:
         """Pause or resume."""

@@ -115,6 +115,8 @@ class LocalLedger:
         lease = claim.lease
         with self._lock:
             started = lease.started + waited
+            if claim.attempt == 1:  # The wall clock may have been stepped during the wait.
+                started, claim.started = self._now(), self._clock.wall_us()
             return rules.leave_queue(self._record, lease.token, claim.attempt, started)
 
     def set_paused(self, paused: bool) -> None:

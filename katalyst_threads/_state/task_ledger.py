@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
+from operator import attrgetter
 from typing import NamedTuple
 
 from .._base.clock import Waiter
@@ -133,11 +134,19 @@ class TaskLedger:
 
     def may_retry(self) -> bool:
         """Tell whether the running call is neither unscheduled nor replaced, as far as is known."""
+        return self._compare(lambda row, ours: bool(row.args) and row.revision == ours.revision)
+
+    def is_unchanged(self) -> bool:
+        """`may_retry`, and also that it has no new arguments or end, which keep its revision."""
+        given = attrgetter("revision", "args", "end_at")
+        return self._compare(lambda row, ours: given(row) == given(ours))
+
+    def _compare(self, is_same: Callable[[CallRow, CallRow], bool]) -> bool:
         assert self._running is not None
         ours = self._running[1].row
         with suppress(StoreUnavailable):
             row = self.calls.read(lambda calls: calls.get(self.queue.key, ours.key))
-            return bool(row and row.args and row.revision == ours.revision)
+            return row is not None and is_same(row, ours)
         return True
 
     def holds_lease(self, claim: Claim) -> bool:
@@ -148,15 +157,17 @@ class TaskLedger:
     def enter_queue(self, claim: Claim) -> bool:
         assert self._running is not None
         row, call, turn = self._running[1]
-        state = encode_state(rules.unfinished(call, turn))  # This exempts it from max_lateness.
+        # This exempts a tick from max_lateness. An extra run is still counted in `extra_runs`.
+        state = encode_state(call.state if turn.is_extra else rules.unfinished(call, turn))
         return self._set_started(row._replace(started=0, state=state))
 
     def leave_queue(self, claim: Claim, waited: Micros) -> bool:
         assert self._running is not None
         row, call, turn = self._running[1]
         state = encode_state(rules.unfinished(call, turn))
-        row = row._replace(started=row.started + waited, state=state)
-        return not self.queue.history.paused and self._set_started(row)
+        claim.started = self.calls.client.estimated_time()
+        row = row._replace(started=claim.started, state=state)
+        return not self.queue.history.paused and self.is_unchanged() and self._set_started(row)
 
     def _set_started(self, row: CallRow) -> bool:
         with suppress(StoreUnavailable):
