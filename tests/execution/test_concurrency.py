@@ -519,7 +519,7 @@ def test_a_place_that_ran_out_before_the_body_began_is_not_used(start, clock, sh
             clock._timeline.now += 6_000_000
 
     store.loses_reply = freeze_after_taking
-    job = fixed_rate("job", 9000, lambda: seen.append(current_run().cancelled))
+    job = fixed_rate("job", 9000, lambda: seen.append(current_run().cancelled), per_process=True)
     start(job, concurrency=ONE, store=store)
     clock.advance(10)
     assert frozen and seen == [False]
