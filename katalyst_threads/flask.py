@@ -3,6 +3,7 @@
 import threading
 import weakref
 from collections.abc import Iterable
+from functools import partial
 from typing import Unpack
 
 from ._base.errors import (
@@ -18,6 +19,8 @@ from ._jobs.job import Job, as_jobs
 from ._scheduler.scheduler import Scheduler, SchedulerOptions, supervisor_for_calls, supervisor_of
 from ._scheduler.supervisor import Supervisor
 from ._scheduler.task import Decorators
+from .stores import SQLAlchemyStore
+from .stores._url import database_alias
 
 try:
     import click
@@ -61,7 +64,10 @@ class FlaskScheduler(Decorators):
         options["around"] = as_tuple(options.get("around", ()), "around")
         options["listeners"] = as_tuple(options.get("listeners", ()), "listeners")
         options["monitors"] = as_tuple(options.get("monitors", ()), "monitors")
-        placement = supervisor_of(Scheduler(**options)).placement  # A bad option is refused here.
+        checked = options.copy()  # A bad option is refused here, where it is written.
+        if database_alias(options.get("store")) is not None:
+            checked["store"] = None
+        placement = supervisor_of(Scheduler(**checked)).placement
         if "only_tags" in options:
             options["only_tags"] = placement.only
         if "skip_tags" in options:
@@ -96,6 +102,7 @@ class FlaskScheduler(Decorators):
             self._declared.values(),
             self._options,
             settings=app.config,
+            database=partial(_database_of, app),
             context=app.app_context,
             is_testing=lambda: app.testing,
         )
@@ -141,6 +148,23 @@ class FlaskScheduler(Decorators):
             if not supervisor_of(scheduler).stopped:
                 scheduler.declare(job)
         self._declared[job.name] = job
+
+
+def _database_of(app: Flask, bind: str) -> SQLAlchemyStore:
+    if (extension := app.extensions.get("sqlalchemy")) is None:
+        raise SchedulerConfigurationError(
+            'The store "database" needs Flask-SQLAlchemy. Call db.init_app(app) before the '
+            "scheduler's init_app(app), or pass store=SQLAlchemyStore(engine)."
+        )
+    with app.app_context():
+        engines = dict(extension.engines)
+    if (engine := engines.get(bind or None)) is None:
+        choices = [f"database:{each}" if each else "database" for each in engines]
+        raise SchedulerConfigurationError(
+            f"Flask-SQLAlchemy has no bind {show(bind or None)} for the store. "
+            f"Choose one of {show(choices)}."
+        )
+    return SQLAlchemyStore(engine)
 
 
 @request_started.connect

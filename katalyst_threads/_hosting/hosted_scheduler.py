@@ -13,6 +13,8 @@ from .._scheduler.handle import JobHandle
 from .._scheduler.host import Host
 from .._scheduler.placement import split_tags
 from .._scheduler.scheduler import Scheduler, SchedulerOptions
+from ..stores._store import Store
+from ..stores._url import database_alias
 from . import server_exit, servers
 
 LOGGER = logging.getLogger("katalyst_threads")
@@ -34,6 +36,7 @@ class HostedScheduler(Scheduler):
         options: SchedulerOptions,
         *,
         settings: Mapping[str, object],
+        database: Callable[[str], Store],
         context: Around,
         is_testing: Callable[[], bool],
         is_loading: Callable[[], bool] = lambda: False,
@@ -43,6 +46,8 @@ class HostedScheduler(Scheduler):
         if "store" not in options and "KATALYST_STORE" in found:
             store = found["KATALYST_STORE"]
             options["store"] = None if str(store).strip().lower() in ("none", "") else store  # type: ignore[typeddict-item]
+        if (alias := database_alias(options.get("store"))) is not None:
+            options["store"] = database(alias)
         options.setdefault("only_tags", split_tags(found.get("KATALYST_ONLY_TAGS")))
         options.setdefault("skip_tags", split_tags(found.get("KATALYST_SKIP_TAGS")))
         options["logger"] = options.get("logger") or LOGGER
@@ -156,7 +161,8 @@ class HostedScheduler(Scheduler):
             self._supervisor.log.emit(
                 "WARNING",
                 "Under {} with no store, each worker runs every job. To run each tick once, set "
-                "KATALYST_STORE=sqlite:///jobs.db (or set it to None, if this is what you want).",
+                "KATALYST_STORE=database for the app's own, or KATALYST_STORE=sqlite:///jobs.db "
+                "(or set it to None, if this is what you want).",
                 server,
             )
 

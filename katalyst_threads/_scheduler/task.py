@@ -140,7 +140,8 @@ class Task(Generic[P, R]):
     ) -> str:
         """Store a call of the function. With no time given, it is due now.
 
-        Inside Django's `atomic()`, or with `session`, it is stored only after the commit.
+        Inside Django's `atomic()`, or with `session`, it is stored only if that commits. If the
+        store is that same database, it is part of the transaction, and raises its errors.
 
         Args:
             *args: The function's arguments, by position. They must be JSON, of 64 KiB at most.
@@ -186,7 +187,7 @@ class Task(Generic[P, R]):
     def unschedule(self, key: Key, *, session: object = None) -> Call | None:
         """Remove a call. A run in flight goes on, and is neither retried nor repeated.
 
-        Inside Django's `atomic()`, or with `session`, it is removed only after the commit.
+        Inside Django's `atomic()`, or with `session`, it is removed only if that commits.
 
         Args:
             key: The call's key.

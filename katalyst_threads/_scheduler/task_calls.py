@@ -17,10 +17,12 @@ from .._jobs.reports import Call
 from .._schedule.triggers import Calls
 from .._state.call_format import FORMAT, encode_schedule, is_made_here_since, new_id
 from .._state.task_view import as_call
-from ..stores._calls import FAILED, RUNNING, WAITING, CallRow
+from ..stores._app_database import AppDatabase
+from ..stores._calls import FAILED, RUNNING, WAITING, CallRow, CallTable
+from ..stores._store import backend_of
 from .shutdown import warn_of_calls_at_exit
 from .supervisor import Supervisor
-from .transactions import OnCommit, open_transaction
+from .transactions import Transaction, open_transaction
 
 _PHASES_OF = {
     None: (RUNNING, WAITING, FAILED),
@@ -44,7 +46,7 @@ class TaskCalls:
             self._calls.client.keep_connections()
 
     def schedule(self, args: tuple[object, ...], options: CallOptions) -> str:
-        """Check a call, and store it now or after the commit."""
+        """Check a call, and store it now or with the app's transaction."""
         what, trigger, replace = self._what, trigger_of(self._job), options.get("replace", True)
         if isinstance(trigger, Calls) and (misfit := trigger.misfit(args)):
             raise SchedulerConfigurationError(
@@ -60,24 +62,31 @@ class TaskCalls:
         timing, clock = check_timing(options, zone, what), self._calls.clock
         row = CallRow(key, FORMAT, text, encode_schedule(timing), timing.end_at, revision, 0)
         self._check_can_run()
-        write = partial(self._put, row, timing, replace, clock.monotonic_us())
-        if on_commit := open_transaction(options.get("session"), what):
-            self._first_due(timing, self._calls.client.estimated_time())
-            self._after_commit(on_commit, partial(self._if_can_run, write), "scheduled", key)
-        else:
+        asked_at, transaction = clock.monotonic_us(), self._transaction(options.get("session"))
+        write = partial(self._put, row, timing, replace, asked_at)
+        if transaction is None:
             write()
+        elif calls := self._calls_in(transaction):
+            row = self._with_due(row, timing, asked_at)
+            calls.put(self._queue.key, row, replace)
+            transaction.on_commit(partial(self._calls.announce, self._queue, row.due))
+        else:
+            self._first_due(timing, self._calls.client.estimated_time())
+            self._after_commit(transaction, partial(self._if_can_run, write), "scheduled", key)
         return key
 
     def unschedule(self, given: object, session: object) -> Call | None:
-        """Remove a call now or after the commit, and give it as it was."""
-        key = check_key(given, self._what)
+        """Remove a call now or with the app's transaction, and give it as it was."""
+        key, transaction = check_key(given, self._what), self._transaction(session)
         remove = partial(self._calls.write, lambda calls: calls.remove(self._queue.key, key))
-        if on_commit := open_transaction(session, self._what):
-            call = self.get(key)
-            self._after_commit(on_commit, remove, "unscheduled", key)
-            return call
         now = self._now()
-        return as_call(self._job.name, remove(), now)
+        if transaction is None:
+            return as_call(self._job.name, remove(), now)
+        if calls := self._calls_in(transaction):
+            return as_call(self._job.name, calls.remove(self._queue.key, key), now)
+        call = self.get(key)
+        self._after_commit(transaction, remove, "unscheduled", key)
+        return call
 
     def run_now(self, given: object) -> None:
         """Make a call due, or give it an extra run."""
@@ -125,11 +134,27 @@ class TaskCalls:
     def _now(self) -> Micros:
         return self._calls.time(self._queue).now
 
+    def _transaction(self, session: object) -> Transaction | None:
+        return open_transaction(session, backend_of(self._calls.client.store), self._what)
+
+    def _calls_in(self, transaction: Transaction) -> CallTable | None:
+        """Give the calls inside the transaction, if the store is the database that it is on."""
+        client = self._calls.client
+        if transaction.execute and isinstance(database := backend_of(client.store), AppDatabase):
+            use_own = partial(client.pool.use, urgent=False)
+            return database.calls_in_transaction(
+                transaction.execute, transaction.placeholder, use_own
+            )
+        return None
+
     def _put(self, row: CallRow, timing: Timing, replace: bool, asked_at: Micros) -> None:
-        time = self._calls.time(self._queue)
-        row = CallRow(*row[:6], self._first_due(timing, asked_at + time.offset))
+        row = self._with_due(row, timing, asked_at)
         self._calls.write(lambda calls: calls.put(self._queue.key, row, replace))
         self._calls.announce(self._queue, row.due)
+
+    def _with_due(self, row: CallRow, timing: Timing, asked_at: Micros) -> CallRow:
+        now = asked_at + self._calls.time(self._queue).offset
+        return CallRow(*row[:6], self._first_due(timing, now))
 
     def _first_due(self, timing: Timing, now: Micros) -> Micros:
         due = timing.first_due(now)
@@ -171,7 +196,7 @@ class TaskCalls:
         return None if supervisor.started else supervisor.host.why_it_will_not_start()
 
     def _after_commit(
-        self, on_commit: OnCommit, write: Callable[[], object], done: str, key: str
+        self, transaction: Transaction, write: Callable[[], object], done: str, key: str
     ) -> None:
         def write_or_log() -> None:
             try:
@@ -180,7 +205,7 @@ class TaskCalls:
                 what = f"{self._what} call {show(key)} was not {done} after the commit"
                 self._supervisor.log.failure(what, error, job=self._job.name)
 
-        on_commit(write_or_log)
+        transaction.on_commit(write_or_log)
 
 
 def _soonest(call: Call) -> float:

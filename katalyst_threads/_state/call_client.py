@@ -10,8 +10,9 @@ from .._base.time import NEVER, SECOND, Micros
 from ..stores._calls import FAILED, RUNNING, WAITING, CallRow, CallTable, Survey
 from ..stores._store import backend_of, key_in
 from .call_format import TaskRecord
-from .connection_pool import StoreUnavailable
+from .connection_pool import StoreRefused, StoreUnavailable
 from .document import Change, StoreTime
+from .lease_extensions import LeaseExtensions
 from .store_client import StoreClient
 from .task_history import TaskHistory
 
@@ -28,6 +29,7 @@ class TaskQueue:
         self.name = name
         self.key = key_in(client.store, name)
         self.history = TaskHistory(client, self.key)
+        self.lease_extensions = LeaseExtensions(client, self.key)
         self.first_wakes: tuple[Micros, ...] = (NEVER, NEVER, NEVER)
         """Only a hint: a slow survey may overwrite a later one."""
         self.record_read_at: Micros | None = None
@@ -67,6 +69,8 @@ class CallClient:
     def __init__(self, client: StoreClient) -> None:
         self.client = client
         self.clock = client.clock
+        self.refusal: str | None = None
+        """Why the table of calls cannot be used, although the store works."""
         self._has_clock = backend_of(client.store).has_clock
         self._queues: dict[str, TaskQueue] = {}
         self._wall_offset = 0
@@ -113,10 +117,18 @@ class CallClient:
         return self.client.pool.use(lambda connection: operation(connection.calls), urgent=urgent)
 
     def read(self, operation: Callable[[CallTable], T], *, urgent: bool = False) -> T:
-        """Read calls."""
-        return self.client.pool.use(
-            lambda connection: operation(connection.calls), urgent=urgent, writes=False
-        )
+        """Read calls. No row's lock holds up a read, so a refusal means that no task can run."""
+        try:
+            result = self.client.pool.use(
+                lambda connection: operation(connection.calls), urgent=urgent, writes=False
+            )
+        except StoreRefused as error:
+            before, self.refusal = self.refusal, str(error)
+            if not before:
+                self.client.log.emit("ERROR", "No task can run. {error}", error=self.refusal)
+            raise
+        self.refusal = None
+        return result
 
     def rows(self, queue: TaskQueue, phase: int) -> Iterator[CallRow]:
         """Iterate over a task's rows in a phase, reading a page at a time."""

@@ -108,11 +108,19 @@ class CallRenewer:
         leases = [(each.queue.key, each.claim.key or "", each.claim.lease.token) for each in held]
         until = time.now + self._lease_length
         renewed = self.calls.write(lambda calls: calls.renew(leases, until), urgent=True)
-        for (_, claim, wake), is_ours in zip(held, renewed, strict=True):
-            self.timer.note_result(claim, is_ours, time)
-            if not is_ours:
+        locked: dict[TaskQueue, list[Claim]] = {}
+        for (queue, claim, wake), is_ours in zip(held, renewed, strict=True):
+            if is_ours is None:
+                locked.setdefault(queue, []).append(claim)
+            else:
+                self.timer.note_result(claim, is_ours, time)
+            if is_ours is False:
                 wake()
-        return renewed
+        for queue, claims in locked.items():
+            queue.lease_extensions.extend([claim.lease.token for claim in claims])
+            for claim in claims:
+                self.timer.note_result(claim, True, time)
+        return [is_ours is not False for is_ours in renewed]
 
     def serve(self, needed: Callable[[], bool]) -> None:
         """Look after the tasks for as long as that is `needed`."""
@@ -143,7 +151,10 @@ class CallRenewer:
         else:
             finishes = [finish]
         for each in finishes:
-            self.calls.write(methodcaller("advance", queue.key, each, None), urgent=True)
+            advance = methodcaller("advance", queue.key, each, None)
+            if self.calls.write(advance, urgent=True)[0] is None:  # Its row is still locked.
+                queue.lease_extensions.extend([each.token])
+                return
             self.calls.announce(queue, 0)
         with self._lock:
             self._unwritten = [each for each in self._unwritten if each is not item]

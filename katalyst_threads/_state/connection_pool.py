@@ -11,7 +11,7 @@ from .._base.clock import Clock
 from .._base.errors import SchedulerStateError, summarize
 from .._base.log import Log
 from .._base.time import SECOND, Micros
-from ..stores._store import Backend, Connection, StoreReplaced
+from ..stores._store import Backend, Connection, RequestRefused, StoreReplaced
 
 T = TypeVar("T")
 
@@ -20,6 +20,10 @@ RETRY_INTERVAL = SECOND // 2
 
 class StoreUnavailable(SchedulerStateError):
     """The store did not answer, or refused."""
+
+
+class StoreRefused(StoreUnavailable):
+    """The store refused one request. That is no outage: the others go on."""
 
 
 class ConnectionPool:
@@ -41,17 +45,18 @@ class ConnectionPool:
         self._urgent_turns = threading.Semaphore(2) if backend.has_clock else threading.Lock()
         self._turns = threading.Semaphore(3) if backend.has_clock else threading.Lock()
         weakref.finalize(self, _close_unless_forked, self._idle, os.getpid()).atexit = False
+        _pools[weakref.ref(self, _pools.pop)] = os.getpid()
 
     def keep_connections(self, keep: bool) -> None:
         """Keep connections open between requests, or close them."""
         self._keeps_connections = keep
         if not keep:
-            self._close_idle()
+            self.close_idle()
 
     def use(
         self, operation: Callable[[Connection], T], *, urgent: bool = True, writes: bool = True
     ) -> T:
-        """Call `operation` with a connection. Any error of it means that the store is unavailable.
+        """Call `operation` with a connection. Any error of it raises `StoreUnavailable`.
 
         An `urgent` caller has connections set aside. The others may have to queue, and give up if
         one ahead of them fails. Only one that `writes` can end an outage.
@@ -75,11 +80,14 @@ class ConnectionPool:
         while True:
             try:
                 return self._use(connection or self._backend.connect(), operation)
+            except RequestRefused as error:
+                why = self._backend.redact(str(error))
+                raise StoreRefused(f"The store {self._backend.address} refused: {why}.") from None
             except Exception as error:
                 reason = summarize(error, self._backend.redact).rstrip(".")
                 if isinstance(error, StoreReplaced):
                     self._log_replaced(error)
-            self._close_idle()
+            self.close_idle()
             if connection is None:
                 outage = f"The store {self._backend.address} is unavailable: {reason}."
                 self._set_outage(outage)
@@ -100,7 +108,8 @@ class ConnectionPool:
         _close(connection)
         return result
 
-    def _close_idle(self) -> None:
+    def close_idle(self) -> None:
+        """Close the connections that are not in use."""
         with self._lock:
             idle = self._idle.copy()
             self._idle.clear()
@@ -123,6 +132,21 @@ class ConnectionPool:
             "has no record of start afresh, and may repeat a tick."
         )
         self._log.emit("ERROR", template, error=str(error))
+
+
+_pools: dict[weakref.ref[ConnectionPool], int] = {}
+"""Each with the pid of its process. A WeakSet cannot be copied while other threads add to it."""
+
+
+def _close_idle_before_fork() -> None:
+    """Some drivers end a connection for the parent too when the child lets go of its copy."""
+    for ref, pid in _pools.copy().items():
+        if pid == os.getpid() and (pool := ref()):
+            pool.close_idle()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_close_idle_before_fork)
 
 
 def _close_unless_forked(connections: list[Connection], pid: int) -> None:

@@ -34,7 +34,8 @@ class StoreClient:
         self.store = store
         self.clock = clock
         self.lease_length = micros(store.lease)
-        self.pool = ConnectionPool(backend, clock, log_thread.log_without_waiting)
+        self.log = log_thread.log_without_waiting
+        self.pool = ConnectionPool(backend, clock, self.log)
         self._log_thread = log_thread
         self._lock = threading.Lock()
         """Guards the queue and `_in_flight`."""

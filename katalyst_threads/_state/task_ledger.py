@@ -122,7 +122,7 @@ class TaskLedger:
         if run.outcome is Outcome.LOST:  # Whoever ends its lease records it, so it counts once.
             counts = False
             with suppress(StoreUnavailable):
-                counts = self._advance(claimed.finish(after, now), None)
+                counts = bool(self._advance(claimed.finish(after, now), None))
                 self.calls.announce(self.queue, after.due)
         else:
             counts = claim.retry_delay is None
@@ -318,8 +318,10 @@ class TaskLedger:
             if queue.first_wakes[FAILED] <= now:
                 self.calls.write(lambda calls: calls.purge(queue.key, now))
             if queue.first_wakes[RUNNING] <= now and self.calls.may_take_over(queue):
+                extended = queue.lease_extensions.live_tokens()
                 for row in self.calls.rows(queue, RUNNING):
-                    if row.wake <= now and not self._renewer.holds(row.token):
+                    is_held = row.token in extended or self._renewer.holds(row.token)
+                    if row.wake <= now and not is_held:
                         events += self._take_back(row, now)
             self.calls.survey([queue])
         return tuple(events)
@@ -348,19 +350,24 @@ class TaskLedger:
             self._finish(Finish(taken.row.key, taken.row.token, NEVER, taken.time.now))
 
     def _finish(self, finish: Finish, *, take_next: bool = False) -> None:
-        """End a lease, now or once the store is back."""
+        """End a lease, now or once the store is back and the call's row is not locked."""
         try:
-            self._advance(finish, self.calls.time(self.queue) if take_next else None)
+            ended = self._advance(finish, self.calls.time(self.queue) if take_next else None)
         except StoreUnavailable:
+            ended = None
+        if ended is None:
             self._renewer.write_later(self.queue, finish)
         if finish.tick != NEVER:  # This thread may be busy when the call is next due.
             self.calls.announce(self.queue, finish.due)
 
-    def _advance(self, finish: Finish | None, time: StoreTime | None) -> bool:
-        """End a lease and, given the time, claim a call as `_taken`. Give whether it ended."""
+    def _advance(self, finish: Finish | None, time: StoreTime | None) -> bool | None:
+        """End a lease and, given the time, claim a call as `_taken`.
+
+        Give whether the lease ended, or `None` if its row is locked.
+        """
         tries: list[Take | None] = []
 
-        def advance(calls: CallTable) -> tuple[bool, CallRow | None]:
+        def advance(calls: CallTable) -> tuple[bool | None, CallRow | None]:
             take = None
             if time:
                 token = next(self._tokens)
@@ -376,4 +383,6 @@ class TaskLedger:
                 self._renewer.write_later(self.queue, unanswered.token)
         if row and time:
             self._taken = _Taken(row, time)
-        return finished or bool(tries)  # A try that got no reply may have ended it.
+        return (
+            bool(tries) if finished is False else finished
+        )  # A try that got no reply may have ended it.

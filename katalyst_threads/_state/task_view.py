@@ -28,8 +28,8 @@ class TaskView:
 
     @property
     def problem(self) -> str | None:
-        """Why the task's record cannot be used."""
-        damage = self.queue.history.document.damage
+        """Why the task's record or its calls cannot be used."""
+        damage = self.queue.history.document.damage or self.calls.refusal
         return damage and f'Job "{self.queue.name}" cannot run: {damage}'
 
     def view(self) -> LedgerView:

@@ -15,6 +15,7 @@ from .._base.errors import SchedulerConfigurationError, show
 from .._hosting.hosted_scheduler import SETTINGS, HostedScheduler
 from .._hosting.servers import in_other_command
 from .._scheduler.scheduler import SchedulerOptions, supervisor_of
+from ..stores import DjangoStore
 
 
 @functools.cache
@@ -35,6 +36,7 @@ def project_scheduler() -> HostedScheduler:
         (),
         options,
         settings={name: getattr(settings, name) for name in SETTINGS if hasattr(settings, name)},
+        database=lambda alias: DjangoStore(alias or "default"),
         context=_ClosingConnections,
         is_testing=_is_testing,
         is_loading=lambda: not apps.ready,

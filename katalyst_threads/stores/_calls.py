@@ -100,14 +100,17 @@ class CallTable(Protocol):
 
     def advance(
         self, task: str, finish: Finish | None, take: Take | None
-    ) -> tuple[bool, CallRow | None]:
-        """End one lease and take the next. Give whether it ended, and the row.
+    ) -> tuple[bool | None, CallRow | None]:
+        """End a lease and take the next, mostly in one commit. Give whether it ended, and the row.
 
-        That is one commit, unless the row was to be deleted and has changed since it was taken.
+        The first is `None` if the token holds the lease, and a transaction has locked its row.
         """
 
-    def renew(self, leases: Sequence[tuple[str, str, str]], until: Micros) -> list[bool]:
-        """Extend each lease of a (task, key, token), and tell whether the token still had it."""
+    def renew(self, leases: Sequence[tuple[str, str, str]], until: Micros) -> Sequence[bool | None]:
+        """Extend each lease of a (task, key, token), and tell whether the token still had it.
+
+        `None` means that it has, but that a transaction has locked the row, which is left as it is.
+        """
 
     def set_started(self, task: str, row: CallRow) -> bool:
         """Write the `started` and `state` of a claimed row, if it is still as it was claimed.

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import TypeVar
 
-from ._sqlite import SQLiteConnection
-from ._store import CREATE, Connection, Store
+from ._sqlite_connection import SQLiteConnection
+from ._store import Connection, Store
 
 T = TypeVar("T")
 
@@ -33,7 +33,6 @@ class MemoryDatabase:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._database = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
-        self._database.execute(CREATE)
         weakref.finalize(self, self._database.close).atexit = False  # Jobs still drain at exit.
 
     def reset_after_fork(self) -> None:

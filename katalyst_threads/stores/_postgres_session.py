@@ -1,7 +1,4 @@
-"""Running statements on PostgreSQL with a time limit, through psycopg's wrapper of libpq.
-
-A psycopg cursor cannot time out on a server that has frozen, so this polls the socket itself. The
-server is given the same limit, or it would go on waiting for a lock after we had hung up.
+"""Running statements on PostgreSQL.
 
 Planning our statements takes longer than running them, so they are prepared. But a pooler such as
 PgBouncer gives each transaction another session, and behind one nothing may outlast a transaction.
@@ -9,23 +6,26 @@ A pooler is detected because the process id that it reports differs from the ser
 """
 
 import itertools
-import os
 import selectors
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from .._base.clock import Deadline
-from ._sql_calls import Rows, Statement
+from ._sql_session import DriverSession, Rows, Statement, Value
 from ._store import TIMEOUT
 
 if TYPE_CHECKING:
     from psycopg.pq.abc import PGresult
 
-# Every statement of ours has an index. A plan that was made while its table was empty would scan.
+# The server gets our time limit too, or it would go on waiting after we had hung up. Every
+# statement of ours has an index, and a plan that was made while its table was empty would scan.
 _SETTINGS = f"""SELECT pg_backend_pid(),
     set_config('statement_timeout', '{TIMEOUT * 1000 + 200}', $1),
     set_config('enable_seqscan', 'off', $1), set_config('enable_bitmapscan', 'off', $1),
-    set_config('jit', 'off', $1)"""
+    set_config('jit', 'off', $1), set_config('lock_timeout', '{TIMEOUT * 750}', $1),
+    set_config('idle_in_transaction_session_timeout', '{TIMEOUT * 2000}', $1),
+    set_config('default_transaction_isolation', 'read committed', $1),
+    set_config('client_encoding', 'UTF8', $1)"""
 _CONNECTION_BAD, _PIPELINE_SYNC = 1, 10  # Of libpq's enums.
 _SQLSTATE, _MESSAGE = ord("C"), ord("M")
 
@@ -40,16 +40,14 @@ class PostgresError(OSError):
 
 
 class PostgresSession:
-    """One connection to the server."""
+    """A connection of psycopg 3, used through its wrapper of libpq.
 
-    def __init__(self, url: str) -> None:
-        import psycopg
-        from psycopg.conninfo import conninfo_to_dict
+    A cursor cannot time out on a server that has frozen, so this polls the socket itself. Each
+    transaction is sent whole, so a process that freezes never holds a row's lock.
+    """
 
-        options: dict[str, Any] = {"fallback_application_name": "katalyst-threads"}
-        options["connect_timeout"] = os.environ.get("PGCONNECT_TIMEOUT") or TIMEOUT
-        options |= conninfo_to_dict(url, client_encoding="utf8")
-        self._connection = psycopg.connect(**options)
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection
         self._libpq = self._connection.pgconn
         self._libpq.enter_pipeline_mode()
         self._socket = self._libpq.socket
@@ -84,7 +82,7 @@ class PostgresSession:
         for sql, values in statements:
             name = self._prepared.get(sql) or new[sql]
             self._libpq.send_query_prepared(name, [str(each).encode() for each in values])
-        results = self._exchange()
+        results = self._exchange()  # After an error these names are unknown, and not used again.
         self._prepared |= new
         return [_rows(result) for result in results[len(new) :]]
 
@@ -117,6 +115,38 @@ class PostgresSession:
         if not self._selector.select(deadline.left()):
             raise TimeoutError(f"no answer in {TIMEOUT} seconds")
         self._libpq.consume_input()
+
+
+class PostgresDriverSession(DriverSession):
+    """A connection of any other driver, such as psycopg 2."""
+
+    def __init__(self, connection: Any, placeholder: str) -> None:
+        super().__init__(connection, placeholder)
+        connection.autocommit = True
+        server_pid = self._send("SELECT pg_backend_pid()")[0][0]
+        self._is_direct = getattr(getattr(connection, "info", None), "backend_pid", 0) == server_pid
+        self._prepared: dict[str, str] = {}
+        if self._is_direct:
+            super()._execute(_SETTINGS, ["false"])
+
+    def run(self, statements: Sequence[Statement]) -> Sequence[Rows]:
+        if self._is_direct:
+            return super().run(statements)
+        return self.transaction(lambda execute: [execute(*each) for each in statements])
+
+    def _begin(self) -> None:
+        self._send("BEGIN ISOLATION LEVEL READ COMMITTED")
+        if not self._is_direct:
+            super()._execute(_SETTINGS, ["true"])
+
+    def _execute(self, sql: str, values: Sequence[Value]) -> Rows:
+        if not (self._is_direct and values):
+            return super()._execute(sql, values)
+        if sql not in self._prepared:
+            name = f"katalyst_{len(self._prepared)}"
+            self._send(f"PREPARE {name} AS {sql}")
+            self._prepared[sql] = f"EXECUTE {name} ({', '.join([self._placeholder] * len(values))})"
+        return self._send(self._prepared[sql], values)
 
 
 def _rows(result: "PGresult") -> Rows:

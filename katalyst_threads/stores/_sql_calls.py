@@ -1,181 +1,210 @@
-"""The table of calls, in SQL that SQLite and PostgreSQL both understand."""
+"""The table of calls, in SQL that is written once for every dialect."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+import functools
+from collections.abc import Sequence
+from typing import Any
 
 from .._base.time import NEVER, Micros
-from ._calls import MOST_COUNTED, MOST_RUNNING, PHASES, RUNNING, CallRow, Finish, Survey, Take
-
-Statement: TypeAlias = tuple[str, Sequence[str | int]]
-"""SQL, and the values of its `$1`, `$2` and so on."""
-Rows: TypeAlias = Sequence[Sequence[Any]]
-Run: TypeAlias = Callable[[Sequence[Statement]], Sequence[Rows]]
-"""Runs statements in one transaction, and gives the rows of each."""
-
-# The index begins with the phase, so that a planner without statistics cannot prefer it to the
-# primary key for a look-up by key. Descending puts the running rows beside the first waiting ones,
-# so that a claim changes one page of it and not two.
-CREATE_CALLS = (
-    """CREATE TABLE IF NOT EXISTS katalyst_calls (
-    task TEXT NOT NULL, key TEXT NOT NULL, format BIGINT NOT NULL, args TEXT NOT NULL,
-    schedule TEXT NOT NULL, end_at BIGINT NOT NULL, revision TEXT NOT NULL, due BIGINT NOT NULL,
-    phase BIGINT NOT NULL, wake BIGINT NOT NULL, token TEXT NOT NULL, started BIGINT NOT NULL,
-    extra_runs BIGINT NOT NULL, state TEXT NOT NULL, PRIMARY KEY (task, key))""",
-    """CREATE INDEX IF NOT EXISTS katalyst_calls_by_time
-    ON katalyst_calls (phase DESC, task, wake, revision)""",
-)
+from ._calls import MOST_COUNTED, MOST_RUNNING, PHASES, WAITING, CallRow, Finish, Survey, Take
+from ._sql_dialects import Dialect
+from ._sql_session import Rows, Run, Statement
 
 _COLUMNS = ", ".join(CallRow._fields)
 _TYPES = tuple(CallRow.__annotations__.values())
-_FIRST = (-(2**63), "")
 _THE_CALL = "task = $1 AND key = $2"
+_THE_LEASE = f"{_THE_CALL} AND token = $3 AND wake <= $4"
+_TASKS_IN_A_STATEMENT = 100
 
-
-def _put(keeps_its_time: str) -> str:
-    renewed = ", ".join(
-        f"{column} = CASE WHEN {keeps_its_time} THEN old.{column} ELSE excluded.{column} END"
-        for column in ("revision", "due", "started", "extra_runs", "state")
-    )
-    return f"""INSERT INTO katalyst_calls AS old (task, {_COLUMNS})
-        VALUES ($1, $2, $3, $4, $5, $6, $7, $8, 0, $8, '', 0, 0, '')
-        ON CONFLICT (task, key) DO UPDATE SET format = excluded.format, args = excluded.args,
-            schedule = excluded.schedule, end_at = excluded.end_at, {renewed},
-            phase = CASE WHEN old.phase = 1 THEN 1 ELSE 0 END,
-            wake = CASE WHEN old.phase = 1 OR {keeps_its_time} THEN old.wake ELSE excluded.wake END
-        WHERE old.revision <> excluded.revision AND ($9 = 1 OR old.phase = 2 OR old.args = '')"""
-
-
-_PUT_ONE_OFF = _put("FALSE")
-_PUT_REPEATING = _put("old.schedule = excluded.schedule AND old.phase <> 2 AND old.args <> ''")
-_GET = f"SELECT {_COLUMNS} FROM katalyst_calls WHERE {_THE_CALL}"
-# In PostgreSQL each statement sees what others have committed since the one before. So a change of
-# several statements locks its row first.
-_LOCK = f"UPDATE katalyst_calls SET format = format WHERE {_THE_CALL}"
-_REMOVE = (
-    f"{_LOCK} RETURNING {_COLUMNS}",
-    f"DELETE FROM katalyst_calls WHERE {_THE_CALL} AND phase <> 1 RETURNING {_COLUMNS}",
-    f"UPDATE katalyst_calls SET args = '', started = 0 WHERE {_THE_CALL} AND phase = 1",
-)
+# MySQL lets an assignment see those before it, so each column is set after all that read it.
 _RUN_NOW = f"""UPDATE katalyst_calls SET
         extra_runs = CASE WHEN schedule <> '' AND phase <> 2 THEN extra_runs + 1 ELSE 0 END,
         due = CASE WHEN phase = 2 OR (schedule = '' AND started = 0) THEN $3 ELSE due END,
         wake = CASE WHEN phase = 1 OR (phase = 0 AND wake < $3) THEN wake ELSE $3 END,
         phase = CASE WHEN phase = 1 THEN 1 ELSE 0 END
-    WHERE {_THE_CALL} AND args <> '' AND (phase <> 2 OR wake > $3) RETURNING 1"""
-_PAGE = f"""SELECT {_COLUMNS} FROM katalyst_calls
-    WHERE phase = $2 AND task = $1 AND (wake, revision) > ($3, $4)
-    ORDER BY wake, revision LIMIT $5"""
-_TAKE = f"""UPDATE katalyst_calls SET phase = 1, token = $2, started = $3, wake = $4
-    WHERE {{row_id}} = (
-        SELECT {{row_id}} FROM katalyst_calls WHERE phase = 0 AND task = $1 AND wake <= $3
-        ORDER BY wake, revision LIMIT 1 {{skip_locked}})
-    {{same_task}} RETURNING {_COLUMNS}"""
-_THE_LEASE = f"{_THE_CALL} AND token = $3 AND wake <= $4"
-_FINISH_BY_DELETING = f"""DELETE FROM katalyst_calls WHERE {_THE_LEASE}
-    AND (args = '' OR (revision = $5 AND end_at < $6 AND extra_runs <= $7)) RETURNING 1"""
-_FINISH = f"""UPDATE katalyst_calls SET token = '', started = 0,
-        phase = CASE WHEN revision = $5 THEN CAST($6 AS BIGINT) ELSE 0 END,
-        due = CASE WHEN revision = $5 THEN $7 ELSE due END,
-        state = CASE WHEN revision = $5 THEN $9 ELSE state END,
-        extra_runs = CASE WHEN revision = $5 THEN extra_runs - $8 ELSE extra_runs END,
-        wake = CASE
-            WHEN revision <> $5 THEN CASE WHEN extra_runs > 0 THEN $10 ELSE due END
-            WHEN CAST($11 AS BIGINT) > 0 THEN $11
-            WHEN CAST($6 AS BIGINT) = 0 AND extra_runs > $8 THEN $10 ELSE $7 END
-    WHERE {_THE_LEASE} RETURNING 1"""
-_RENEW = f"UPDATE katalyst_calls SET wake = $4 WHERE {_THE_CALL} AND token = $3 RETURNING 1"
-_IN_PHASE = "SELECT wake FROM katalyst_calls WHERE phase = {} AND task = $1 ORDER BY wake LIMIT {}"
-_FIRST_WAKES = "SELECT " + ", ".join(
-    f"COALESCE(({_IN_PHASE.format(phase, 1)}), {NEVER})" for phase in PHASES
-)
-_COUNTS = "".join(
-    f", (SELECT count(*) FROM ({_IN_PHASE.format(phase, MOST_COUNTED)}) AS counted)"
-    for phase in PHASES
-)
-_PURGE = """DELETE FROM katalyst_calls WHERE task = $1 AND wake <= $2 AND token = '' AND phase = 2
-    AND key IN (SELECT key FROM katalyst_calls WHERE phase = 2 AND task = $1 AND wake <= $2
-        ORDER BY wake LIMIT 1000)"""
-_SET_STARTED = f"""UPDATE katalyst_calls SET started = $5, state = $6
-    WHERE {_THE_CALL} AND token = $3 AND revision = $4 AND args <> '' RETURNING 1"""
-_CLEAR = """DELETE FROM katalyst_calls WHERE task = $1
-    AND key IN (SELECT key FROM katalyst_calls WHERE task = $1 LIMIT 1000) RETURNING 1"""
-# This steps through the index from one task to the next, where DISTINCT would read every call.
-LIST_TASKS = """WITH RECURSIVE found (task) AS (
-        SELECT min(task) FROM katalyst_calls UNION ALL
-        SELECT (SELECT min(task) FROM katalyst_calls WHERE task > found.task)
-        FROM found WHERE found.task IS NOT NULL)
-    SELECT task FROM found WHERE task IS NOT NULL"""
+    WHERE {_THE_CALL} AND args <> '' AND (phase <> 2 OR wake > $3)"""
+_FINISH = """UPDATE katalyst_calls SET token = '', started = 0,
+    wake = CASE
+        WHEN revision <> $5 THEN CASE WHEN extra_runs > 0 THEN $12 ELSE due END
+        WHEN extra_runs > $7 THEN $13 ELSE $11 END,
+    phase = CASE WHEN revision = $5 THEN $8 ELSE 0 END,
+    due = CASE WHEN revision = $5 THEN $9 ELSE due END,
+    state = CASE WHEN revision = $5 THEN $10 ELSE state END,
+    extra_runs = CASE WHEN revision = $5 THEN extra_runs - $7 ELSE extra_runs END"""
+_IS_OVER = "(args = '' OR (revision = $5 AND end_at < $6 AND extra_runs <= $7))"
 
-SQLITE_TAKE = _TAKE.format(row_id="rowid", skip_locked="", same_task="")
-POSTGRES_TAKE = _TAKE.format(
-    row_id="key", skip_locked="FOR UPDATE SKIP LOCKED", same_task="AND task = $1"
-)
+
+class _Statements:
+    """The SQL of one dialect. `SQLCalls` shows what each `$1` and so on stands for."""
+
+    def __init__(self, dialect: Dialect) -> None:
+        unless_locked, table = dialect.change_unless_locked, f"katalyst_calls {dialect.by_time}"
+        in_phase = f"FROM {table} WHERE phase = {{}} AND task = $1 ORDER BY wake LIMIT {{}}"
+        same_schedule = "old.schedule = $5 AND old.phase <> 2 AND old.args <> ''"
+        self.put_one_off = _put(dialect, keeps_its_time="FALSE")
+        self.put_repeating = _put(dialect, keeps_its_time=same_schedule)
+        self.get = f"SELECT {_COLUMNS} FROM katalyst_calls WHERE {_THE_CALL}"
+        self.lock = dialect.lock_call(_COLUMNS)
+        self.empty_if_running = f"""UPDATE katalyst_calls SET args = '', started = 0
+            WHERE {_THE_CALL} AND phase = 1"""
+        self.delete_unless_running = dialect.change(
+            f"DELETE FROM katalyst_calls WHERE {_THE_CALL} AND phase <> 1", _COLUMNS
+        )
+        self.run_now = dialect.change(_RUN_NOW)
+        self.page = f"""SELECT {_COLUMNS} FROM {table}
+            WHERE phase = $2 AND task = $1 AND {dialect.after_position}
+            ORDER BY wake, revision LIMIT $5"""
+        self.take = unless_locked(
+            "UPDATE katalyst_calls SET phase = 1, token = $2, started = $3, wake = $4",
+            "phase = 0 AND task = $1 AND wake <= $3 ORDER BY wake, revision",
+            _COLUMNS,
+        )
+        self.finish_by_deleting = unless_locked(
+            "DELETE FROM katalyst_calls", f"{_THE_LEASE} AND {_IS_OVER}"
+        )
+        self.finish = unless_locked(_FINISH, f"{_THE_LEASE} AND NOT {_IS_OVER}")
+        self.renew = unless_locked(
+            "UPDATE katalyst_calls SET wake = $4", f"{_THE_CALL} AND token = $3"
+        )
+        self.set_started = unless_locked(
+            "UPDATE katalyst_calls SET started = $5, state = $6",
+            f"{_THE_CALL} AND token = $3 AND revision = $4 AND args <> ''",
+        )
+        self.first_wakes = ", ".join(
+            f"COALESCE((SELECT wake {in_phase.format(phase, 1)}), {NEVER})" for phase in PHASES
+        )
+        self.counts = ", ".join(
+            f"(SELECT count(*) FROM (SELECT wake {in_phase.format(phase, MOST_COUNTED)}) AS found)"
+            for phase in PHASES
+        )
+        self.running = (
+            f"running.* FROM (SELECT {_COLUMNS} {in_phase.format(1, MOST_RUNNING)}) AS running"
+        )
+        self.purge = dialect.delete_some(
+            "katalyst_calls", "task, key", "phase = 2 AND task = $1 AND wake <= $2"
+        )
+        self.clear = dialect.delete_some("katalyst_calls", "task, key", "task = $1")
+        vars(self).update({name: dialect.quote(sql) for name, sql in vars(self).items()})
+
+
+_statements_of = functools.cache(_Statements)
+
+
+def _put(dialect: Dialect, keeps_its_time: str) -> str:
+    insert = f"(task, {_COLUMNS}) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, 0, $8, '', 0, 0, '')"
+    afresh = {"revision": "$7", "due": "$8", "started": "0", "extra_runs": "0", "state": "''"}
+    changes = {
+        "format": "$3",
+        "args": "$4",
+        "schedule": "$5",
+        "end_at": "$6",
+        **{
+            name: f"CASE WHEN {{keeps}} THEN old.{name} ELSE {new} END"
+            for name, new in afresh.items()
+        },
+        "wake": "CASE WHEN old.phase = 1 OR {keeps} THEN old.wake ELSE $8 END",
+        "phase": "CASE WHEN old.phase = 1 THEN 1 ELSE 0 END",
+    }
+    applies = "old.revision <> $7 AND ($9 = 1 OR old.phase = 2 OR old.args = '')"
+    return dialect.upsert(insert, changes, applies, keeps_its_time)
 
 
 class SQLCalls:
-    """A `CallTable`. The dialects differ only in how they run statements, and in `take`."""
+    """A `CallTable`. `run` runs statements in one transaction, and gives the rows of each.
 
-    def __init__(self, run: Run, take: str) -> None:
+    An app's transaction may hold a call's row for long. Only a change that a user has asked for
+    waits for that row, and everything else skips it.
+    """
+
+    def __init__(self, run: Run, dialect: Dialect) -> None:
         self._run = run
-        self._take = take
+        self._sql = _statements_of(dialect)
 
     def put(self, task: str, row: CallRow, replace: bool) -> None:
-        self._run([(_PUT_REPEATING if row.schedule else _PUT_ONE_OFF, (task, *row[:7], +replace))])
+        statement = self._sql.put_repeating if row.schedule else self._sql.put_one_off
+        self._run([(statement, (task, *row[:7], +replace))])
 
     def remove(self, task: str, key: str) -> CallRow | None:
-        locked, deleted, _ = self._run([(statement, (task, key)) for statement in _REMOVE])
-        return _only_row(locked or deleted)  # The row may have come just too late to be locked.
+        statements = (self._sql.lock, self._sql.empty_if_running, self._sql.delete_unless_running)
+        locked, _, deleted = self._run([(each, (task, key)) for each in statements])
+        row = _only_row(locked or deleted)  # The row may have come just too late to be locked.
+        return row if row and (row.revision or row.args) else None
 
     def run_now(self, task: str, key: str, now: Micros) -> bool:
-        return bool(self._run([(_RUN_NOW, (task, key, now))])[0])
+        return bool(self._run([(self._sql.run_now, (task, key, now))])[0])
 
     def get(self, task: str, key: str) -> CallRow | None:
-        return _only_row(self._run([(_GET, (task, key))])[0])
+        return _only_row(self._run([(self._sql.get, (task, key))])[0])
 
     def page(self, task: str, phase: int, after: CallRow | None, limit: int) -> list[CallRow]:
-        position = (after.wake, after.revision) if after else _FIRST
-        return [_row(each) for each in self._run([(_PAGE, (task, phase, *position, limit))])[0]]
+        position = (after.wake, after.revision) if after else (-(2**63) + 1, "")
+        (rows,) = self._run([(self._sql.page, (task, phase, *position, limit))])
+        return [_row(each) for each in rows]
 
     def advance(
         self, task: str, finish: Finish | None, take: Take | None
-    ) -> tuple[bool, CallRow | None]:
-        taking: list[Statement] = [(self._take, (task, *take))] if take else []
+    ) -> tuple[bool | None, CallRow | None]:
+        taking: list[Statement] = [(self._sql.take, (task, *take))] if take else []
         if finish is None:
             return False, _only_row(self._run(taking)[0])
-        lease = (task, finish.key, finish.token, finish.latest_lease_end, finish.revision)
-        changes = (finish.phase, finish.due, finish.extra_runs_served, finish.state, finish.now)
-        delete: Statement = (_FINISH_BY_DELETING, (*lease, finish.tick, finish.extra_runs_served))
-        ending = [(_LOCK, lease[:2]), delete, (_FINISH, (*lease, *changes, finish.wake))]
-        if finish.tick == NEVER:  # Most runs end so, and need only the delete.
-            results = self._run([delete, *taking])
-            finished = bool(results[0]) or any(self._run(ending))
-        else:
-            results = self._run([*ending, *taking])
-            finished = any(results[: len(ending)])
+        lease = (task, finish.key, finish.token, finish.latest_lease_end)
+        ending = (*lease, finish.revision, finish.tick, finish.extra_runs_served)
+        wake = finish.wake or finish.due
+        wake_for_extra_run = finish.wake or (finish.now if finish.phase == WAITING else finish.due)
+        changes = (finish.phase, finish.due, finish.state, wake, finish.now, wake_for_extra_run)
+        # Exactly one of these two matches a row that is ours, unless it is locked.
+        delete: Statement = (self._sql.finish_by_deleting, ending)
+        update: Statement = (self._sql.finish, (*ending, *changes))
+        likely, other = (delete, update) if finish.tick == NEVER else (update, delete)
+        results = self._run([likely, *taking])
+        finished = bool(results[0]) or any(self._run([other, likely])) or self._unless_held(*lease)
         return finished, _only_row(results[-1]) if take else None
 
-    def renew(self, leases: Sequence[tuple[str, str, str]], until: Micros) -> list[bool]:
-        return [bool(rows) for rows in self._run([(_RENEW, (*each, until)) for each in leases])]
+    def renew(self, leases: Sequence[tuple[str, str, str]], until: Micros) -> list[bool | None]:
+        results = self._run([(self._sql.renew, (*each, until)) for each in leases])
+        return [
+            bool(rows) or self._unless_held(*lease, NEVER)
+            for lease, rows in zip(leases, results, strict=True)
+        ]
 
     def set_started(self, task: str, row: CallRow) -> bool:
         values = (task, row.key, row.token, row.revision, row.started, row.state)
-        return bool(self._run([(_SET_STARTED, values)])[0])
+        return bool(self._run([(self._sql.set_started, values)])[0])
 
     def running(self, tasks: Sequence[str]) -> list[list[CallRow]]:
-        results = self._run([(_PAGE, (task, RUNNING, *_FIRST, MOST_RUNNING)) for task in tasks])
-        return [[_row(each) for each in rows] for rows in results]
+        return [[_row(each) for each in rows] for rows in self._select(self._sql.running, tasks)]
 
     def clear(self, task: str) -> bool:
-        return bool(self._run([(_CLEAR, (task,))])[0])
+        return bool(self._run([(self._sql.clear, (task,))])[0])
 
     def survey(self, tasks: Sequence[str], counting: bool) -> list[Survey]:
-        statement = _FIRST_WAKES + _COUNTS if counting else _FIRST_WAKES
-        results = self._run([(statement, (task,)) for task in tasks])
-        numbers = [tuple(_number(each, NEVER) for each in rows[0]) for rows in results]
+        columns = self._sql.first_wakes + f", {self._sql.counts}" * counting
+        numbers = [
+            tuple(_number(each, NEVER) for each in rows[0]) for rows in self._select(columns, tasks)
+        ]
         return [Survey(each[: len(PHASES)], each[len(PHASES) :]) for each in numbers]
 
     def purge(self, task: str, now: Micros) -> None:
-        self._run([(_PURGE, (task, now))])
+        self._run([(self._sql.purge, (task, now))])
+
+    def _unless_held(self, task: str, key: str, token: str, latest_end: Micros) -> bool | None:
+        """After a change that matched nothing, give `None` if that was because of a lock."""
+        row = self.get(task, key)
+        return None if row and row.token == token and row.wake <= latest_end else False
+
+    def _select(self, columns: str, tasks: Sequence[str]) -> list[Rows]:
+        """Run a query for each task. They are joined, as a statement may cost a round trip."""
+        found: list[list[Sequence[Any]]] = [[] for _ in tasks]
+        for first in range(0, len(tasks), _TASKS_IN_A_STATEMENT):
+            some = tasks[first : first + _TASKS_IN_A_STATEMENT]
+            for number, *row in self._run([(_union(columns, len(some)), some)])[0]:
+                found[first + int(number)].append(row)
+        return list(found)
+
+
+@functools.lru_cache(maxsize=64)
+def _union(columns: str, count: int) -> str:
+    parts = (f"SELECT {n}, {columns.replace('$1', f'${n + 1}')}" for n in range(count))
+    return " UNION ALL ".join(parts)
 
 
 def _only_row(rows: Rows) -> CallRow | None:

@@ -22,23 +22,21 @@ from ._store import StoreReplaced
 
 T = TypeVar("T")
 
-# A commit writes whole pages, and ours change a few bytes of several. So a new file gets small
-# pages, and as many more of them between checkpoints.
-_PRAGMAS = """PRAGMA page_size=1024; PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL;
-    PRAGMA wal_autocheckpoint=4000"""
-
 
 class SQLiteFile:
-    """Opens the file when it is first used, and runs `schema` on it."""
+    """Opens the file when it is first used, and runs the script `set_up` on it."""
 
-    def __init__(self, path: str, schema: str, timeout: float) -> None:
+    def __init__(
+        self, path: str, connect: Callable[[], sqlite3.Connection], set_up: str, timeout: float
+    ) -> None:
         self.lock = threading.Lock()
         self._path = path
-        self._schema = schema
+        self._connect = connect
+        self._set_up = set_up
         self._timeout = timeout
         self._database: sqlite3.Connection | None = None
         self._inodes: dict[str, int | None] = {}
-        """Of the database and its two write-ahead log files, when they were opened."""
+        """Of the database and its write-ahead log files, if it has any, when they were opened."""
         with _registry_lock:
             _files.add(self)
 
@@ -76,20 +74,20 @@ class SQLiteFile:
         log_files = {path: _inode(path) for path in log_paths}
         if _inode(self._path) is None:  # Checked second, so that these cannot be of a new file.
             _remove_if_unchanged(log_files)
-        database = sqlite3.connect(
-            self._path, timeout=0, isolation_level=None, check_same_thread=False
-        )
+        database = self._connect()
+        database.isolation_level = None
         database.text_factory = lambda data: data.decode(errors="replace")
         try:
             database.executescript(
-                f"{_PRAGMAS}; {self._schema};"
+                f"{self._set_up};"
                 "SELECT 1 FROM sqlite_master LIMIT 1"  # The first read opens the log files.
             )
         except BaseException:
             database.close()
             raise
         self._database = database
-        self._inodes = {path: _inode(path) for path in (self._path, *log_paths)}
+        inodes = {path: _inode(path) for path in (self._path, *log_paths)}
+        self._inodes = {path: inode for path, inode in inodes.items() if inode is not None}
         return database
 
     def _check_not_replaced(self) -> None:

@@ -16,9 +16,6 @@ from ._calls import CallTable
 TIMEOUT = 2
 """Seconds that any one request may take."""
 
-CREATE = """CREATE TABLE IF NOT EXISTS katalyst_jobs (
-    key TEXT PRIMARY KEY, version TEXT NOT NULL, record TEXT NOT NULL)"""
-
 
 class Row(NamedTuple):
     """What a store holds under a key."""
@@ -45,8 +42,16 @@ class StoreReplaced(OSError):
     """The store that this connection had open is gone, and another may be in its place."""
 
 
+class RequestRefused(OSError):
+    """The store works, and cannot do this one thing. The message says what to do about it."""
+
+
+class CallLocked(RequestRefused):
+    """Another transaction has kept a call's row locked for as long as we could wait."""
+
+
 class Connection(Protocol):
-    """Used by one thread at a time, and closed after any error. Each request is one round trip."""
+    """Used by one thread at a time, and closed after any error."""
 
     @property
     def calls(self) -> CallTable:
@@ -77,10 +82,13 @@ class Connection(Protocol):
 class Backend(Protocol):
     """One database or server, and how to connect to it."""
 
-    address: str
-    """Its URL, without any password."""
-    has_clock: bool
-    """Whether it tells the time. If not, the scheduler's own wall clock is used."""
+    @property
+    def address(self) -> str:
+        """Its URL, without any password."""
+
+    @property
+    def has_clock(self) -> bool:
+        """Whether it tells the time. If not, the scheduler's own wall clock is used."""
 
     def connect(self) -> Connection:
         """Open a connection."""

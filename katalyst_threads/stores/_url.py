@@ -8,6 +8,12 @@ from ._sqlite import SQLiteStore
 from ._store import Store
 
 
+def database_alias(store: object) -> str | None:
+    """Give the ALIAS of "database:ALIAS": empty for "database", and `None` for another store."""
+    word, _, alias = store.partition(":") if isinstance(store, str) else ("", "", "")
+    return alias.strip() if word.strip().lower() == "database" else None
+
+
 def open_store(store: str | Store) -> Store:
     """Take a store as it is, or make one from its URL. Nothing is connected yet."""
     if isinstance(store, Store):
@@ -21,6 +27,11 @@ def open_store(store: str | Store) -> Store:
         return PostgresStore(url)
     if scheme in RedisBackend.schemes:
         return RedisStore(url)
+    if scheme in ("mysql", "mariadb") or database_alias(url) is not None:
+        raise SchedulerConfigurationError(
+            f"The store {show(masked(url))} needs a framework to connect through. In Django or "
+            'Flask set KATALYST_STORE = "database"; elsewhere pass stores.SQLAlchemyStore(engine).'
+        )
     raise SchedulerConfigurationError(
         f"{show(masked(url))} is no store URL. Write sqlite:///jobs.db (four slashes for an "
         "absolute path, and no options), postgresql://host/database or redis://host."

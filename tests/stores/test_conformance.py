@@ -38,7 +38,9 @@ def connection(server):
 
 @pytest.fixture
 def make(server, make):
-    return lambda *jobs, **options: make(*jobs, **{"clock": None, "store": server.url, **options})
+    return lambda *jobs, **options: make(
+        *jobs, **{"clock": None, "store": server.store(), **options}
+    )
 
 
 def test_a_swap_needs_the_current_version(connection):

@@ -205,4 +205,69 @@ class Redis(Server):
             self.process.send(signal.SIGCONT)
 
 
+class MariaDB(Server):
+    """Also MySQL 8, if the variable MYSQLD names its program."""
+
+    def __init__(self):
+        self.driver, mysql = needs("pymysql"), os.environ.get("MYSQLD")
+        self.program = mysql or program("mariadbd")
+        super().__init__()
+        self.url = f"mysql://tester:{PASSWORD}@127.0.0.1:{self.port}/shop"
+        self.options = ["--no-defaults", f"--datadir={self.folder / 'data'}"]
+        self.options += ["--user=root"] * (os.geteuid() == 0)
+        self.options += ["--innodb-log-file-size=16M"] * (not mysql)
+        (self.folder / "init.sql").write_text(
+            "CREATE DATABASE IF NOT EXISTS shop;\n"
+            f"CREATE USER IF NOT EXISTS tester@'127.0.0.1' IDENTIFIED BY '{PASSWORD}';\n"
+            "GRANT ALL ON *.* TO tester@'127.0.0.1' WITH GRANT OPTION;\n"
+        )
+        if mysql:
+            command = [mysql, *self.options, "--initialize-insecure"]
+            self.options += ["--mysqlx=OFF"]
+        else:
+            command = [program("mariadb-install-db"), *self.options, "--skip-test-db"]
+        subprocess.run(command, check=True, capture_output=True)
+        self.start()
+
+    def start(self):
+        files = [f"--socket={self.folder / 'socket'}", f"--init-file={self.folder / 'init.sql'}"]
+        network = ["--bind-address=127.0.0.1", f"--port={self.port}", "--skip-name-resolve"]
+        self.launch([self.program, *self.options, *files, *network])
+
+    def stop(self):
+        self.process.send(signal.SIGTERM)
+        self.process.finish()
+
+    def connect(self, **options):
+        return self.driver.connect(
+            host="127.0.0.1",
+            port=self.port,
+            user="tester",
+            password=PASSWORD,
+            database="shop",
+            **options,
+        )
+
+    def sql(self, statement):
+        with self.connect(autocommit=True) as connection, connection.cursor() as cursor:
+            cursor.execute(statement)
+            return list(cursor.fetchall()) if cursor.description else cursor.rowcount
+
+    def empty(self):
+        self.sql("DROP TABLE IF EXISTS katalyst_jobs, katalyst_calls")
+
+    def records(self):
+        rows = self.sql("SELECT `key`, record FROM katalyst_jobs")
+        return {key.decode(): json.loads(text) for key, text in rows if text}
+
+    def connections(self):
+        return sum(row[1] == "tester" for row in self.sql("SHOW PROCESSLIST")) - 1
+
+    @contextmanager
+    def hung(self):
+        with self.connect() as connection, connection.cursor() as cursor:
+            cursor.execute("LOCK TABLES katalyst_jobs WRITE")
+            yield
+
+
 KINDS = {"sqlite": SQLite, "postgres": Postgres, "redis": Redis}

@@ -1,0 +1,65 @@
+"""Keeping the lease of a call whose row an app's open transaction has locked.
+
+Such a lease cannot be renewed in its row. So it is extended under a key of its own, which whoever
+finds the row's lease expired reads before taking the call back.
+"""
+
+from collections.abc import Collection
+from typing import Any, Self
+
+import attrs
+
+from .._base.time import Micros
+from .connection_pool import StoreUnavailable
+from .document import Change, Document
+from .json_format import dump, load_unless_damaged
+from .store_client import StoreClient
+
+
+@attrs.define
+class _Extensions:
+    until: dict[str, Micros] = attrs.Factory(dict)
+    """By token."""
+    unknown: dict[str, Any] = attrs.Factory(dict)
+
+    def copy(self) -> Self:
+        return attrs.evolve(self)  # The rule replaces `until`, and never changes it.
+
+
+class LeaseExtensions:
+    """Those of one task. Both methods raise if the store fails."""
+
+    def __init__(self, client: StoreClient, task_key: str) -> None:
+        self._client = client
+        self._document = Document(f"{task_key}\tleases", _decode, _encode)
+
+    def extend(self, tokens: Collection[str]) -> None:
+        """Extend leases by their full length."""
+
+        def rule(extensions: _Extensions, now: Micros) -> None:
+            live = {token: until for token, until in extensions.until.items() if now < until}
+            extensions.until = live | dict.fromkeys(tokens, now + self._client.lease_length)
+
+        self._apply(Change(self._document, rule, urgent=True))
+
+    def live_tokens(self) -> set[str]:
+        """Read which leases are extended past the present."""
+        self._apply(change := Change[_Extensions, None](self._document, None))
+        value, now = change.snapshot.value, change.snapshot.time.now
+        return {token for token, until in value.until.items() if now < until}
+
+    def _apply(self, change: Change[_Extensions, None]) -> None:
+        self._client.apply_once([change])
+        if change.error is not None:
+            raise StoreUnavailable(str(change.error))
+
+
+def _decode(text: str | None, _: str | None) -> _Extensions:
+    def read(fields: dict[str, Any]) -> _Extensions:
+        return _Extensions({token: int(at) for token, at in fields.pop("until").items()}, fields)
+
+    return load_unless_damaged(text, read) or _Extensions()
+
+
+def _encode(extensions: _Extensions) -> tuple[str, None]:
+    return dump({**extensions.unknown, "until": extensions.until}), None

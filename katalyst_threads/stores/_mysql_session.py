@@ -1,0 +1,33 @@
+"""Running statements on MySQL and MariaDB, through the app's own driver."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ._sql_session import DriverSession, Rows
+from ._store import TIMEOUT
+
+# Under MySQL's default isolation a transaction never sees newer rows, and locks the gaps between
+# rows. Only MariaDB reads the comment, which frees the rows that a frozen process has locked.
+_SETTINGS = (
+    "SET NAMES utf8mb4",
+    "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",
+    f"""SET autocommit = 1, innodb_lock_wait_timeout = 1, lock_wait_timeout = {TIMEOUT}
+        /*M! , idle_transaction_timeout = {2 * TIMEOUT} */""",
+)
+
+
+class MySQLSession(DriverSession):
+    """One connection to the server."""
+
+    def __init__(self, connection: Any, placeholder: str) -> None:
+        super().__init__(connection, placeholder)
+        for setting in _SETTINGS:
+            self._send(setting)
+
+    def _send(self, text: str, values: Sequence[object] = ()) -> Rows:
+        return super()._send(text, as_binary(values))
+
+
+def as_binary(values: Sequence[object]) -> list[object]:
+    """Encode text here, so that it arrives whole in whatever character set the connection has."""
+    return [each.encode() if isinstance(each, str) else each for each in values]
