@@ -7,10 +7,16 @@ from contextlib import closing, contextmanager
 from functools import partial
 from typing import NoReturn
 
-from .._base.errors import SchedulerError, SchedulerInvocationError
+from .._base.errors import (
+    SchedulerConfigurationError,
+    SchedulerError,
+    SchedulerInvocationError,
+    show,
+)
 from .._hosting.commands import COMMANDS, MISUSED, Command, Result, Target
 from .._scheduler.scheduler import Scheduler
 from .._services.application import Application, declare_jobs
+from ..stores._sql_dialects import DIALECTS
 from .preview import preview
 from .target import load
 
@@ -61,6 +67,10 @@ def _parser() -> _Parser:
     cron.add_argument("--zone", help="such as Europe/Madrid (default: the system's)")
     cron.add_argument("--after", help="an ISO date or time, in the zone (default: now)")
     cron.add_argument("--count", type=int, default=5, help="how many runs to show (default: 5)")
+    text = "Print the SQL that creates the tables, for a user that may not create any."
+    schema = subparsers.add_parser("schema", help=text, description=text)
+    schema.set_defaults(command=_schema)
+    schema.add_argument("dialect", metavar="DIALECT", help=", ".join(DIALECTS))
     return parser
 
 
@@ -73,6 +83,16 @@ def _carry_out(command: Command, arguments: argparse.Namespace) -> Result:
 def _cron(arguments: argparse.Namespace) -> Result:
     expression, dialect = arguments.expression, arguments.dialect
     return Result(preview(expression, dialect, arguments.zone, arguments.after, arguments.count))
+
+
+def _schema(arguments: argparse.Namespace) -> Result:
+    name = arguments.dialect.strip().lower()
+    if not (dialect := DIALECTS.get("postgresql" if name == "postgres" else name)):
+        raise SchedulerConfigurationError(
+            f"DIALECT must be one of {', '.join(DIALECTS)}; got {show(arguments.dialect)}."
+        )
+    statements = [*dialect.create_jobs(), *dialect.create_calls()]
+    return Result("\n".join(f"{each};" for each in statements))
 
 
 @contextmanager

@@ -1,12 +1,16 @@
 """What a scheduler says as it starts: what it runs, and what cannot work as it was asked to."""
 
+import time
 from collections.abc import Sequence
 
+from .._base.clock import Deadline
 from .._base.errors import show
 from .._execution.worker import Worker
 from .._jobs.job import Job, trigger_of
 from .._schedule.triggers import Calls
 from .supervisor import Supervisor
+
+_LONGEST_WAIT_FOR_SCHEMA = 0.25
 
 
 def log_start(supervisor: Supervisor) -> None:
@@ -14,7 +18,11 @@ def log_start(supervisor: Supervisor) -> None:
     store, workers = supervisor.settings.store, supervisor.registry.all_live()
     jobs = [worker.job for worker in list(supervisor.registry.latest.values())]
     count = sum(map(supervisor.placement.includes, jobs))
-    mode = f"shared through {store}" if store else "no store, so this process runs them all"
+    mode = (
+        f"shared through {store}{_schema(supervisor)}"
+        if store
+        else "no store, so this process runs them all"
+    )
     others = f", and {len(jobs) - count} placed elsewhere" if count < len(jobs) else ""
     supervisor.log.emit("INFO", "Scheduler started with {} job(s){}: {}", count, others, mode)
     supervisor.placement.warn_of_unknown_tags(supervisor.log, jobs)
@@ -40,6 +48,20 @@ def warn_of_jobs(supervisor: Supervisor, workers: Sequence[Worker], *, at_start:
             ", ".join(map(show, names)),
             "it is not shared with any other" if has_store else "there is no store to share them",
         )
+
+
+def _schema(supervisor: Supervisor) -> str:
+    """Name the schema, as processes with different search paths would each run every tick.
+
+    Only the server can tell it, and `start()` waits no more than a moment for that.
+    """
+    renewer = supervisor.process().renewer
+    if not (renewer and str(renewer.client.store).lower().startswith("postg")):
+        return ""
+    pool, deadline = renewer.client.pool, Deadline(_LONGEST_WAIT_FOR_SCHEMA)
+    while pool.schema is None and not pool.outage and deadline.left():
+        time.sleep(0.005)
+    return f", in schema {schema}" if (schema := pool.schema_or_log_later()) else ""
 
 
 def _asks_for_at_least_once(job: Job) -> bool:

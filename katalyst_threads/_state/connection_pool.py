@@ -11,6 +11,7 @@ from .._base.clock import Clock
 from .._base.errors import SchedulerStateError, summarize
 from .._base.log import Log
 from .._base.time import SECOND, Micros
+from ..stores._postgres_connection import PostgresConnection
 from ..stores._store import Backend, Connection, RequestRefused, StoreReplaced
 
 T = TypeVar("T")
@@ -34,6 +35,9 @@ class ConnectionPool:
         """Why the last request failed, if it did."""
         self.retry_at: Micros = 0
         """When a store that is unavailable is worth trying again, on the monotonic clock."""
+        self.schema: str | None = None
+        """The PostgreSQL schema that holds the tables, once a connection has shown it."""
+        self._logs_schema = False
         self._backend = backend
         self._clock = clock
         self._log = log
@@ -52,6 +56,12 @@ class ConnectionPool:
         self._keeps_connections = keep
         if not keep:
             self.close_idle()
+
+    def schema_or_log_later(self) -> str | None:
+        """Give `schema` if it is known. If not, it is logged once it is."""
+        with self._lock:
+            self._logs_schema = self.schema is None
+            return self.schema
 
     def use(
         self, operation: Callable[[Connection], T], *, urgent: bool = True, writes: bool = True
@@ -79,7 +89,7 @@ class ConnectionPool:
             connection = self._idle.pop() if self._idle else None
         while True:
             try:
-                return self._use(connection or self._backend.connect(), operation)
+                return self._use(connection or self._connect(), operation)
             except RequestRefused as error:
                 why = self._backend.redact(str(error))
                 raise StoreRefused(f"The store {self._backend.address} refused: {why}.") from None
@@ -94,6 +104,22 @@ class ConnectionPool:
                 # Raised here, so that the driver's error, which may quote the URL, is not chained.
                 raise StoreUnavailable(outage)
             connection = None
+
+    def _connect(self) -> Connection:
+        connection = self._backend.connect()
+        if self.schema is None and isinstance(connection, PostgresConnection):
+            try:
+                schema = connection.schema_of("katalyst_jobs")
+            except BaseException:
+                _close(connection)
+                raise
+            with self._lock:
+                self.schema, is_awaited, self._logs_schema = schema, self._logs_schema, False
+            if is_awaited:
+                self._log.emit(
+                    "INFO", "The store {} is in schema {}", self._backend.address, schema
+                )
+        return connection
 
     def _use(self, connection: Connection, operation: Callable[[Connection], T]) -> T:
         try:

@@ -251,7 +251,7 @@ def test_a_request_that_times_out_leaves_no_connection_waiting(server):
     with closing(OneKey(server)) as connection:
         connection.read("key")
         with server.hung():
-            with pytest.raises(TimeoutError):
+            with pytest.raises(OSError, match="timeout"):
                 connection.read("key")
             connection.close()
             assert eventually(lambda: server.connections() == 1)
