@@ -22,6 +22,29 @@ def store_rows(stack):
     }
 
 
+def app_database_rows(stack):
+    from support.servers import MariaDB, Postgres, SQLite
+
+    postgres, mariadb, sqlite = (
+        stack.enter_context(closing(kind())).url for kind in (Postgres, MariaDB, SQLite)
+    )
+    return {
+        "Django, postgres, psycopg 3": [f"django {postgres}"],
+        "SQLAlchemy, postgres, psycopg 2": [f"sqlalchemy {postgres.replace(':', '+psycopg2:', 1)}"],
+        "Django, mariadb, PyMySQL": [f"django {mariadb}"],
+        "SQLAlchemy, mariadb, PyMySQL": [f"sqlalchemy {mariadb.replace(':', '+pymysql:', 1)}"],
+        "Django, sqlite": [f"django {sqlite}"],
+    }
+
+
+def distant_postgres(stack):
+    from support.proxy import Proxy
+    from support.servers import Postgres
+
+    proxy = stack.enter_context(closing(Proxy(stack.enter_context(closing(Postgres())))))
+    return {"postgres, 20 ms away": [proxy.url]}
+
+
 def herd_rows(stack):
     from support.proxy import Proxy
     from support.servers import KINDS
@@ -44,6 +67,8 @@ def call_rows(stack):
     others = {"sqlite": peers, "postgres": [*peers, "procrastinate"], "redis": []}
     for kind, (url,) in urls(stack).items():
         rows |= {f"{name}, {kind}": [name, url] for name in ["katalyst-threads", *others[kind]]}
+    for name, (address,) in app_database_rows(stack).items():
+        rows[f"katalyst-threads, {name}"] = ["katalyst", address]
     return rows
 
 
@@ -71,7 +96,18 @@ ROWS = {
         for count in (1000, 10_000)
     },
     "year": lambda stack: {"hourly": ["0 0 * * * ?"]},
-    "store": store_rows,
+    "store": lambda stack: store_rows(stack) | app_database_rows(stack),
+    "sharing": lambda stack: {
+        f"{kind}, {count} process(es)": [url, str(count)]
+        for kind, (url,) in urls(stack).items()
+        for count in (1, 4)
+    },
+    "page": distant_postgres,
+    "replace": lambda stack: {
+        "katalyst-threads": ["katalyst-threads"],
+        "APScheduler": ["APScheduler"],
+    },
+    "importing": lambda stack: {"katalyst-threads": []},
     "herd": herd_rows,
     "memory": lambda stack: {"1,000,000 runs": ["runs"], "100,000 one-time jobs": ["jobs"]},
     **OF_TASKS,

@@ -6,18 +6,46 @@ import time
 from datetime import UTC, datetime
 
 
+def store_at(address):
+    """Take a URL, perhaps after "django " or "sqlalchemy ", which then reaches that database."""
+    framework, _, url = (address or "").rpartition(" ")
+    if not framework:
+        return url or None
+    import sqlalchemy
+
+    from katalyst_threads import stores
+
+    if framework == "sqlalchemy":
+        return stores.SQLAlchemyStore(sqlalchemy.create_engine(url))
+    import django
+    import pymysql
+    from django.conf import settings
+
+    url = sqlalchemy.make_url(url)
+    if not settings.configured:
+        pymysql.install_as_MySQLdb()
+        engine = f"django.db.backends.{url.get_backend_name().replace('sqlite', 'sqlite3')}"
+        login = {"USER": url.username, "PASSWORD": url.password, "HOST": url.host, "PORT": url.port}
+        settings.configure(DATABASES={"default": {"ENGINE": engine, "NAME": url.database, **login}})
+        django.setup()
+    return stores.DjangoStore()
+
+
 class Katalyst:
-    def __init__(self, **options):
+    def __init__(self, store=None, **options):
         from loguru import logger
 
         from katalyst_threads import Scheduler, fixed_rate
 
         logger.remove()
         logger.add(lambda message: None, level="DEBUG")  # The default sink's level, in silence.
-        self.scheduler, self.declare = Scheduler(**options), fixed_rate
+        self.scheduler, self.declare = Scheduler(store=store_at(store), **options), fixed_rate
 
     def add(self, name, period, delay, body):
         self.scheduler.jobs(self.declare(name, period, body, initial_delay=delay))
+
+    def replace(self, name, period, body):
+        self.scheduler.jobs(self.declare(name, period, body, initial_delay=period), replace=True)
 
     def start(self):
         self.scheduler.start()
@@ -46,6 +74,9 @@ class APScheduler:
             body, self.trigger(seconds=period, start_date=first, timezone=UTC), id=name
         )
         self.ticks.append(first.timestamp())
+
+    def replace(self, name, period, body):
+        self.scheduler.reschedule_job(name, trigger=self.trigger(seconds=period, timezone=UTC))
 
     def start(self):
         self.scheduler.start()

@@ -4,6 +4,7 @@ import gc
 import json
 import os
 import statistics
+import subprocess
 import sys
 import threading
 import time
@@ -135,15 +136,22 @@ def year(expression):
         return {"seconds": seconds, "runs": scheduler.status()[0].runs}
 
 
-def store(url):
-    """300 runs of a 10 ms job: from the tick to the body, plus from the body to the release's end."""
-    from katalyst_threads import current_run
+def counted_requests():
+    """Give a list that grows by one with each read or swap of records."""
     from katalyst_threads._state.batch import Batch
 
-    requests, costs = [], []
+    requests = []
     for name in ("_read", "_write"):
         call = getattr(Batch, name)
         setattr(Batch, name, lambda *given, call=call: requests.append(None) or call(*given))
+    return requests
+
+
+def store(url):
+    """300 runs of a 10 ms job: from the tick to the body, plus from the body to the release's end."""
+    from katalyst_threads import current_run
+
+    requests, costs = counted_requests(), []
 
     def listener(run):
         costs.append((time.time() - run.scheduled_at.timestamp(), len(requests)))
@@ -155,8 +163,84 @@ def store(url):
     contender.close()
     return {
         "tick to release, ms": statistics.median(cost for cost, _ in costs[31:331]) * 1000,
-        "round trips": (costs[330][1] - costs[30][1]) / 300,
+        "requests": (costs[330][1] - costs[30][1]) / 300,
     }
+
+
+def sharing(url, count):
+    """What one run costs all the processes together: 20 jobs at 200 ms, for five seconds."""
+    command = [sys.executable, __file__, "share", url, str(os.getpid()), str(time.time() + 3)]
+    workers = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(int(count))]
+    parts = [json.loads(each.communicate()[0]) for each in workers]
+    late = [each for part in parts for each in part["late"]]
+    return {
+        "median lateness, ms": statistics.median(late) * 1000,
+        "requests per run": sum(part["requests"] for part in parts) / len(late),
+        "CPU per run, ms": sum(part["cpu"] for part in parts) / len(late) * 1000,
+        "runs": len(late),
+    }
+
+
+def share(url, prefix, start_at):
+    from katalyst_threads import current_run
+
+    def body():
+        late.append(time.time() - current_run().scheduled_at.timestamp())
+
+    contender, requests, late = Katalyst(store=url), counted_requests(), []
+    for index in range(20):
+        contender.add(f"job-{prefix}-{index}", 0.2, index / 100, body)
+    contender.start()
+    time.sleep(float(start_at) - time.time())
+    requests.clear(), late.clear()
+    cpu = time.process_time()
+    time.sleep(5)
+    part = {"late": late.copy(), "requests": len(requests), "cpu": time.process_time() - cpu}
+    contender.close()
+    return part
+
+
+def page(url):
+    """Loading the status page of 500 jobs that have run, in a process that runs none."""
+    from katalyst_threads import fixed_rate
+    from katalyst_threads.dashboard import dashboard
+
+    jobs = [fixed_rate(f"job-{os.getpid()}-{number}", 3600, nothing) for number in range(500)]
+    worker, viewer, bodies = Katalyst(store=url), Katalyst(store=url).scheduler, []
+    handle, _ = worker.scheduler.jobs(*jobs), viewer.jobs(*jobs)
+    worker.start()
+    handle.wait_for_runs(1)
+    app, request = dashboard(viewer, authorize=bool), {"REQUEST_METHOD": "GET", "PATH_INFO": "/"}
+    times = [timed(lambda: bodies.extend(app(request, lambda *_: None))) for _ in range(6)]
+    worker.close()
+    return {
+        "first, ms": times[0] * 1000,
+        "later, ms": statistics.median(times[1:]) * 1000,
+        "KB": len(bodies[-1]) / 1000,
+    }
+
+
+def replace(name):
+    """Giving a running scheduler's hourly job another period, 2,000 times, until all has settled."""
+    contender = CONTENDERS[name]()
+    contender.add("job", 3600, 3600, nothing)
+    contender.start()
+    cpu = time.process_time()
+    calls = [timed(lambda n=n: contender.replace("job", 3601 + n, nothing)) for n in range(2000)]
+    time.sleep(0.5)
+    cpu = time.process_time() - cpu
+    contender.close()
+    return {"median call, µs": statistics.median(calls) * 1e6, "CPU, µs": cpu / len(calls) * 1e6}
+
+
+def importing():
+    """Importing `Scheduler` in a new process, with its dependencies and then without them."""
+
+    def cost(imported):
+        code = f"import time{imported}; t = time.perf_counter(); from katalyst_threads import Scheduler; print(time.perf_counter() - t)"
+        return float(subprocess.check_output([sys.executable, "-c", code])) * 1000
+
+    return {"all, ms": cost(""), "our own, ms": cost(", attrs, loguru, pytz")}
 
 
 def herd(url, count):
