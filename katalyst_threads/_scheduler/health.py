@@ -33,7 +33,7 @@ def job_problems(picture: JobPicture) -> Iterator[str]:
     job = picture.job
     for problem in _problems(picture):
         yield f'Job "{job.config.task_name}" {problem}.'
-    if job.active and job.view.problem:
+    if _is_wanted(job) and job.view.problem:
         yield job.view.problem
 
 
@@ -60,7 +60,8 @@ def _problems(picture: JobPicture) -> Iterator[str]:
     if job.cancelled:
         return
     is_run = picture.is_run
-    if job.is_shared and job.active and not (is_run or picture.is_stale or picture.has_no_run_left):
+    needs_process = job.is_shared and _is_wanted(job) and not picture.has_no_run_left
+    if needs_process and not (is_run or picture.is_stale):
         yield "is run by no live process"
     if tally.consecutive_failures >= _FAILURES_IN_A_ROW:
         yield f"has failed {tally.consecutive_failures} times in a row"
@@ -73,11 +74,16 @@ def _problems(picture: JobPicture) -> Iterator[str]:
         if min(late, job.view.now - calls.last_started) >= MINUTE:
             yield f"has calls {format_approximate(late)} overdue, and none has started for a minute"
     # A time limit says how long a run may take, so only a run without one makes its job overdue.
-    should_run = is_run and job.active and not (tally.paused or job.is_queued)
+    should_run = is_run and _is_wanted(job) and not (tally.paused or job.is_queued)
     if should_run and time_left is None and (late := picture.lateness) >= MINUTE:
         running_for = job.running_for
         why = "" if running_for is None else f", behind a run of {format_approximate(running_for)}"
         yield f"is {format_approximate(late)} overdue{why}"
+
+
+def _is_wanted(job: WorkerSnapshot) -> bool:
+    """Tell whether it should go on running. A shared job should, if it has ended only here."""
+    return job.active or bool(job.is_shared and job.ended_by and not job.cancelled)
 
 
 def _warnings(job: WorkerSnapshot, expected: Record) -> Iterator[str]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from .._base.errors import JobNotFoundError, SchedulerStateError, show
 from .._base.time import MINUTE, Micros, as_datetime, format_approximate
 from .._state.call_format import decode_task, encode_task
+from .._state.connection_pool import StoreUnavailable
 from .._state.document import Change, Document
 from .._state.process_directory import LiveProcess
 from .._state.record_format import decode_with_progress, encode_with_progress
@@ -50,7 +51,7 @@ def remove_orphan(supervisor: Supervisor, name: str) -> Orphan:
     """Delete an orphan's records and calls, and give it as it was."""
     client, name = _client_of(supervisor), name.strip()
     orphans = {each.name: each for each in find_orphans(supervisor)}
-    if name in _declared(supervisor, live_processes(supervisor)):
+    if name in (declared := _declared(supervisor, live_processes(supervisor))):
         raise SchedulerStateError(
             f"{show(name)} is no orphan: this app or a live process declares it. Nothing was "
             "removed. Take the job out of the code first, and deploy that."
@@ -60,7 +61,10 @@ def remove_orphan(supervisor: Supervisor, name: str) -> Orphan:
         raise JobNotFoundError(f"No orphan is named {show(name)}. {known}")
     keys = _keys_by_name(client).get(name, [])
     leases = [getattr(each, "lease", None) for each in _read_records(client, {name: keys})[name]]
-    if any(lease and client.estimated_time() < lease.until for lease in leases):
+    lease_ends = [lease.until for lease in leases if lease]
+    if (survey := _undeclared_tasks(client, declared).get(name)) and survey.counts[RUNNING]:
+        lease_ends.append(survey.first_wakes[RUNNING])
+    if client.estimated_time() < max(lease_ends, default=0):
         raise SchedulerStateError(
             f"{show(name)} is running now, in a process that does not announce itself. Nothing "
             "was removed. Stop that process first."
@@ -130,7 +134,11 @@ def _read_records(client: StoreClient, keys: dict[str, list[str]]) -> dict[str, 
         ]
         for name, own in keys.items()
     }
-    client.apply([Change(each, None) for own in documents.values() for each in own])
+    reads = [Change[Any, None](each, None) for own in documents.values() for each in own]
+    client.apply(reads)
+    for read in reads:
+        if isinstance(read.error, StoreUnavailable):
+            raise read.error
     return {
         name: [each.last_seen.value for each in own if each.last_seen]
         for name, own in documents.items()

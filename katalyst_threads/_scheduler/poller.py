@@ -9,6 +9,7 @@ from .._execution.snapshot import RunInFlight
 from .._execution.worker import Worker
 from .._schedule.record import Record
 from .._state.announcer import Announcer
+from .._state.connection_pool import StoreUnavailable
 from .._state.document import Change
 from .._state.process_format import ALL_JOBS, JobList, LongRun
 from .._state.shared_ledger import SharedLedger
@@ -31,6 +32,8 @@ class Poller:
         self._interval = micros(process.store.poll)
         self._process = process
         self._registry = registry
+        self._notices: set[str] = set()
+        """The jobs that others have changed. They stay here until a poll gets through whole."""
 
     def serve(self, needed: Callable[[], bool]) -> None:
         """Poll for as long as that is `needed`, and then withdraw the process."""
@@ -46,18 +49,21 @@ class Poller:
     def _poll(self) -> None:
         with self._process.lock:
             workers, live = list(self._registry.latest.values()), self._registry.all_live()
-        changed = self.announcer.announce(job_list(workers), _long_runs(live))
+        self._notices.update(self.announcer.announce(job_list(workers), _long_runs(live)))
         if self._client.pool.outage:
             return
         ledgers = [worker.ledger for worker in live if worker.runs_here]
+        changed = self._notices
         if ALL_JOBS in changed:
             changed = {ledger.schedule.name for ledger in ledgers}
-        if changed:
-            self._wake_steered(ledgers, changed)
+        has_read = not changed or self._wake_steered(ledgers, changed)
         if tasks := [each for each in ledgers if isinstance(each, TaskLedger)]:
             tasks[0].calls.poll([each.queue for each in tasks], changed)
+        if has_read and not self._client.pool.outage:
+            self._notices = set()
 
-    def _wake_steered(self, ledgers: Iterable[object], changed: Collection[str]) -> None:
+    def _wake_steered(self, ledgers: Iterable[object], changed: Collection[str]) -> bool:
+        """Read the changed records and wake their jobs. False if the store failed."""
         steered = [
             each
             for each in ledgers
@@ -70,6 +76,7 @@ class Poller:
         self._client.apply_once(reads)
         for ledger in steered:
             ledger.wake_if_steered()
+        return not any(isinstance(each.error, StoreUnavailable) for each in reads)
 
 
 def job_list(workers: Sequence[Worker]) -> JobList:

@@ -28,7 +28,7 @@ from .processes import live_processes, process_status
 from .shutdown import close_at_exit, grace_deadline, stopping_on_signals
 from .start_log import log_start, warn_of_jobs
 from .status import report_on
-from .steering import find_workers
+from .steering import find_workers, pass_on_requests
 from .supervisor import Supervisor
 from .task import Decorators
 
@@ -158,6 +158,7 @@ class Scheduler(Decorators):
         workers = self._supervisor.add(as_jobs(jobs), replace)
         if self._supervisor.started:
             warn_of_jobs(self._supervisor, workers, at_start=False)
+            pass_on_requests(self._supervisor, workers)
         return JobHandle(self._supervisor, workers)
 
     def start(self) -> Self:
@@ -180,6 +181,7 @@ class Scheduler(Decorators):
             close_at_exit(self._supervisor)
             if self._supervisor.start():
                 self._log_start()
+                pass_on_requests(self._supervisor, self._supervisor.registry.all_live())
         return self
 
     def run(self, until: threading.Event | None = None) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Literal, TypeAlias
 
-from .._base.errors import SchedulerConfigurationError, SchedulerStateError, show
+from .._base.errors import SchedulerConfigurationError, SchedulerError, SchedulerStateError, show
 from .._execution.worker import Worker
 from .._state.connection_pool import StoreUnavailable
 from .._state.shared_ledger import SharedLedger
@@ -18,8 +18,11 @@ _GIVE_IT_A_STORE = "Give the scheduler a store, such as sqlite:///jobs.db."
 
 def set_paused(
     supervisor: Supervisor, workers: Sequence[Worker], paused: bool, *, everywhere: bool = False
-) -> None:
-    """Pause or resume jobs. With `everywhere`, also a shared one that has ended only here."""
+) -> list[str]:
+    """Pause or resume jobs, and give any warning.
+
+    With `everywhere`, that includes a shared job that has ended only here.
+    """
     supervisor.update_process()
     changed: list[Worker] = []
     try:
@@ -29,13 +32,14 @@ def set_paused(
                 changed.append(worker)
     finally:
         # A job reads its record before each run, so only a task needs to hear of a pause.
-        _notify(supervisor, [each for each in changed if each.is_task or not paused])
+        warnings = _notify(supervisor, [each for each in changed if each.is_task or not paused])
+    return warnings
 
 
 def run_now(
     supervisor: Supervisor, workers: Sequence[Worker], *, everywhere: bool = False
-) -> list[Worker]:
-    """Ask for an extra run of each job that can have one, and give those."""
+) -> tuple[list[Worker], list[str]]:
+    """Ask for an extra run of each job that can have one. Give those, and any warning."""
     supervisor.update_process()
     names, jobs = show([each.name for each in workers]), [e for e in workers if not e.is_task]
     if workers and not jobs:
@@ -51,12 +55,28 @@ def run_now(
                 accepted.append(worker)
     finally:
         stored = {worker for worker, ledger in routes if ledger}
-        _notify(supervisor, [each for each in accepted if each in stored])
+        warnings = _notify(supervisor, [each for each in accepted if each in stored])
     if jobs and not accepted:
         raise SchedulerStateError(
             f"run_now() needs an active job, but {names} ended or was cancelled. Register it again."
         )
-    return accepted
+    return accepted, warnings
+
+
+def pass_on_requests(supervisor: Supervisor, workers: Sequence[Worker]) -> None:
+    """Store the requests that were made here, for jobs that have since been placed elsewhere."""
+    for worker in workers:
+        if (
+            worker.active
+            and worker.request.wanted
+            and not supervisor.placement.includes(worker.job)
+        ):
+            worker.request.wanted = False
+            try:
+                run_now(supervisor, [worker])
+            except SchedulerError as error:
+                template = 'Job "{job}" drops a run_now(): {error}'
+                supervisor.log.emit("WARNING", template, job=worker.name, error=str(error))
 
 
 def steer(
@@ -86,10 +106,10 @@ def steer(
     if not (workers := [each for each in workers if each not in unshared]):
         raise SchedulerStateError(" ".join(left_alone))
     if action == "run-now":
-        workers = run_now(supervisor, workers, everywhere=True)
-        return [*_describe_requests(supervisor, workers), *left_alone]
-    set_paused(supervisor, workers, action == "pause", everywhere=True)
-    return [*(_describe_pause(each, action) for each in workers), *left_alone]
+        workers, warnings = run_now(supervisor, workers, everywhere=True)
+        return [*_describe_requests(supervisor, workers), *left_alone, *warnings]
+    warnings = set_paused(supervisor, workers, action == "pause", everywhere=True)
+    return [*(_describe_pause(each, action) for each in workers), *left_alone, *warnings]
 
 
 def find_workers(supervisor: Supervisor, name: str | None, tag: str | None) -> list[Worker]:
@@ -130,15 +150,24 @@ def _ledger_for_request(
     return None
 
 
-def _notify(supervisor: Supervisor, workers: Sequence[Worker]) -> None:
+def _notify(supervisor: Supervisor, workers: Sequence[Worker]) -> list[str]:
+    """Tell every process that these jobs have changed. If that fails, log a warning and give it."""
     process, names = supervisor.process(), [each.name for each in workers if each.is_shared]
     for worker in workers:
         worker.context.waiter.wake()
     if process.directory and names:
-        # The change itself is stored. After an outage, each process reads all its records anyway.
-        with suppress(StoreUnavailable):
+        try:
             process.directory.notify(names)
-        supervisor.settings.clock.wake_pollers()
+        except StoreUnavailable:
+            warning = (
+                f"The change to {', '.join(map(show, names))} is stored, but the other processes "
+                "could not be told, and may not see it before the next tick."
+            )
+            supervisor.log.emit("WARNING", "{}", warning)
+            return [warning]
+        finally:
+            supervisor.settings.clock.wake_pollers()
+    return []
 
 
 def _describe_pause(worker: Worker, action: Action) -> str:

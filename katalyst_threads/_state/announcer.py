@@ -18,6 +18,7 @@ from .document import Change
 from .process_directory import ProcessDirectory
 from .process_format import (
     ALL_JOBS,
+    JOB_LIST_LOST,
     Heartbeat,
     JobList,
     LongRun,
@@ -45,7 +46,7 @@ class Announcer:
         self._notices: set[str] = set()
         self._announced_at: Micros | None = None
         """When a poll last succeeded, on the monotonic clock."""
-        self._wall_offset = 0
+        self._wall_offset = self._reads = 0
         self._take_new_id()
 
     def announce(self, jobs: JobList, long_runs: dict[str, LongRun]) -> Collection[str]:
@@ -54,16 +55,17 @@ class Announcer:
             self._jobs = attrs.evolve(jobs, revision=self._jobs.revision + 1)
         if self._write(long_runs) is False:
             # Others took this process for dead, and may still be deleting its keys.
+            old_id = self.id
             self._take_new_id()
-            self._write(long_runs)
+            if self._write(long_runs):
+                self._remove([old_id])  # The first write may have brought some of them back.
         notices, self._notices = self._notices, set()
         return notices
 
     def withdraw(self) -> None:
         """Remove this process from the store. If that fails, others do so once its time is up."""
         if self._announced_at is not None and not self._client.pool.outage:
-            with suppress(StoreUnavailable):
-                self._directory.remove([self.id])
+            self._remove([self.id])
 
     def _take_new_id(self) -> None:
         self.id = secrets.token_hex(8)
@@ -95,13 +97,16 @@ class Announcer:
             return None
         if not beat.result:
             return False
+        if JOB_LIST_LOST in self._notices:
+            self._notices.remove(JOB_LIST_LOST)
+            self._written_revision = None
         if self._has_failed:  # Whoever tried to leave a notice may have failed too.
             self._notices.add(ALL_JOBS)
         # After an outage or a freeze of our own, the others have had no chance to write either.
         was_present = self._announced_at is None or now - self._announced_at < self._lifetime
         self._has_heartbeat, self._has_failed, self._announced_at = True, False, now
         if reads:
-            self._read_at = now
+            self._read_at, self._reads = now, self._reads + 1
             self._note_listing()
             if was_present:
                 self._remove_the_dead()
@@ -112,6 +117,8 @@ class Announcer:
         before, self._wall_offset = self._wall_offset, self._client.clock.wall_us() - now
         was_suspended = abs(self._wall_offset - before) > SECOND // 10
         is_due = now - self._read_at >= min(self._lifetime, _LONGEST_WITHOUT_READING)
+        # A process that keeps crashing may not live until the next read, so it looks early.
+        is_due |= self._reads == 1 and bool(self._directory.reads(self.id))
         return is_due or was_suspended or self._has_failed or not self._is_listed
 
     def _beat(self, heartbeat: Heartbeat, long_runs: dict[str, LongRun]) -> bool:
@@ -145,5 +152,8 @@ class Announcer:
 
     def _remove_the_dead(self) -> None:
         if self._client.may_take_over and (gone := self._directory.gone(self.id)):
-            with suppress(StoreUnavailable):
-                self._directory.remove(gone)
+            self._remove(gone)
+
+    def _remove(self, ids: list[str]) -> None:
+        with suppress(StoreUnavailable):
+            self._directory.remove(ids)

@@ -1,6 +1,6 @@
 """Reading which processes are live, and leaving notices for them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ from .connection_pool import StoreUnavailable
 from .document import Change, Document
 from .process_format import (
     ALL_JOBS,
+    JOB_LIST_LOST,
     Heartbeat,
     JobList,
     Roster,
@@ -52,15 +53,17 @@ class ProcessDirectory:
         now, live = self._client.estimated_time(), []
         for process_id, entry in entries.items():
             if (seen := entry.heartbeat.last_seen) and now < seen.value.until:
-                live.append((process_id, seen.value, entry.jobs))
-        self._read([jobs for _, beat, jobs in live if _jobs_in(jobs).revision != beat.revision])
-        return [LiveProcess(process_id, beat, _jobs_in(jobs)) for process_id, beat, jobs in live]
+                live.append((process_id, seen.value, entry))
+        self._read([e.jobs for _, beat, e in live if _jobs_in(e).revision != beat.revision])
+        # A process never reads its own job list, so it has to be told if that is damaged or gone.
+        lost = [e for _, beat, e in live if _jobs_in(e).revision < beat.revision]
+        self._leave_notices([each for each in lost if not each.jobs.damage], [JOB_LIST_LOST])
+        return [LiveProcess(process_id, beat, _jobs_in(entry)) for process_id, beat, entry in live]
 
     def notify(self, jobs: Collection[str]) -> None:
         """Have every process look at these jobs' records after its next poll."""
         self._read([self.roster])
-        entries = self._update_entries().values()
-        self._apply([Change(each.heartbeat, partial(_add_notices, jobs)) for each in entries])
+        self._leave_notices(self._update_entries().values(), jobs)
 
     def reads(self, own_id: str) -> list[Change[Any, None]]:
         """Give the reads that bring `gone` up to date."""
@@ -89,6 +92,9 @@ class ProcessDirectory:
         self._client.pool.use(lambda connection: connection.delete(keys))
         self._client.apply_once([Change(self.roster, unlist)])
 
+    def _leave_notices(self, entries: Iterable[_Entry], notices: Collection[str]) -> None:
+        self._apply([Change(each.heartbeat, partial(_add_notices, notices)) for each in entries])
+
     def _update_entries(self) -> dict[str, _Entry]:
         ids = self.roster.last_seen.value.ids if self.roster.last_seen else ()
         self._entries = entries = {each: self._entry(each) for each in ids}
@@ -110,8 +116,8 @@ class ProcessDirectory:
                 raise change.error
 
 
-def _jobs_in(document: Document[JobList]) -> JobList:
-    return document.last_seen.value if document.last_seen else JobList()
+def _jobs_in(entry: _Entry) -> JobList:
+    return entry.jobs.last_seen.value if entry.jobs.last_seen else JobList()
 
 
 def _add_notices(jobs: Collection[str], heartbeat: Heartbeat, now: Micros) -> None:

@@ -15,6 +15,8 @@ from .json_format import dump, load_unless_damaged, take
 
 ALL_JOBS = ""
 """As a notice, stands for more jobs than a heartbeat has room for. No job has this name."""
+JOB_LIST_LOST = "\tjobs"
+"""As a notice, asks a process to write its job list again."""
 
 
 @attrs.define

@@ -153,7 +153,17 @@ class SharedLedger:
 
     def request_run(self) -> bool:
         """Store a request for an extra run. False if the job has ended in every process."""
-        return self._steer(lambda record, _: rules.request_run(record, self.schedule))
+        begun_before: int | None = None
+
+        def rule(record: Record, now: Micros) -> bool:
+            nonlocal begun_before
+            if begun_before is None:
+                begun_before = _runs_begun(record)
+            elif _extra_run_began(record, after=begun_before):
+                return True  # An earlier try was written, although no reply came.
+            return rules.request_run(record, self.schedule)
+
+        return self._steer(rule)
 
     def wake_if_steered(self) -> None:
         """Wake the job if its record, as just read, shows a resume or a request for a run."""
@@ -331,6 +341,22 @@ class SharedLedger:
         if (problem := self._problem()) and not self._logged_problem:
             self._log.emit("ERROR", "{error}", job=self.schedule.name, error=problem)
         self._logged_problem = bool(problem)
+
+
+def _runs_begun(record: Record) -> int:
+    return record.tally.runs + bool(record.lease)
+
+
+def _extra_run_began(record: Record, *, after: int) -> bool:
+    """Tell whether a run for no tick is among those with a number above `after`."""
+    if record.lease and record.lease.tick is None and _runs_begun(record) > after:
+        return True
+    # The history does not say which runs had a tick, but an extra run starts as it is scheduled.
+    # So can a tick on a coarse clock, which is why the latest tick is left out.
+    return any(
+        run.number > after and run.scheduled == run.started != record.last_tick
+        for run in record.tally.history
+    )
 
 
 def refresh_ledgers(ledgers: Sequence[Ledger]) -> set[str]:
