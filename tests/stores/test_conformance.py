@@ -57,6 +57,35 @@ def test_a_swap_does_not_bring_back_a_key_that_was_deleted(connection):
     assert connection.read("key")[:2] == (None, None)
 
 
+def test_delete_removes_only_its_keys_and_they_can_be_made_again(connection):
+    connection.batches.delete(["missing"])
+    for key in ("a", "a\tb", "c"):
+        connection.swap(key, None, "v1", "text")
+    connection.batches.delete([]), connection.batches.delete(["a", "c", "missing"])
+    assert list(connection.batches.read(["a", "a\tb", "c"])[0]) == ["a\tb"]
+    assert not connection.swap("a", "v1", "v2", "stale") and connection.swap("a", None, "v2", "new")
+
+
+@pytest.mark.parametrize("prefix", ["a:", "A:", "%:", "_:", ".:"])
+def test_keys_takes_its_prefix_literally(connection, prefix):
+    assert connection.batches.keys(prefix) == []
+    own = [prefix, f"{prefix}job\tprogress", f"{prefix}😀"]
+    connection.batches.swap([Write(key, None, "v1", "") for key in {*own, "a", "a;", "b:job"}])
+    connection.swap("a:other" if prefix != "a:" else "A:other", None, "v1", "")
+    assert sorted(connection.batches.keys(prefix)) == own
+
+
+def test_tasks_lists_those_of_a_namespace_that_have_calls(connection, make, server):
+    assert connection.batches.tasks("default:") == []
+    other = make(store=server.store(namespace="other")).task("far")(nothing)
+    kept, emptied = (make().task(name)(nothing) for name in ("kept", "emptied"))
+    for task in (other, kept, emptied):
+        task.schedule(after=600, key="key")
+    emptied.unschedule("key")
+    assert connection.batches.tasks("default:") == ["default:kept"]
+    assert not [key for key in connection.batches.keys("default:") if "\tcall" in key]
+
+
 def test_each_key_of_a_batch_has_its_own_result(connection):
     connection.swap("a", None, "v1", "old"), connection.swap("b", None, "v1", "old")
     olds = {"a": "v1", "b": "other", "c": None, "d": "v1"}
