@@ -113,7 +113,7 @@ def test_a_frozen_process_comes_back_and_a_dead_one_is_cleaned_up(make, server, 
 def test_a_forked_child_steers_its_parent_and_does_not_withdraw_it(worker):
     process = worker("""
     import time
-    other = scheduler.copy()
+    other = Scheduler(store=store)
     scheduler.start()
     while not other.processes():
         time.sleep(0.01)
