@@ -158,7 +158,8 @@ def _database_of(app: Flask, bind: str) -> SQLAlchemyStore:
         )
     with app.app_context():
         engines = dict(extension.engines)
-    if (engine := engines.get(bind or None)) is None:
+    is_default = not bind or (bind == "default" and bind not in engines)  # As Django calls it.
+    if (engine := engines.get(None if is_default else bind)) is None:
         choices = [f"database:{each}" if each else "database" for each in engines]
         raise SchedulerConfigurationError(
             f"Flask-SQLAlchemy has no bind {show(bind or None)} for the store. "

@@ -11,7 +11,7 @@ from ._store import Store
 def database_alias(store: object) -> str | None:
     """Give the ALIAS of "database:ALIAS": empty for "database", and `None` for another store."""
     word, _, alias = store.partition(":") if isinstance(store, str) else ("", "", "")
-    return alias.strip() if word.strip().lower() == "database" else None
+    return alias.strip().removeprefix("//") if word.strip().lower() == "database" else None
 
 
 def open_store(store: str | Store) -> Store:
@@ -34,5 +34,6 @@ def open_store(store: str | Store) -> Store:
         )
     raise SchedulerConfigurationError(
         f"{show(masked(url))} is no store URL. Write sqlite:///jobs.db (four slashes for an "
-        "absolute path, and no options), postgresql://host/database or redis://host."
+        "absolute path, and no options), postgresql://host/database or redis://host. In Django "
+        'or Flask, "database" is the app\'s own.'
     )
