@@ -5,7 +5,7 @@ Neither is imported here: if the app has not imported one, it has no transaction
 
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -41,10 +41,10 @@ def _django_transaction(store: Backend, what: str) -> Transaction | None:
     if isinstance(store, DjangoDatabase):
         connection = database.connections[store.alias]
         execute = partial(_execute_in_django, connection)
+        if _commits_by_hand(connection):
+            return Transaction(lambda _: None, execute)  # Django tells nobody; the poll finds it.
         if _is_in_atomic(connection):
             return Transaction(connection.on_commit, execute)
-        if _commits_by_hand(connection) and not connection.in_atomic_block:
-            return Transaction(lambda _: None, execute)  # Django tells nobody; the poll finds it.
     for connection in database.connections.all(initialized_only=True):
         if connection.alias == "default" and _is_in_atomic(connection):
             if not connection.settings_dict["AUTOCOMMIT"]:
@@ -63,6 +63,8 @@ def _is_in_atomic(connection: Any) -> bool:
 
 
 def _commits_by_hand(connection: Any) -> bool:
+    if connection.in_atomic_block:
+        return not connection.commit_on_exit
     is_open = connection.connection is not None
     return not (connection.autocommit if is_open else connection.settings_dict["AUTOCOMMIT"])
 
@@ -70,7 +72,8 @@ def _commits_by_hand(connection: Any) -> bool:
 def _execute_in_django(connection: Any, sql: str, values: Sequence[object]) -> Rows:
     # After a deadlock MySQL has rolled everything back, so the app must not go on and commit.
     marking = sys.modules["django.db.transaction"].mark_for_rollback_on_error(connection.alias)
-    with marking, connection.cursor() as cursor:
+    # SQLite undoes only the statement, which may be run again once its table is created.
+    with nullcontext() if connection.vendor == "sqlite" else marking, connection.cursor() as cursor:
         cursor.execute(sql, values)
         return rows_of(cursor)
 
@@ -94,10 +97,15 @@ def _session_transaction(given: Any, store: Backend, what: str) -> Transaction:
 
     if isinstance(store, SQLAlchemyDatabase):
         for bind in _binds_of(session):
-            if bind.engine.url == store.engine.url:
+            if _is_same_database(bind.engine, store.engine):
                 execute = partial(_execute_in_session, session, bind)
                 return Transaction(on_commit, execute, store.placeholder)
     return Transaction(on_commit)
+
+
+def _is_same_database(one: Any, other: Any) -> bool:
+    # An engine that connects through a `creator` has a URL that names nothing.
+    return one.pool is other.pool or bool(one.url.database and one.url == other.url)
 
 
 def _binds_of(session: Any) -> list[Any]:

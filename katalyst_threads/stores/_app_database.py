@@ -6,9 +6,11 @@ Only `schedule` and `unschedule` run on the app's own connection, inside its tra
 """
 
 import os
+import re
 import sqlite3
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, NamedTuple
 
 from .._base.clock import Waiter
@@ -20,11 +22,13 @@ from ._postgres_connection import PostgresConnection
 from ._postgres_session import PostgresDriverSession, PostgresSession
 from ._sql_calls import SQLCalls
 from ._sql_connection import SQLConnection
-from ._sql_dialects import DIALECTS, MYSQL, SQLITE, Dialect
+from ._sql_dialects import DIALECTS, MYSQL, SQLITE, Dialect, Failure
 from ._sql_session import Rows, Statement, with_placeholders
 from ._sqlite_connection import SQLiteConnection
 from ._sqlite_file import SQLiteFile
 from ._store import TIMEOUT, Connection
+
+_QUOTE = re.compile(r"\n(DETAIL: +Failing row|LINE \d+:).*(\n *\^)?")
 
 
 class Location(NamedTuple):
@@ -114,9 +118,9 @@ class AppDatabase:
         `execute` runs one statement in it, and `use_own` lends a connection of the scheduler's.
         """
         dialect, table = self.dialect, "katalyst_calls"
-        if dialect is SQLITE:  # The transaction may hold the file's one write lock.
-            for statement in dialect.create_calls():
-                execute(statement, ())
+        if dialect is SQLITE:
+            self.check()
+            execute = partial(_creating_table, execute)
         else:  # MySQL would commit the transaction at a CREATE.
             table = self._table_of_calls = self._table_of_calls or use_own(_create_and_name_table)
             table = table.replace("%", "%%") if placeholder == "%s" else table
@@ -130,8 +134,9 @@ class AppDatabase:
                         qualified = text.replace("katalyst_calls", table)
                         rows = execute(qualified, [given[each] for each in indexes])
                     results.append(rows)
-            except Exception:
+            except Exception as error:
                 self._table_of_calls = None  # It may have been dropped.
+                _hide_values(error)
                 raise
             return results
 
@@ -160,6 +165,33 @@ class AppDatabase:
         except SchedulerStateError:  # No thread can start while Python exits.
             open_or_fail()
         return opened.result()
+
+
+def _creating_table(
+    execute: Callable[[str, Sequence[object]], Rows], sql: str, values: Sequence[object]
+) -> Rows:
+    """Create SQLite's table in the app's transaction, which may hold the file's one write lock.
+
+    Looking for it first would be a read, after which SQLite no longer waits for another writer.
+    """
+    try:
+        return execute(sql, values)
+    except Exception as error:
+        if SQLITE.failure(getattr(error, "orig", error)) is not Failure.NO_TABLE:
+            raise
+    for statement in SQLITE.create_calls():
+        execute(statement, ())
+    return execute(sql, values)
+
+
+def _hide_values(error: BaseException | None) -> None:
+    """PostgreSQL quotes the row or the statement, with the call's arguments.
+
+    The error keeps its class, by which the app tells whether to run its transaction again.
+    """
+    while error:
+        error.args = tuple(_QUOTE.sub("", e) if isinstance(e, str) else e for e in error.args)
+        error = error.__cause__
 
 
 def _create_and_name_table(connection: Connection) -> str:
