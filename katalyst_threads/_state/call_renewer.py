@@ -7,13 +7,14 @@ saves the tasks' histories. It runs no user's code.
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from operator import methodcaller
 from typing import NamedTuple
 
 from .._base.time import NEVER, SECOND, Micros
-from ..stores._calls import RUNNING, Finish
+from ..stores._calls import RUNNING, CallTable, Finish
 from .call_client import CallClient, TaskQueue
-from .connection_pool import RETRY_INTERVAL, StoreUnavailable
+from .connection_pool import RETRY_INTERVAL, StoreRefused, StoreUnavailable
 from .ledger import Claim
 from .renewal import RenewalTimer
 
@@ -107,7 +108,10 @@ class CallRenewer:
         time = self.calls.time(held[0].queue)
         leases = [(each.queue.key, each.claim.key or "", each.claim.lease.token) for each in held]
         until = time.now + self._lease_length
-        renewed = self.calls.write(lambda calls: calls.renew(leases, until), urgent=True)
+        try:
+            renewed = self.calls.write(lambda calls: calls.renew(leases, until), urgent=True)
+        except StoreRefused:  # MySQL cannot skip a lock on a gap in the index.
+            renewed = self.calls.read(partial(_locked_or_lost, leases), urgent=True)
         locked: dict[TaskQueue, list[Claim]] = {}
         for (queue, claim, wake), is_ours in zip(held, renewed, strict=True):
             if is_ours is None:
@@ -152,9 +156,19 @@ class CallRenewer:
             finishes = [finish]
         for each in finishes:
             advance = methodcaller("advance", queue.key, each, None)
-            if self.calls.write(advance, urgent=True)[0] is None:  # Its row is still locked.
+            try:
+                ended = self.calls.write(advance, urgent=True)[0]
+            except StoreRefused:
+                ended = None
+            if ended is None:  # Its row is still locked.
                 queue.lease_extensions.extend([each.token])
                 return
             self.calls.announce(queue, 0)
         with self._lock:
             self._unwritten = [each for each in self._unwritten if each is not item]
+
+
+def _locked_or_lost(leases: list[tuple[str, str, str]], calls: CallTable) -> list[bool | None]:
+    """Answer as `CallTable.renew` would if every row were locked."""
+    rows = ((calls.get(task, key), token) for task, key, token in leases)
+    return [None if row and row.token == token else False for row, token in rows]
