@@ -80,6 +80,7 @@ class TestGunicorn:
         server.until(lambda: len(site.pids()) == 2)
         assert site.pids() == set(self.workers(server))
         server.until(lambda: server.output.count("KATALYST_STORE=sqlite:///jobs.db") == 2)
+        assert server.output.count("KATALYST_STORE=database") == 2
 
     @pytest.mark.parametrize("options", [[], ["--preload"], ["--preload", "--threads", "2"]])
     def test_without_it_they_run_from_the_first_request_at_the_latest(self, site, options):

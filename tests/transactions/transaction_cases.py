@@ -158,6 +158,7 @@ class OnEveryDatabase:
     def test_on_sqlite_it_waits_for_another_writer(self, app, remind):
         only_on(app, "sqlite")
         keys(remind)
+        app.sql("SELECT * FROM katalyst_calls")  # Now this connection knows that the table exists.
         path = app.sql("PRAGMA database_list")[0][2]
         with closing(sqlite3.connect(path, check_same_thread=False)) as other:
             other.execute("BEGIN IMMEDIATE")  # As the scheduler's heartbeat does.
