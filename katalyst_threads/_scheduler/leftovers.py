@@ -18,12 +18,17 @@ def warn_of_stuck_runs(log: Log, stuck: Sequence[Worker]) -> None:
 
 
 def warn_of_dropped_jobs(log: Log, workers: Sequence[Worker]) -> None:
-    """Name the one-time jobs that never had their run, and the requests that still waited."""
+    """Name the one-time jobs that never had their run."""
     for worker in workers:
         if worker.dropped:
             template = 'Job "{job}" was dropped before it ran: it was due {}'
             log.emit("WARNING", template, worker.ledger.schedule.trigger, job=worker.name)
-        elif worker.request.wanted and not worker.cancellation.by_user:
+
+
+def warn_of_dropped_requests(log: Log, workers: Sequence[Worker]) -> None:
+    """Name the jobs for which a `run_now()` was still waiting."""
+    for worker in workers:
+        if worker.request.wanted and not worker.cancellation.by_user:
             template = 'Job "{job}" did not carry out a run_now(), as the scheduler stopped first'
             log.emit("WARNING", template, job=worker.name)
 

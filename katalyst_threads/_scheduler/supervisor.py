@@ -196,6 +196,7 @@ class Supervisor:
             ours = [e for e in workers if self.placement.includes(e.job) or not e.is_shared]
             leftovers.warn_of_dropped_jobs(log, ours)
             if not self.host.is_under_test():
+                leftovers.warn_of_dropped_requests(log, workers)
                 leftovers.warn_of_dropped_calls(log, self._process)
             if self.started:
                 log.emit("INFO", "Scheduler stopped")
