@@ -11,7 +11,7 @@ from katalyst_threads import Scheduler
 from katalyst_threads.testing import VirtualClock
 from support import PATIENCE, START, Gate
 from support.processes import Process, write
-from support.servers import KINDS
+from support.servers import KINDS, SERVERS, Through
 
 
 class Logs(list):
@@ -94,7 +94,15 @@ def script(spawn, tmp_path):
 def servers():
     """Give the server of a kind of store, started on first use."""
     with ExitStack() as stack:
-        yield functools.cache(lambda kind: stack.enter_context(closing(KINDS[kind]())))
+
+        @functools.cache
+        def server_of(kind):
+            framework, _, database = kind.rpartition("-")
+            if framework:
+                return Through(framework, server_of(database))
+            return stack.enter_context(closing(SERVERS[kind]()))
+
+        yield server_of
 
 
 @pytest.fixture(params=KINDS)

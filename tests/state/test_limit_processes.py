@@ -8,13 +8,13 @@ import pytest
 from katalyst_threads import Scheduler, one_time
 from support import eventually, nothing
 from support.processes import lines, state_of, write
+from support.servers import KINDS, on
 
 WORKER = """
 import os, sys
 from datetime import UTC, datetime
 from pathlib import Path
 from katalyst_threads import *
-from katalyst_threads import stores
 
 def note(what):
     with open("notes", "a") as file:
@@ -31,7 +31,7 @@ def body():
         raise
     note("ended")
 
-store = stores.{kind}({address!r}, lease=2)
+{store}
 scheduler = Scheduler(store=store, concurrency=ConcurrencyLimit("heavy", 2))
 for name in sys.argv[1:]:
     if name == "task":
@@ -47,9 +47,7 @@ JOBS = [f"job-{number}" for number in range(6)]
 
 @pytest.fixture
 def worker(server, spawn, tmp_path):
-    text = WORKER.format(
-        kind=server.kind.__name__, address=str(getattr(server, "path", server.url))
-    )
+    text = WORKER.format(store=server.source(lease=2))
     path = write(tmp_path / "worker.py", text)
     return lambda *names: spawn(path, *names)
 
@@ -71,7 +69,9 @@ def most_at_once(notes):
 
 def status(server, names):
     at = datetime(2020, 1, 1, tzinfo=UTC)
-    scheduler = Scheduler([one_time(name, nothing, at=at) for name in names], store=server.url)
+    scheduler = Scheduler(
+        [one_time(name, nothing, at=at) for name in names], store=server.setting()
+    )
     scheduler.task("task")(nothing)
     try:
         return scheduler.status()
@@ -79,6 +79,7 @@ def status(server, names):
         scheduler.close()
 
 
+@on(*KINDS, "django-mysql", "sqlalchemy-sqlite")
 def test_the_limit_holds_through_kills_and_no_tick_is_lost(server, worker, notes, tmp_path):
     holder, survivor = worker("holder-0"), worker("holder-1")
     holder.until(lambda: len(notes()) == 2)
@@ -102,6 +103,7 @@ def test_the_limit_holds_through_kills_and_no_tick_is_lost(server, worker, notes
     assert [job.runs for job in status(server, JOBS)] == [1] * 6 + [2]
 
 
+@on(*KINDS, "sqlalchemy-postgres")
 def test_a_frozen_holder_loses_its_places_and_is_told_on_waking(server, worker, notes):
     holder = worker("holder-0", "holder-1")
     holder.until(lambda: len(notes()) == 2)

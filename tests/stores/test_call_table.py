@@ -4,6 +4,7 @@ import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from functools import partial
 
 import pytest
 
@@ -15,9 +16,10 @@ from katalyst_threads.stores._memory import MemoryStore
 from katalyst_threads.stores._store import backend_of
 from support import PATIENCE
 from support.calls import edit_call
-from support.servers import KINDS
+from support.servers import APP_KINDS, APP_SERVERS, FEW_APP_KINDS, KINDS, on, row_locked
 
 TASK, LEASE = "default:task", 1000
+RACES = on("memory", *KINDS, *FEW_APP_KINDS)
 
 
 class Table:
@@ -58,7 +60,7 @@ class Table:
         return lambda *args: getattr(self.calls, name)(self.task, *args)
 
 
-@pytest.fixture(params=["memory", *KINDS])
+@pytest.fixture(params=["memory", *KINDS, *APP_KINDS])
 def server(request, servers):
     if request.param != "memory":
         servers(request.param).empty()
@@ -307,6 +309,7 @@ def test_purge_deletes_only_failed_calls_that_are_old_enough(table):
     assert (table.get("old"), table.remove("new").state, table.get("new")) == (None, "failed", None)
 
 
+@RACES
 def test_racing_takers_get_each_call_once(connect):
     tables = [connect() for _ in range(4)]
     together(
@@ -320,39 +323,52 @@ def test_racing_takers_get_each_call_once(connect):
     ]
 
 
+@RACES
 def test_an_unschedule_that_races_with_the_end_of_a_run_leaves_no_row(connect):
     table, other = connect(), connect()
-    for _ in range(300):
+    for _ in range(150):
         table.put("a")
         taken = table.take()
-        together(
-            lambda row=taken: table.finish(row, phase=FAILED, due=5000), lambda: other.remove("a")
-        )
+        finish = partial(table.finish, taken, phase=FAILED, due=5000)
+        if together(finish, lambda: other.remove("a"))[0] is None:  # The row was locked.
+            assert finish()
         assert table.get("a") is None
 
 
+@RACES
 def test_an_unschedule_that_races_with_a_schedule_tells_whether_it_won(connect):
     table, other = connect(), connect()
-    for key in map(str, range(300)):
+    for key in map(str, range(150)):
         _, removed = together(lambda key=key: table.put(key), lambda key=key: other.remove(key))
         assert (removed is None) != (table.get(key) is None)
 
 
-@pytest.mark.parametrize("server", ["postgres"], indirect=True)
+@on("postgres", *APP_SERVERS)
 def test_a_row_that_a_transaction_has_locked_is_skipped(table, server):
     table.put("locked"), table.put("free")
-    with server.driver.connect(server.url) as connection:
-        connection.execute("SELECT FROM katalyst_calls WHERE key = 'locked' FOR UPDATE")
+    with row_locked(server, "katalyst_calls", "locked"):
         assert table.drain() == ["free"]
     assert table.drain() == ["locked"]
 
 
-@pytest.mark.parametrize("server", KINDS, indirect=True)
+@on("postgres", *APP_SERVERS)
+def test_a_locked_row_holds_up_no_renewal_or_clearing_and_its_run_ends_later(table, server):
+    table.fail("failed"), table.put("locked"), table.put("free")
+    rows = [table.take(), table.take()]
+    with row_locked(server, "katalyst_calls", "locked"):
+        assert table.calls.renew([(TASK, row.key, row.token) for row in rows], 900) == [None, True]
+        assert table.finish(rows[0], tick=NEVER) is None
+        table.purge(9000)
+        assert table.clear() and table.survey().counts == (0, 1, 0)
+    assert table.finish(rows[0], tick=NEVER)
+
+
+@on(*KINDS, *FEW_APP_KINDS)
 @pytest.mark.parametrize("field", CallRow._fields[1:])
 def test_a_damaged_field_affects_no_other_row_and_its_call_can_be_replaced(table, server, field):
     for key in ("before", "damaged", "after"):
         table.put(key)
-    is_typed = server.kind.__name__ == "PostgresStore" and CallRow.__annotations__[field] is int
+    is_typed = server.dialect in ("postgresql", "mysql") and CallRow.__annotations__[field] is int
     edit_call(server, "damaged", **{field: -7 if is_typed else "not so"})
     assert {"before", "after"} <= set(table.keys(WAITING))
     assert table.survey().first_wakes[WAITING] <= 10

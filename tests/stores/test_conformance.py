@@ -1,4 +1,4 @@
-"""One suite for all three stores: first as read, swap and close, then under schedulers."""
+"""One suite for all the stores: first as read, swap and close, then under schedulers."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,9 +10,11 @@ import pytest
 from katalyst_threads import SchedulerStateError, current_run, fixed_rate, one_time, sleep
 from katalyst_threads.stores._store import Write, backend_of
 from support import DATA, PATIENCE, boom, eventually, nothing
-from support.servers import PASSWORD
+from support.servers import APP_KINDS, APP_SERVERS, FEW_APP_KINDS, KINDS, PASSWORD, on, row_locked
 
-NETWORK = pytest.mark.parametrize("server", ["postgres", "redis"], indirect=True)
+NETWORK = on("postgres", "redis", *APP_SERVERS)
+ROW_LOCKS = on("postgres", *APP_SERVERS)
+SLOW = on(*KINDS, *FEW_APP_KINDS)
 
 
 class OneKey:
@@ -30,6 +32,12 @@ class OneKey:
         return self.batches.swap([Write(key, *values)]) == {key}
 
 
+@pytest.fixture(params=[*KINDS, *APP_KINDS])
+def server(request, servers):
+    servers(request.param).empty()
+    return servers(request.param)
+
+
 @pytest.fixture
 def connection(server):
     with closing(OneKey(server)) as connection:
@@ -39,7 +47,7 @@ def connection(server):
 @pytest.fixture
 def make(server, make):
     return lambda *jobs, **options: make(
-        *jobs, **{"clock": None, "store": server.store(), **options}
+        *jobs, **{"clock": None, "store": server.setting(), **options}
     )
 
 
@@ -109,16 +117,48 @@ def test_an_extra_key_is_written_exactly_when_its_key_is(connection, others):
     assert swap("v3", "v4", "") == ({"key"}, "")
 
 
-@pytest.mark.parametrize("server", ["postgres"], indirect=True)
+@on("postgres", "sqlalchemy-postgres", "django-mysql")
 def test_a_locked_extra_key_holds_back_only_its_own_key(server, connection):
     connection.swap("a", None, "v1", "old", "extra", "old")
     writes = [Write("a", "v1", "v2", "new", "extra", "new"), Write("b", None, "v1", "new")]
-    with server.driver.connect(server.url) as other:
-        other.execute("SELECT FROM katalyst_jobs WHERE key = 'extra' FOR UPDATE")
+    with row_locked(server, "katalyst_jobs", "extra"):
         assert connection.batches.swap(writes) == {"b"}
     assert connection.read("a")[1] == connection.read("extra")[1] == "old"
 
 
+@ROW_LOCKS
+def test_a_locked_record_holds_up_only_its_own_job(start, server, logs):
+    scheduler = start(*(fixed_rate(name, 0.01, nothing) for name in ("locked", "free")))
+    assert scheduler.handle("locked").wait_for_runs(1, PATIENCE)
+    with row_locked(server, "katalyst_jobs", "default:locked"):
+        locked, free = (job.runs for job in scheduler.status())
+        assert scheduler.handle("free").wait_for_runs(free + 20, PATIENCE)
+    assert scheduler.handle("locked").wait_for_runs(locked + 3, PATIENCE)
+    assert logs.at("ERROR") == []
+
+
+@ROW_LOCKS
+def test_a_write_skips_a_locked_row_and_does_not_wait_for_it(server, connection, monkeypatch):
+    connection.swap("a", None, "v1", "old"), connection.swap("b", None, "v1", "old")
+    # A wait would end in an error, which this stops the store from handling.
+    monkeypatch.setattr(connection.batches.dialect, "failure", lambda error: None)
+    with row_locked(server, "katalyst_jobs", "a"):
+        assert not connection.swap("a", "v1", "v2", "new")
+        assert connection.batches.swap([Write(key, "v1", "v2", "new") for key in "ab"]) == {"b"}
+
+
+def test_keys_that_a_collation_would_confuse_are_apart_and_long_records_whole(connection):
+    keys = ["e", "E", "e ", "é", "e\u0301", "ss", "ß", "🙂", "🙃"]
+    rows = {key: ("v1", key + "🙂" * 30_000) for key in keys}
+    assert connection.batches.swap([Write(key, None, *rows[key]) for key in keys]) == set(keys)
+    assert connection.swap("e", "v1", "v2", "new")
+    connection.batches.delete(["ss", "🙂"])
+    del rows["ss"], rows["🙂"]
+    assert connection.batches.read(keys)[0] == {**rows, "e": ("v2", "new")}
+    assert sorted(connection.batches.keys("e")) == ["e", "e ", "e\u0301"]
+
+
+@SLOW
 def test_a_batch_may_be_larger_than_a_sockets_buffer(connection):
     writes = [Write(f"key-{number}", None, "v1", "ñ" * 5000) for number in range(1000)]
     assert len(connection.batches.swap(writes)) == 1000
@@ -183,6 +223,7 @@ def test_namespaces_are_independent(start, server):
     assert all(handle.wait_for_runs(1, PATIENCE) for handle in handles)
 
 
+@SLOW
 def test_a_lease_is_renewed_while_the_body_runs(start, server):
     job = one_time("job", lambda: sleep(2.5), at=datetime.now(UTC))
     schedulers = [start(job, store=server.store(lease=2)) for _ in range(2)]
@@ -234,7 +275,7 @@ def test_a_newer_or_damaged_record_is_refused_untouched(start, connection, logs,
     assert connection.read("default:job")[:2] == ("v1", text)
 
 
-@NETWORK
+@on("postgres", "redis", "sqlalchemy-postgres", "django-mysql")
 def test_a_thousand_jobs_use_few_connections_and_leave_none(start, server):
     scheduler = start(
         *(fixed_rate(f"job-{number}", 1000, nothing, tags="all") for number in range(1000))
@@ -245,6 +286,7 @@ def test_a_thousand_jobs_use_few_connections_and_leave_none(start, server):
     assert eventually(lambda: server.connections() == 0)
 
 
+@on(*KINDS, "sqlalchemy-postgres", "sqlalchemy-mysql", "django-sqlite")
 def test_a_hung_store_times_out_and_delays_no_local_job(start, make, server, logs):
     ticks = []
     scheduler = start(fixed_rate("shared", 0.05, lambda: ticks.append(current_run().scheduled_at)))
@@ -269,10 +311,12 @@ def test_a_hung_store_times_out_and_delays_no_local_job(start, make, server, log
 
 @NETWORK
 def test_a_wrong_password_is_reported_and_never_shown(start, server, logs):
-    scheduler = start(fixed_rate("job", 1, boom), store=server.url.replace(PASSWORD, "wrong-guess"))
+    store = server.setting(server.url.replace(PASSWORD, "wrong-guess"))
+    scheduler = start(fixed_rate("job", 1, boom), store=store)
     (message,) = eventually(lambda: logs.at("ERROR"))
     assert "password" in message.lower()
-    assert "wrong-guess" not in str([each["message"] for each in logs]) + str(scheduler.health())
+    shown = [[each["message"] for each in logs], scheduler.health(), scheduler]
+    assert "wrong-guess" not in str(shown)
 
 
 @pytest.mark.parametrize("server", ["postgres"], indirect=True)

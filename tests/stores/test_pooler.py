@@ -7,9 +7,9 @@ import pytest
 from katalyst_threads import fixed_rate
 from support import PATIENCE, nothing
 from support.processes import Process, free_port, is_listening, write
-from support.servers import PASSWORD, program
+from support.servers import PASSWORD, on, program
 
-pytestmark = pytest.mark.parametrize("server", ["postgres"], indirect=True)
+pytestmark = on("postgres", "django-postgres", "sqlalchemy-postgres")
 
 
 @pytest.fixture
@@ -42,7 +42,9 @@ def pooled_url(server):
 def test_jobs_and_tasks_run_and_leave_nothing_in_the_shared_session(make, server, pooled_url, logs):
     ran = []
     for _ in range(2):
-        scheduler = make(fixed_rate("job", 0.01, nothing), clock=None, store=pooled_url)
+        scheduler = make(
+            fixed_rate("job", 0.01, nothing), clock=None, store=server.setting(pooled_url)
+        )
         task = scheduler.task("task")(ran.append)
         for _ in range(10):
             task.schedule(0)

@@ -1,12 +1,10 @@
 """Reaching the calls of tasks behind the scheduler's back."""
 
-import sqlite3
 from collections import Counter
-from contextlib import closing
 
 from katalyst_threads.stores._store import Store, backend_of
 
-from .servers import Postgres, Redis
+from .servers import Redis
 
 
 class UnreliableStore(Store):
@@ -64,9 +62,6 @@ def edit_call(server, key, task="task", **fields):
         assert server.command("HSET", f"katalyst:{task}\tcall\t{key}", *values) == 0  # None is new.
         return
     changes = ", ".join(f"{name} = '{value}'" for name, value in fields.items())
-    sql = f"UPDATE katalyst_calls SET {changes} WHERE task = '{task}' AND key = '{key}' RETURNING 1"
-    if isinstance(server, Postgres):
-        assert server.sql(sql)
-        return
-    with closing(sqlite3.connect(server.path, timeout=30)) as database, database:
-        assert database.execute(sql).fetchall()
+    where = f"task = '{task}' AND katalyst_calls.key = '{key}'"
+    assert server.sql(f"SELECT 1 FROM katalyst_calls WHERE {where}")
+    server.sql(f"UPDATE katalyst_calls SET {changes} WHERE {where}")

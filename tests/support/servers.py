@@ -11,9 +11,12 @@ import tempfile
 from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 
+import pytest
+
 from katalyst_threads.stores import PostgresStore, RedisStore, SQLiteStore
 
-from . import missing, needs
+from . import ROOT, missing, needs
+from .frameworks import store_through
 from .processes import Process, free_port
 
 PASSWORD = "s3cret-word"
@@ -34,6 +37,18 @@ class Server:
 
     def store(self, **options):
         return self.kind(self.url, **options)
+
+    def setting(self, url=None):
+        """Give what a user would pass as `store=`."""
+        return url or self.url
+
+    def source(self, **options):
+        """Give lines of Python that set `store`, for another process."""
+        address = str(getattr(self, "path", self.url))
+        kind = self.kind.__name__
+        return (
+            f"from katalyst_threads.stores import {kind}\nstore = {kind}({address!r}, **{options})"
+        )
 
     def launch(self, command, **options):
         self.process = Process(command, self.folder / "log", self.folder, **options)
@@ -66,7 +81,7 @@ class Server:
 
 
 class SQLite(Server):
-    kind = SQLiteStore
+    kind, dialect = SQLiteStore, "sqlite"
 
     def __init__(self):
         super().__init__()
@@ -75,6 +90,10 @@ class SQLite(Server):
 
     def store(self, **options):
         return SQLiteStore(self.path, **options)
+
+    def sql(self, statement):
+        with closing(sqlite3.connect(self.path, timeout=30)) as database, database:
+            return database.execute(statement).fetchall()
 
     def empty(self):
         for path in self.folder.iterdir():
@@ -95,7 +114,7 @@ class SQLite(Server):
 
 
 class Postgres(Server):
-    kind = PostgresStore
+    kind, dialect = PostgresStore, "postgresql"
 
     def __init__(self):
         self.driver, initdb = needs("psycopg"), program("initdb")
@@ -128,8 +147,11 @@ class Postgres(Server):
             user=self.user,
         )
 
+    def connect(self, **options):
+        return self.driver.connect(self.url, **options)
+
     def sql(self, statement):
-        with self.driver.connect(self.url, autocommit=True) as connection:
+        with self.connect(autocommit=True) as connection:
             cursor = connection.execute(statement)
             return cursor.fetchall() if cursor.description else None
 
@@ -152,7 +174,7 @@ class Postgres(Server):
 
 
 class Redis(Server):
-    kind = RedisStore
+    kind, dialect = RedisStore, None
 
     def __init__(self):
         self.driver, self.program = needs("redis"), program("redis-server")
@@ -207,6 +229,8 @@ class Redis(Server):
 
 class MariaDB(Server):
     """Also MySQL 8, if the variable MYSQLD names its program."""
+
+    dialect = "mysql"
 
     def __init__(self):
         self.driver, mysql = needs("pymysql"), os.environ.get("MYSQLD")
@@ -270,4 +294,48 @@ class MariaDB(Server):
             yield
 
 
+class Through:
+    """One of the servers above, as an app's own database."""
+
+    def __init__(self, framework, server):
+        self.framework, self.server = framework, server
+
+    def __getattr__(self, name):
+        return getattr(self.server, name)
+
+    def store(self, **options):
+        return store_through(self.framework, self.url, **options)
+
+    def setting(self, url=None):
+        return store_through(self.framework, url or self.url)
+
+    def source(self, **options):
+        return (
+            f"import sys; sys.path.append({str(ROOT / 'tests')!r})\n"
+            "from support.frameworks import store_through\n"
+            f"store = store_through({self.framework!r}, {self.url!r}, **{options})"
+        )
+
+
+@contextmanager
+def row_locked(server, table, key):
+    """Hold one row in an open transaction, as an app or a person might."""
+    where = f"{table}.key = '{key}'" + " AND task = 'default:task'" * (table == "katalyst_calls")
+    with server.connect() as connection, connection.cursor() as cursor:
+        cursor.execute(f"SELECT 1 FROM {table} WHERE {where} FOR UPDATE")
+        assert cursor.fetchall()
+        yield
+        connection.rollback()
+
+
+def on(*kinds):
+    """Run a test on these kinds of store."""
+    return pytest.mark.parametrize("server", kinds, indirect=True)
+
+
 KINDS = {"sqlite": SQLite, "postgres": Postgres, "redis": Redis}
+SERVERS = {**KINDS, "mysql": MariaDB}
+APP_SERVERS = ["django-postgres", "django-mysql", "sqlalchemy-postgres", "sqlalchemy-mysql"]
+APP_KINDS = [*APP_SERVERS, "django-sqlite", "sqlalchemy-sqlite"]
+FEW_APP_KINDS = ["django-mysql", "sqlalchemy-postgres", "django-sqlite"]
+"""For slow tests: each database, and each way of running statements that `KINDS` lacks."""
