@@ -31,6 +31,20 @@ from ._store import TIMEOUT, Connection
 _QUOTE = re.compile(r"\n(DETAIL: +Failing row|LINE \d+:).*(\n *\^)?")
 
 
+def time_limits(vendor: str) -> dict[str, object]:
+    """Give the options that keep psycopg, mysqlclient or PyMySQL from waiting for a dead server."""
+    if vendor == "postgresql":  # libpq has no limit on a reply, but TCP can notice a silent host.
+        return {
+            "connect_timeout": os.environ.get("PGCONNECT_TIMEOUT") or TIMEOUT,
+            "tcp_user_timeout": 2000 * TIMEOUT,
+            "keepalives_idle": 5 * TIMEOUT,
+            "keepalives_interval": TIMEOUT,
+        }
+    if DIALECTS.get(vendor) is MYSQL:
+        return {"connect_timeout": TIMEOUT, "read_timeout": 2 * TIMEOUT, "write_timeout": TIMEOUT}
+    return {}
+
+
 class Location(NamedTuple):
     """Where a framework's settings say that its database is."""
 

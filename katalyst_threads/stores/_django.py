@@ -5,13 +5,8 @@ from typing import Any
 
 from .._base.errors import SchedulerConfigurationError, missing_extra, show
 from .._base.time import Duration
-from ._app_database import AppDatabase, Location
-from ._store import TIMEOUT, Store
-
-_TIMEOUTS = {
-    "postgresql": {"connect_timeout": TIMEOUT},
-    "mysql": {"connect_timeout": TIMEOUT, "read_timeout": 2 * TIMEOUT, "write_timeout": TIMEOUT},
-}
+from ._app_database import AppDatabase, Location, time_limits
+from ._store import Store
 
 
 class DjangoStore(Store):
@@ -71,11 +66,18 @@ class DjangoDatabase(AppDatabase):
         return Location(wrapper_class.vendor, name, settings["HOST"], settings["PORT"], password)
 
     def open(self) -> Any:
+        from django.db import connections
+
         wrapper_class, settings = self._configuration()
-        options = {**_TIMEOUTS.get(wrapper_class.vendor, {}), **settings["OPTIONS"]}
+        options = {**time_limits(wrapper_class.vendor), **settings["OPTIONS"]}
         options.pop("pool", None)
         wrapper = wrapper_class({**settings, "OPTIONS": options, "AUTOCOMMIT": True}, self.alias)
-        wrapper.connect()
+        # A receiver of connection_created that looks up the alias must not open a second one.
+        before, connections[self.alias] = connections[self.alias], wrapper
+        try:
+            wrapper.connect()
+        finally:
+            connections[self.alias] = before
         return wrapper.connection
 
     def _configuration(self) -> tuple[Any, dict[str, Any]]:

@@ -9,7 +9,6 @@ from ._store import TIMEOUT
 # Under MySQL's default isolation a transaction never sees newer rows, and locks the gaps between
 # rows. Only MariaDB reads the comment, which frees the rows that a frozen process has locked.
 _SETTINGS = (
-    "SET NAMES utf8mb4",
     "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",
     f"""SET autocommit = 1, innodb_lock_wait_timeout = 1, lock_wait_timeout = {TIMEOUT}
         /*M! , idle_transaction_timeout = {2 * TIMEOUT} */""",

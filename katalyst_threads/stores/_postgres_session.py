@@ -123,6 +123,8 @@ class PostgresDriverSession(DriverSession):
     def __init__(self, connection: Any, placeholder: str) -> None:
         super().__init__(connection, placeholder)
         connection.autocommit = True
+        if hasattr(connection, "set_client_encoding"):  # psycopg 2 does not notice a SET.
+            connection.set_client_encoding("UTF8")
         server_pid = self._send("SELECT pg_backend_pid()")[0][0]
         self._is_direct = getattr(getattr(connection, "info", None), "backend_pid", 0) == server_pid
         self._prepared: dict[str, str] = {}

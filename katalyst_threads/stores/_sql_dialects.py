@@ -142,7 +142,8 @@ class PostgreSQL(Dialect):
 class MySQL(Dialect):
     """Also MariaDB. It has no RETURNING, and a change cannot have a subquery on its own table.
 
-    Keys are binary, because every collation that both have ignores case or trailing spaces.
+    All text is kept as bytes. Every collation that both have ignores case or trailing spaces, and
+    the app's connection may have a character set that lacks emoji.
     """
 
     name = "mysql"
@@ -163,8 +164,8 @@ class MySQL(Dialect):
         "call_key": "VARBINARY(800)",
         "id": "VARBINARY(64)",
         "token": "VARBINARY(512)",
-        "text": "LONGTEXT",
-        "options": "\n    ENGINE=InnoDB ROW_FORMAT=DYNAMIC CHARSET=utf8mb4 COLLATE=utf8mb4_bin",
+        "text": "LONGBLOB",
+        "options": "\n    ENGINE=InnoDB ROW_FORMAT=DYNAMIC",
     }
 
     def create_jobs(self) -> list[str]:

@@ -1,15 +1,19 @@
 """The database of a SQLAlchemy engine."""
 
 import sys
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from .._base.errors import SchedulerConfigurationError
 from .._base.time import Duration
-from ._app_database import AppDatabase, Location
+from ._app_database import AppDatabase, Location, time_limits
 from ._store import Store
 
 if TYPE_CHECKING:
     from sqlalchemy import Engine
+
+_KNOWN_DRIVERS = ("psycopg", "psycopg2", "mysqldb", "pymysql")
+_is_ours = ContextVar("katalyst_threads.is_connecting", default=False)
 
 
 class SQLAlchemyStore(Store):
@@ -58,6 +62,11 @@ class SQLAlchemyDatabase(AppDatabase):
         super().__init__()
         self.engine = engine
         self.placeholder = "?" if engine.dialect.paramstyle == "qmark" else "%s"
+        if engine.dialect.driver in _KNOWN_DRIVERS:
+            from sqlalchemy import event
+
+            if not event.contains(engine, "do_connect", _connect_with_time_limits):
+                event.listen(engine, "do_connect", _connect_with_time_limits)
 
     def location(self) -> Location:
         url = self.engine.url
@@ -66,9 +75,20 @@ class SQLAlchemyDatabase(AppDatabase):
         )
 
     def open(self) -> Any:
-        # A new pool has the engine's way of connecting and its listeners, and none of its limits.
-        pooled: Any = self.engine.pool.recreate().connect()
+        token = _is_ours.set(True)
+        try:
+            # A new pool has the engine's way of connecting and its listeners, and is not in use.
+            pooled: Any = self.engine.pool.recreate().connect()
+        finally:
+            _is_ours.reset(token)
         connection = pooled.dbapi_connection
         pooled.detach()
         pooled.dbapi_connection = None  # Or collecting it would reset the connection.
         return connection
+
+
+def _connect_with_time_limits(dialect: Any, _: object, arguments: Any, options: Any) -> Any:
+    """Leave the app's connections alone, and ours too if a later listener has yet to see them."""
+    if _is_ours.get() and list(dialect.dispatch.do_connect)[-1] is _connect_with_time_limits:
+        return dialect.connect(*arguments, **{**time_limits(dialect.name), **options})
+    return None

@@ -34,7 +34,8 @@ def alias(url, **options):
     """Add an entry to `DATABASES`, with these `OPTIONS`."""
     settings, parts = needs("django.conf").settings, urlsplit(url)
     if not settings.configured:
-        settings.configure()
+        settings.configure(LOGGING_CONFIG=None)
+        needs("django").setup()
     if parts.scheme == "mysql" and not HAS_MYSQLCLIENT:
         needs("pymysql").install_as_MySQLdb()
     if parts.scheme == "postgresql" and SWAPPED:
