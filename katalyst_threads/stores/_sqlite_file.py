@@ -43,14 +43,13 @@ class SQLiteFile:
     def use(self, operation: Callable[[sqlite3.Connection], T]) -> T:
         """Call `operation`, and again for as long as another process has the file locked."""
         # SQLite's own busy timeout does not cover a switch to WAL, and backs off to 100 ms.
-        deadline = None
+        deadline = Deadline(self._timeout)
         while True:
             try:
                 with self.lock:
                     self._check_not_replaced()
                     return operation(self._database or self._open())
             except sqlite3.Error as error:
-                deadline = deadline or Deadline(self._timeout)
                 if not (is_busy(error) and deadline.left()):
                     raise
             time.sleep(0.001)

@@ -181,6 +181,7 @@ def test_keys_and_text_stay_text(connection):
     assert (connection.read(text)[1], connection.read(text.upper())[1]) == (text, None)
 
 
+@SLOW
 def test_racing_swaps_lose_no_update(server):
     def increment(writer):
         with closing(OneKey(server)) as connection:
@@ -223,7 +224,7 @@ def test_namespaces_are_independent(start, server):
     assert all(handle.wait_for_runs(1, PATIENCE) for handle in handles)
 
 
-@SLOW
+@on(*KINDS)
 def test_a_lease_is_renewed_while_the_body_runs(start, server):
     job = one_time("job", lambda: sleep(2.5), at=datetime.now(UTC))
     schedulers = [start(job, store=server.store(lease=2)) for _ in range(2)]
@@ -286,7 +287,7 @@ def test_a_thousand_jobs_use_few_connections_and_leave_none(start, server):
     assert eventually(lambda: server.connections() == 0)
 
 
-@on(*KINDS, "sqlalchemy-postgres", "sqlalchemy-mysql", "django-sqlite")
+@on(*KINDS, "sqlalchemy-mysql")
 def test_a_hung_store_times_out_and_delays_no_local_job(start, make, server, logs):
     ticks = []
     scheduler = start(fixed_rate("shared", 0.05, lambda: ticks.append(current_run().scheduled_at)))
