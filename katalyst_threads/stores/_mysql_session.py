@@ -7,11 +7,13 @@ from ._sql_session import DriverSession, Rows
 from ._store import TIMEOUT
 
 # Under MySQL's default isolation a transaction never sees newer rows, and locks the gaps between
-# rows. Only MariaDB reads the comment, which frees the rows that a frozen process has locked.
+# rows. The SQL comments free the rows that a frozen process has locked. The first is for MariaDB.
+# MySQL can only end every idle connection, so it waits longer.
 _SETTINGS = (
     "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",
     f"""SET autocommit = 1, innodb_lock_wait_timeout = 1, lock_wait_timeout = {TIMEOUT}
-        /*M! , idle_transaction_timeout = {2 * TIMEOUT} */""",
+        /*M! , idle_transaction_timeout = {2 * TIMEOUT} */
+        /*!80000 , wait_timeout = CAST(LEAST(@@wait_timeout, {8 * TIMEOUT}) AS UNSIGNED) */""",
 )
 
 

@@ -7,8 +7,10 @@ from katalyst_threads._scheduler.orphans import find_orphans, remove_orphan
 from katalyst_threads._scheduler.scheduler import supervisor_of
 from support import PATIENCE, Body, boom, nothing
 from support.cluster import keys_in, link_of
+from support.servers import APP_KINDS, KINDS, on
 
 
+@on(*KINDS, *APP_KINDS)
 def test_orphans_are_listed_and_removed_whole_and_nothing_else_is(make, server):
     def app(*jobs, namespace="default"):
         return make(*jobs, clock=None, store=server.store(namespace=namespace))

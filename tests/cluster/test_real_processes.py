@@ -11,20 +11,21 @@ import pytest
 from katalyst_threads import fixed_rate
 from katalyst_threads._scheduler.scheduler import supervisor_of
 from katalyst_threads._scheduler.status import report_on
+from katalyst_threads.stores._sql_dialects import POSTGRESQL
 from support import PATIENCE, eventually, nothing
 from support.cluster import Link, keys_in
 from support.processes import write
 from support.proxy import Proxy
 from support.released import unpack_released
-from support.servers import PASSWORD
+from support.servers import FEW_APP_KINDS, KINDS, PASSWORD, on
 
 NETWORK = pytest.mark.parametrize("server", ["postgres", "redis"], indirect=True)
 WORKER = """
     import os, sys
-    from katalyst_threads import Scheduler, fixed_rate, stores
+    from katalyst_threads import Scheduler, fixed_rate
 
     job = fixed_rate("job", 3600, lambda: print("ran"), initial_delay=3600)
-    store = getattr(stores, sys.argv[1])(sys.argv[2], lease=0.5, poll=0.1)
+    exec(sys.argv[1])
     scheduler = Scheduler([job], store=store)
 """
 RELEASED = """
@@ -46,8 +47,7 @@ def make(server, make):
 
 @pytest.fixture
 def worker(server, script):
-    address = getattr(server, "path", server.url)
-    return lambda rest: script(WORKER + rest, server.kind.__name__, address)
+    return lambda rest: script(WORKER + rest, server.source(lease=0.5, poll=0.1))
 
 
 @pytest.fixture(scope="module")
@@ -90,6 +90,7 @@ def test_an_idle_poll_is_small_and_at_most_two_round_trips(make, server):
     assert trips <= 2 and size < 1.5 * size_for_one
 
 
+@on(*KINDS, *FEW_APP_KINDS)
 def test_a_frozen_process_comes_back_and_a_dead_one_is_cleaned_up(make, server, worker):
     process = worker("    scheduler.run()")
     watcher = make(fixed_rate("other", 3600, nothing)).start()
@@ -109,7 +110,7 @@ def test_a_frozen_process_comes_back_and_a_dead_one_is_cleaned_up(make, server, 
     assert keys_in(server) == [] and process.output.count("ran\n") == 1
 
 
-@pytest.mark.parametrize("server", ["sqlite", "postgres"], indirect=True)
+@on("sqlite", "postgres", "django-postgres", "sqlalchemy-mysql", "sqlalchemy-sqlite")
 def test_a_forked_child_steers_its_parent_and_does_not_withdraw_it(worker):
     process = worker("""
     import time
@@ -155,14 +156,14 @@ def test_a_job_that_the_release_runs_counts_as_run(make, server, released, spawn
     assert "ERROR" not in old.terminate()
 
 
-@pytest.mark.parametrize("server", ["postgres"], indirect=True)
+@on("postgres", "sqlalchemy-postgres")
 def test_a_role_that_may_neither_delete_nor_create_has_no_outage(make, server, logs):
-    keys_in(server)  # Creates the table.
+    server.sql(POSTGRESQL.create_jobs()[0])
     server.sql(f"CREATE ROLE modest LOGIN PASSWORD '{PASSWORD}'")
     try:
         server.sql("REVOKE CREATE ON SCHEMA public FROM PUBLIC")
         server.sql("GRANT SELECT, INSERT, UPDATE ON katalyst_jobs TO modest")
-        store, ran = server.kind(server.url.replace("tester", "modest")), queue.SimpleQueue()
+        store, ran = server.setting(server.url.replace("tester", "modest")), queue.SimpleQueue()
         job = fixed_rate("job", 3600, lambda: ran.put(1), tags="a")
         web = make(job, skip_tags="a", store=store)
         with make(job, store=store) as scheduler:

@@ -7,16 +7,18 @@ import threading
 import time
 from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import UTC, datetime
+from functools import partial
 
 import pytest
 
 from katalyst_threads import SchedulerStateError, current_run, fixed_rate, one_time, sleep
 from katalyst_threads.stores import DjangoStore, SQLAlchemyStore
-from katalyst_threads.stores._store import backend_of
+from katalyst_threads.stores._sql_dialects import MYSQL
+from katalyst_threads.stores._store import Write, backend_of
 from support import PATIENCE, eventually, needs, nothing, outcomes
 from support.frameworks import alias, engine, store_through
 from support.proxy import Proxy
-from support.servers import APP_KINDS, APP_SERVERS, FEW_APP_KINDS, PASSWORD, on
+from support.servers import APP_KINDS, FEW_APP_KINDS, PASSWORD, on
 
 
 @pytest.fixture
@@ -186,6 +188,22 @@ def test_a_connection_that_a_firewall_has_dropped_is_given_up(start, server):
         scheduler.close()
 
 
+@on("django-mysql")
+def test_a_process_that_freezes_in_a_write_loses_its_row_locks(server, monkeypatch):
+    server.sql(MYSQL.create_jobs()[0])
+    server.sql("INSERT INTO katalyst_jobs VALUES ('job', 'v1', '')")
+    is_free, freed = partial(server.sql, "SELECT 1 FROM katalyst_jobs FOR UPDATE SKIP LOCKED"), []
+
+    def freeze(*_):
+        if not is_free():
+            freed.append(eventually(is_free))
+
+    monkeypatch.setattr("katalyst_threads.stores._mysql_connection._insert", freeze)
+    with suppress(Exception), closing(backend_of(server.store()).connect()) as connection:
+        connection.swap([Write("job", "v1", "v2", "", "extra")])
+    assert freed
+
+
 @on("django-sqlite", "sqlalchemy-sqlite")
 def test_an_apps_file_keeps_its_journal_mode_and_gets_two_connections(start, server, monkeypatch):
     server.sql("CREATE TABLE orders (id)")
@@ -212,10 +230,10 @@ def test_an_apps_file_keeps_its_journal_mode_and_gets_two_connections(start, ser
 @on("sqlite")
 @pytest.mark.parametrize("pool", ["NullPool", "StaticPool", "SingletonThreadPool"])
 def test_any_of_sqlalchemys_pools_will_do(make, server, pool):
-    with closing_engine(server.url, poolclass=getattr(needs("sqlalchemy.pool"), pool)) as app:
-        with app.connect() as connection:
-            assert runs_a_job_and_a_call(make(store=SQLAlchemyStore(app)))
-            assert connection.exec_driver_sql("SELECT count(*) FROM katalyst_jobs").scalar()
+    kind = getattr(needs("sqlalchemy.pool"), pool)
+    with closing_engine(server.url, poolclass=kind) as app, app.connect() as connection:
+        assert runs_a_job_and_a_call(make(store=SQLAlchemyStore(app)))
+        assert connection.exec_driver_sql("SELECT count(*) FROM katalyst_jobs").scalar()
 
 
 @contextmanager

@@ -238,6 +238,7 @@ class MariaDB(Server):
         super().__init__()
         self.url = f"mysql://tester:{PASSWORD}@127.0.0.1:{self.port}/shop"
         self.options = ["--no-defaults", f"--datadir={self.folder / 'data'}"]
+        self.options += ["--innodb-flush-log-at-trx-commit=0", "--skip-log-bin"]  # For speed.
         self.options += ["--user=root"] * (os.geteuid() == 0)
         self.options += ["--innodb-log-file-size=16M"] * (not mysql)
         (self.folder / "init.sql").write_text(
