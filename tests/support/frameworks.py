@@ -10,6 +10,8 @@ import os
 import sys
 from urllib.parse import urlsplit
 
+import pytest
+
 from katalyst_threads.stores import DjangoStore, SQLAlchemyStore
 
 from . import needs
@@ -39,6 +41,8 @@ def alias(url, **options):
     if parts.scheme == "mysql" and not HAS_MYSQLCLIENT:
         needs("pymysql").install_as_MySQLdb()
     if parts.scheme == "postgresql" and SWAPPED:
+        if "pool" in options:
+            pytest.skip("Django's pool needs psycopg 3")
         driver, sys.modules["psycopg"] = needs("psycopg"), None
         needs("django.db.backends.postgresql.base")
         sys.modules["psycopg"] = driver
