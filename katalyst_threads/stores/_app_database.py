@@ -107,7 +107,9 @@ class AppDatabase:
         self.check()
         if self.dialect is SQLITE:
             path = os.path.abspath(self.location().name.removeprefix("file:").partition("?")[0])
-            set_up = f"PRAGMA busy_timeout = {TIMEOUT * 1000}"  # Its journal mode is the app's.
+            # The journal mode is the app's, so a commit may have to wait for readers. A longer
+            # wait would back off until busy writers starve it, so `SQLiteFile` does the rest.
+            set_up = "PRAGMA busy_timeout = 20"
             return SQLiteConnection(SQLiteFile(path, self._open_sqlite, set_up, TIMEOUT))
         connection = self._open_apart()
         try:

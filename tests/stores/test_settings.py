@@ -18,7 +18,7 @@ from support import needs, nothing
         ("", "sqlite:///jobs.db"),
         ("sqlite://jobs.db", "four slashes"),
         ("sqlite:///:memory:", "path of a file"),
-        ("mysql://me:PASS@127.0.0.1/db", "postgresql://"),
+        ("mysql://me:PASS@127.0.0.1/db", "SQLAlchemyStore"),
         ("postgresql//me:PASS@127.0.0.1/db", "postgresql://"),
         ("host=127.0.0.1 password=PASS", "postgresql://"),
         ("postgresql://me:PASS@127.0.0.1:port/db", "host:port"),
