@@ -1,6 +1,6 @@
 """Working out each job's status from a snapshot of its worker, and from the live processes."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import datetime
 from typing import NamedTuple
 
@@ -74,9 +74,10 @@ def report_on(supervisor: Supervisor, *, in_command: bool = False) -> Report:
     with process.lock:
         workers, live = list(supervisor.registry.latest.values()), supervisor.registry.live.copy()
     ledgers = [worker.ledger for worker in workers]
-    stale = refresh_ledgers(ledgers)
-    stale |= refresh_tasks([each.task_view for each in ledgers if isinstance(each, TaskLedger)])
-    processes, warnings = _read_processes(supervisor)
+    with process.renewer.client.pool.reusing_connections() if process.renewer else nullcontext():
+        stale = refresh_ledgers(ledgers)
+        stale |= refresh_tasks([e.task_view for e in ledgers if isinstance(e, TaskLedger)])
+        processes, warnings = _read_processes(supervisor)
     all_whereabouts = whereabouts_of([worker.name for worker in workers], processes or ())
     starts_by_hand = not (in_command or supervisor.host.is_web_app or supervisor.started)
     jobs = []

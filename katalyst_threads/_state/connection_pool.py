@@ -3,8 +3,8 @@
 import os
 import threading
 import weakref
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from .._base.clock import Clock
@@ -44,6 +44,7 @@ class ConnectionPool:
         self._lock = threading.Lock()
         self._idle: list[Connection] = []
         self._keeps_connections = False
+        self._reusers = 0
         self._failures = 0
         # Five connections at most to a server. Two for SQLite, which has one writer at a time.
         self._urgent_turns = threading.Semaphore(2) if backend.has_clock else threading.Lock()
@@ -56,6 +57,20 @@ class ConnectionPool:
         self._keeps_connections = keep
         if not keep:
             self.close_idle()
+
+    @contextmanager
+    def reusing_connections(self) -> Iterator[None]:
+        """Keep connections open while the block lasts, for several requests in a row."""
+        with self._lock:
+            self._reusers += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._reusers -= 1
+                is_last = not (self._reusers or self._keeps_connections)
+            if is_last:
+                self.close_idle()
 
     def schema_or_log_later(self) -> str | None:
         """Give `schema` if it is known. If not, it is logged once it is."""
@@ -128,7 +143,7 @@ class ConnectionPool:
             _close(connection)
             raise
         with self._lock:
-            if self._keeps_connections:
+            if self._keeps_connections or self._reusers:
                 self._idle.append(connection)
                 return result
         _close(connection)

@@ -122,6 +122,7 @@ class PostgresDriverSession(DriverSession):
 
     def __init__(self, connection: Any, placeholder: str) -> None:
         super().__init__(connection, placeholder)
+        self._before_next = ""
         connection.autocommit = True
         if hasattr(connection, "set_client_encoding"):  # psycopg 2 does not notice a SET.
             connection.set_client_encoding("UTF8")
@@ -137,9 +138,15 @@ class PostgresDriverSession(DriverSession):
         return self.transaction(lambda execute: [execute(*each) for each in statements])
 
     def _begin(self) -> None:
-        self._send("BEGIN ISOLATION LEVEL READ COMMITTED")
-        if not self._is_direct:
+        if self._is_direct:
+            self._before_next = "BEGIN; "  # Sent with the first statement, to save a round trip.
+        else:
+            self._send("BEGIN ISOLATION LEVEL READ COMMITTED")
             super()._execute(_SETTINGS, ["true"])
+
+    def _send(self, text: str, values: Sequence[object] = ()) -> Rows:
+        before, self._before_next = self._before_next, ""
+        return super()._send(before + text, values)
 
     def _execute(self, sql: str, values: Sequence[Value]) -> Rows:
         if not (self._is_direct and values):
