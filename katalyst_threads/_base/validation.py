@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable, Iterable
+from types import FunctionType
 from typing import TypeVar
 
 from .errors import SchedulerConfigurationError, show
@@ -10,6 +11,8 @@ from .errors import SchedulerConfigurationError, show
 T = TypeVar("T")
 
 _NOT_PLAIN = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
+_NOT_PLAIN_FLAGS = inspect.CO_COROUTINE | inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+_NO_PARAMETERS = inspect.Signature()
 
 
 def signature(fn: Callable[..., object], *, follow_wrapped: bool = True) -> inspect.Signature:
@@ -31,6 +34,8 @@ def check_callable(
         raise SchedulerConfigurationError(
             f"{what} must be callable; got {show(fn)}. Pass the function itself: fn, not fn()."
         )
+    if not (arguments or any_arguments) and _is_plain_without_parameters(fn):
+        return _NO_PARAMETERS  # The usual body, for which `inspect` would take far longer.
     if any(test(each) for test in _NOT_PLAIN for each in (fn, type(fn).__call__)):
         remedy = (
             "Decorate a generator with contextlib.contextmanager."
@@ -56,6 +61,13 @@ def check_callable(
             "Change its parameters, or bind the others with functools.partial."
         ) from None
     return parameters
+
+
+def _is_plain_without_parameters(fn: object) -> bool:
+    if type(fn) is not FunctionType or fn.__dict__:  # An attribute can change what `inspect` says.
+        return False
+    code = fn.__code__
+    return not (code.co_argcount or code.co_kwonlyargcount or code.co_flags & _NOT_PLAIN_FLAGS)
 
 
 def as_tuple(values: Iterable[T], what: str) -> tuple[T, ...]:

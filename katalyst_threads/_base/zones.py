@@ -24,7 +24,7 @@ from typing import TypeAlias
 import pytz
 
 from .errors import SchedulerConfigurationError, show
-from .time import SECOND, Micros
+from .time import SECOND, Micros, as_datetime
 
 Zone: TypeAlias = tzinfo | None
 
@@ -116,3 +116,8 @@ def locate(naive: datetime, zone: Zone) -> Micros:
     first occurrence.
     """
     return first_instant_at(zone, wall_time_of(naive)) * SECOND + naive.microsecond
+
+
+def in_zone(moment: datetime, zone: Zone) -> datetime:
+    """Make a naive datetime aware, as a time in the zone. An aware one stays as it is."""
+    return moment if moment.tzinfo else as_datetime(locate(moment, zone)).astimezone(zone)

@@ -80,7 +80,7 @@ class PlaceHolder:
     def take_first(self, claim: Claim) -> bool:
         """Wait for the place of a run that has not begun. False if it is not to begin after all."""
         self.is_waiting = True
-        waited, was_queued = self._wait(claim)
+        waited, was_queued = self._wait(claim, is_first=True)
         may_begin = self.place is not None
         if may_begin and was_queued:
             may_begin = self._ledger.leave_queue(claim, waited)
@@ -95,7 +95,7 @@ class PlaceHolder:
         """Wait for the place of a later attempt. If the run is cancelled first, give the cause."""
         self.is_waiting = True
         while True:
-            waited, was_queued = self._wait(claim)
+            waited, was_queued = self._wait(claim, is_first=False)
             if was_queued:
                 self._ledger.leave_queue(claim, waited)
                 claim.queued_for += waited
@@ -114,14 +114,14 @@ class PlaceHolder:
         """Tell whether a freeze or a slow store has outlasted the place, which may be another's."""
         return self.place is not None and self.place.expires <= self._job.clock.monotonic_us()
 
-    def _wait(self, claim: Claim) -> tuple[Micros, bool]:
+    def _wait(self, claim: Claim, *, is_first: bool) -> tuple[Micros, bool]:
         """Wait for a place, while the run is wanted. Give how long, and whether it queued."""
         job, limiter, run = self._job, self._limiter, Attempt(self._job, claim)
         began, was_queued, is_noted = job.clock.monotonic_us(), False, False
         task = self._ledger if isinstance(self._ledger, TaskLedger) else None
         limiter.join(job.waiter)
         try:
-            while not run.cause():
+            while not (run.cause() or (is_first and job.cancellation.is_set)):
                 check_at = NEVER
                 if limiter.is_turn_of(job.waiter, self._size):
                     if limiter.take(place := Place(job.wake_all), self._size):

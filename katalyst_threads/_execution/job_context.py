@@ -7,7 +7,6 @@ from contextlib import contextmanager
 
 from .._base.clock import Waiter
 from .._base.log import Log
-from .._base.time import NEVER
 from .._jobs.options import ScheduleConfig
 from .._schedule.rules import Schedule
 from .cancellation import Cancellation
@@ -65,7 +64,7 @@ class JobContext:
 
     def goes_straight_on(self) -> bool:
         """Tell whether the next claim follows the release of a run at once."""
-        return self.cancellation.at == NEVER and not self.settings.listeners
+        return not (self.cancellation.is_set or self.settings.listeners)
 
     def wake_all(self) -> None:
         """Wake every thread that waits for this job, so that it checks its condition again."""

@@ -98,7 +98,7 @@ class JobLoop:
 
     def _loop(self, may_end: Callable[[], bool]) -> None:
         job, ledger, process = self.context, self.ledger, self._process
-        while job.cancellation.at == NEVER and not self.ended_by:
+        while not (job.cancellation.is_set or self.ended_by):
             decision = ledger.claim(self.request.wanted)
             for event in decision.events:
                 process.events.emit(job, event)
@@ -119,7 +119,7 @@ class JobLoop:
         has_place = self._place_holder is None or self._place_holder.take_first(claim)
         if (
             not has_place
-            or job.cancellation.at != NEVER
+            or job.cancellation.is_set
             or (claim.expires != NEVER and claim.expires <= job.clock.monotonic_us())
         ):
             if self._place_holder:

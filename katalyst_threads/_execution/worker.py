@@ -3,7 +3,8 @@
 import threading
 from collections.abc import Callable, Sequence
 
-from .._base.time import NEVER, micros
+from .._base.errors import SchedulerConfigurationError
+from .._base.time import micros
 from .._jobs.job import Job, trigger_of
 from .._schedule.rules import Schedule
 from .._schedule.triggers import Calls
@@ -22,6 +23,8 @@ from .user_code import invoke_callback
 class Worker:
     """A job's life cycle. It has one loop or, if it is a task, one for each of its threads."""
 
+    ledger: Ledger
+
     def __init__(
         self, job: Job, process: ProcessState, *, shared: bool, replaces: "Worker | None"
     ) -> None:
@@ -33,23 +36,29 @@ class Worker:
         self.request: RunRequest = replaces.request if replaces else RunRequest()
         self._phase = Phase.PENDING
         self._completion_callbacks: list[Callable[[], object]] = []
+        self._starts_paused = replaces.ledger.paused if replaces else job.config.start_paused
         self._set_up(process, replaces.ledger if replaces else None)
 
     def reset(self, process: ProcessState) -> None:
         """Begin again, as after a fork. A pause in memory, and a cancellation or end, stay."""
-        was_paused = _is_paused_in_memory(self.ledger)
+        before = self.ledger
         if self._phase is not Phase.PENDING:
             self.request = RunRequest()  # The parent carries it out.
         self._phase = Phase.PENDING if self.active else Phase.ENDED
         self._set_up(process, None)
-        if was_paused and isinstance(self.ledger, LocalLedger):
-            self.ledger.set_paused(True)
+        if isinstance(before, LocalLedger) and isinstance(self.ledger, LocalLedger):
+            self.ledger.set_paused(before.paused)
 
     def _set_up(self, process: ProcessState, replaces: Ledger | None) -> None:
         config, settings = self.job.config, process.settings
-        trigger = trigger_of(self.job).bind(config.time_zone or settings.zone)
+        try:
+            trigger = trigger_of(self.job).bind(config.time_zone or settings.zone)
+        except SchedulerConfigurationError as error:
+            raise SchedulerConfigurationError(f'Job "{self.name}": {error}') from None
         delay, jitter = micros(config.initial_delay), micros(config.jitter)
-        schedule = Schedule(self.name, trigger, delay, jitter, config.at_least_once)
+        schedule = Schedule(
+            self.name, trigger, delay, jitter, config.at_least_once, self._starts_paused
+        )
         # A shared job logs while it holds its lease, so a blocked sink must not block the job.
         log = process.log_thread.log if process.store and self._shared else settings.log
         self._process = process
@@ -69,7 +78,7 @@ class Worker:
             thread = TaskThread(process.name, job.waiter, job.wake_all, job.goes_straight_on)
             return TaskLedger(schedule, schedule.trigger, process.tasks(), thread)
         if process.renewer and self._shared:
-            paused = _is_paused_in_memory(replaces)
+            paused = isinstance(replaces, LocalLedger) and replaces.paused
             return SharedLedger(
                 schedule, process.renewer, process.name, job.log, job.wake_all, paused=paused
             )
@@ -78,7 +87,7 @@ class Worker:
     @property
     def cancelled(self) -> bool:
         """Whether it was cancelled before it ended."""
-        return self.cancellation.at != NEVER
+        return self.cancellation.is_set
 
     @property
     def ended(self) -> bool:
@@ -93,7 +102,7 @@ class Worker:
     @property
     def runs_here(self) -> bool:
         """Whether it is active, and has its threads in this process."""
-        return self._phase is Phase.STARTED and self.cancellation.at == NEVER
+        return self._phase is Phase.STARTED and not self.cancellation.is_set
 
     @property
     def has_claim(self) -> bool:
@@ -232,7 +241,3 @@ class Worker:
             if not self.request.wanted:
                 self._phase = Phase.OUT_OF_RUNS
             return self._phase is Phase.OUT_OF_RUNS
-
-
-def _is_paused_in_memory(ledger: Ledger | None) -> bool:
-    return isinstance(ledger, LocalLedger) and ledger.paused

@@ -71,8 +71,8 @@ class HostedScheduler(Scheduler):
         self._first_request_in: int | None = None
         self._warned_in: int | None = None
 
-    def jobs(self, *jobs: Job, replace: bool = False) -> JobHandle:
-        handle = super().jobs(*jobs, replace=replace)
+    def jobs(self, *jobs: Job, replace: bool = False, cancel_running: bool = True) -> JobHandle:
+        handle = super().jobs(*jobs, replace=replace, cancel_running=cancel_running)
         if not (self._enabled or self.is_running or self._is_loading()):
             for job in jobs:
                 template = 'Job "{job}" will not run: KATALYST_ENABLED turns the scheduler off here'

@@ -28,6 +28,8 @@ class JobDecorators:
         dialect: Dialect | None = None,
         max_lateness: Duration | EllipsisType | None = ...,
         missed: Missed = "latest",
+        start_at: datetime | None = None,
+        end_at: datetime | None = None,
         **options: Unpack[JobOptions],
     ) -> Callable[[F], F]:
         """Register the decorated function, to run at each match of `expression`.
@@ -46,12 +48,20 @@ class JobDecorators:
                 dialect=dialect,
                 max_lateness=max_lateness,
                 missed=missed,
+                start_at=start_at,
+                end_at=end_at,
                 **options,
             )
         )
 
     def fixed_delay(
-        self, name: str | ScheduleConfig, delay: Duration, **options: Unpack[JobOptions]
+        self,
+        name: str | ScheduleConfig,
+        delay: Duration,
+        *,
+        start_at: datetime | None = None,
+        end_at: datetime | None = None,
+        **options: Unpack[JobOptions],
     ) -> Callable[[F], F]:
         """Register the decorated function, to run `delay` after each run ends.
 
@@ -61,7 +71,9 @@ class JobDecorators:
             >>> @scheduler.fixed_delay("poll", 5)
             ... def work(): ...
         """
-        return self._decorator(fixed_delay(name, delay, _placeholder, **options))
+        return self._decorator(
+            fixed_delay(name, delay, _placeholder, start_at=start_at, end_at=end_at, **options)
+        )
 
     def fixed_rate(
         self,
@@ -69,6 +81,8 @@ class JobDecorators:
         period: Duration,
         *,
         overrun: Overrun = "catch_up",
+        start_at: datetime | None = None,
+        end_at: datetime | None = None,
         **options: Unpack[JobOptions],
     ) -> Callable[[F], F]:
         """Register the decorated function, to run every `period`.
@@ -79,7 +93,17 @@ class JobDecorators:
             >>> @scheduler.fixed_rate("heartbeat", 10)
             ... def work(): ...
         """
-        return self._decorator(fixed_rate(name, period, _placeholder, overrun=overrun, **options))
+        return self._decorator(
+            fixed_rate(
+                name,
+                period,
+                _placeholder,
+                overrun=overrun,
+                start_at=start_at,
+                end_at=end_at,
+                **options,
+            )
+        )
 
     def one_time(
         self,

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Callable
-from datetime import datetime
+from datetime import UTC, datetime
 from types import EllipsisType
 from typing import Any, TypeAlias, Unpack, cast, get_args
 
@@ -27,6 +27,7 @@ from .._schedule.triggers import (
     Overrun,
     Trigger,
 )
+from .._schedule.window import ALWAYS, Window
 from .options import JobOptions, ScheduleConfig, TaskOptions
 
 Body: TypeAlias = Callable[[], object]
@@ -65,6 +66,8 @@ def cron(
     dialect: Dialect | None = None,
     max_lateness: Duration | EllipsisType | None = ...,
     missed: Missed = "latest",
+    start_at: datetime | None = None,
+    end_at: datetime | None = None,
     **options: Unpack[JobOptions],
 ) -> Job:
     """Declare a job that runs at each match of a cron expression.
@@ -79,6 +82,8 @@ def cron(
             is any age. The default is 5 minutes, or `None` with `at_least_once`.
         missed: `"latest"` makes up the latest of the matches missed in downtime. `"all"` makes up
             each, oldest first, and also those under a slow run: the latest 1,000 at most.
+        start_at: No tick falls before this. A naive datetime is in the job's zone.
+        end_at: No tick falls after this, and the job completes after its last.
         **options: Any option of `ScheduleConfig`, such as `retry` or `max_execution_time`.
 
     Returns:
@@ -99,11 +104,18 @@ def cron(
     else:
         limit = lateness_limit(max_lateness, job)
     runs_all = _choice(missed, Missed, f"{job} missed") == "all"
-    return Job(config, fn, Cron(expression, limit, runs_all_missed=runs_all))
+    window = _window(config, start_at, end_at)
+    return Job(config, fn, Cron(expression, limit, runs_all_missed=runs_all, window=window))
 
 
 def fixed_delay(
-    name: str | ScheduleConfig, delay: Duration, fn: Body, **options: Unpack[JobOptions]
+    name: str | ScheduleConfig,
+    delay: Duration,
+    fn: Body,
+    *,
+    start_at: datetime | None = None,
+    end_at: datetime | None = None,
+    **options: Unpack[JobOptions],
 ) -> Job:
     """Declare a job that runs after its initial delay, and then `delay` after each run ends.
 
@@ -111,6 +123,8 @@ def fixed_delay(
         name: The job's name, or a `ScheduleConfig` with the name and options.
         delay: Seconds, or a `timedelta`.
         fn: The body: a plain function that takes no arguments.
+        start_at: No tick falls before this. A naive datetime is in the job's zone.
+        end_at: No tick falls after this, and the job completes after its last.
         **options: Any option of `ScheduleConfig`, such as `retry` or `max_execution_time`.
 
     Returns:
@@ -124,7 +138,7 @@ def fixed_delay(
     """
     config = configure(name, options)
     delay = duration(delay, f'Job "{config.task_name}": delay', positive=True)
-    return Job(config, fn, FixedDelay(micros(delay)))
+    return Job(config, fn, FixedDelay(micros(delay), window=_window(config, start_at, end_at)))
 
 
 def fixed_rate(
@@ -133,6 +147,8 @@ def fixed_rate(
     fn: Body,
     *,
     overrun: Overrun = "catch_up",
+    start_at: datetime | None = None,
+    end_at: datetime | None = None,
     **options: Unpack[JobOptions],
 ) -> Job:
     """Declare a job that runs after its initial delay, and then every `period`, without drift.
@@ -143,6 +159,9 @@ def fixed_rate(
         fn: The body: a plain function that takes no arguments.
         overrun: What becomes of the ticks that pass during a slow run. They all run
             (`"catch_up"`), become one run (`"coalesce"`), or do not run (`"skip"`).
+        start_at: No tick falls before this. A naive datetime is in the job's zone. Every tick is
+            a whole number of periods after it, also across restarts.
+        end_at: No tick falls after this, and the job completes after its last.
         **options: Any option of `ScheduleConfig`, such as `retry` or `max_execution_time`.
 
     Returns:
@@ -162,7 +181,9 @@ def fixed_rate(
         raise SchedulerConfigurationError(
             f"{job} jitter must be shorter than the period of {period}; got {config.jitter}."
         )
-    return Job(config, fn, FixedRate(micros(period), policy))
+    return Job(
+        config, fn, FixedRate(micros(period), policy, window=_window(config, start_at, end_at))
+    )
 
 
 def one_time(
@@ -279,6 +300,28 @@ def check_datetime(at: object, what: str, for_duration: str) -> datetime:
 def lateness_limit(max_lateness: Duration | None, job: str) -> Micros:
     """Check a `max_lateness`. `job` begins the error."""
     return NEVER if max_lateness is None else micros(duration(max_lateness, f"{job} max_lateness"))
+
+
+def _window(config: ScheduleConfig, start_at: datetime | None, end_at: datetime | None) -> Window:
+    if start_at is None and end_at is None:
+        return ALWAYS
+    job = f'Job "{config.task_name}":'
+    window = Window(
+        None if start_at is None else check_datetime(start_at, f"{job} start_at", "initial_delay"),
+        None if end_at is None else check_datetime(end_at, f"{job} end_at", "now + timedelta(...)"),
+    )
+    if start_at and config.initial_delay:
+        raise SchedulerConfigurationError(
+            f"{job} it has both start_at={start_at} and initial_delay={config.initial_delay}. "
+            "Keep one."
+        )
+    # A naive datetime and an aware one can be compared only once the scheduler's zone is known.
+    if config.time_zone or (start_at and end_at and bool(start_at.tzinfo) == bool(end_at.tzinfo)):
+        try:
+            window.bind(config.time_zone or UTC)
+        except SchedulerConfigurationError as error:
+            raise SchedulerConfigurationError(f"{job} {error}") from None
+    return window
 
 
 def _choice(value: object, choices: Any, what: str) -> Any:

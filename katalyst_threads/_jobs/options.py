@@ -129,6 +129,7 @@ class TaskOptions(TypedDict, total=False):
     at_least_once: bool
     description: str | None
     concurrency: ConcurrencyLimit | None
+    start_paused: bool
 
 
 class JobOptions(TaskOptions, total=False):
@@ -162,6 +163,7 @@ class ScheduleConfig:
             store to outlive the process.
         description: A line for people, of at most 500 characters, shown wherever the job is.
         concurrency: The limit that it shares with other jobs. By default it is the scheduler's.
+        start_paused: Register it paused, unless it has a stored record or replaces another job.
 
     Raises:
         SchedulerConfigurationError: If an argument is wrong.
@@ -180,6 +182,7 @@ class ScheduleConfig:
     at_least_once: bool
     description: str | None
     concurrency: ConcurrencyLimit | None
+    start_paused: bool
 
     def __init__(
         self,
@@ -197,6 +200,7 @@ class ScheduleConfig:
         at_least_once: bool = False,
         description: str | None = None,
         concurrency: ConcurrencyLimit | None = None,
+        start_paused: bool = False,
     ) -> None:
         name = check_label(task_name, "A job's name")
         job = f'Job "{name}":'
@@ -209,7 +213,12 @@ class ScheduleConfig:
             check_callable(on_error, f"{job} on_error", "task_name", "exception", "execution_count")
         if not isinstance(retry, Retry | None):
             raise _refuse(f"{job} retry", "a Retry, such as Retry(attempts=3)", retry)
-        for option, value in (("per_process", per_process), ("at_least_once", at_least_once)):
+        flags = {
+            "per_process": per_process,
+            "at_least_once": at_least_once,
+            "start_paused": start_paused,
+        }
+        for option, value in flags.items():
             if not isinstance(value, bool):
                 raise _refuse(f"{job} {option}", "True or False", value)
         if per_process and at_least_once:
@@ -231,6 +240,7 @@ class ScheduleConfig:
             at_least_once,
             _description(description, f"{job} description"),
             check_concurrency(concurrency, f"{job} concurrency"),
+            start_paused,
         )
 
 

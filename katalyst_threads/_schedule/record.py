@@ -122,7 +122,7 @@ class Progress:
     """What a record holds beyond the fields of format 1, which can never be added to."""
 
     schedule: str | None = None
-    """The cron expression and zone that were registered last."""
+    """The cron expression and zone, or the period and `start_at`, that were registered last."""
     unfinished_tick: Micros | None = None
     """The tick of an `at_least_once` job that has been claimed, and has not run to its end."""
     tries: int = 0

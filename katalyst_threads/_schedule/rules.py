@@ -21,7 +21,7 @@ from .decisions import (
     TicksMissed,
     WaitUntil,
 )
-from .record import FinishedRun, Lease, Outcome, Progress, Record
+from .record import FinishedRun, Lease, Outcome, Progress, Record, Tally
 from .triggers import MAX_LATENESS, Trigger
 
 LONGEST_STEP_BACK = 3 * HOUR
@@ -39,6 +39,8 @@ class Schedule:
     initial_delay: Micros = 0
     jitter: Micros = 0
     at_least_once: bool = False
+    starts_paused: bool = False
+    """Whether it is paused for as long as it has no record."""
     identity: str | None = attrs.field(
         init=False, default=attrs.Factory(lambda self: self.trigger.identity, takes_self=True)
     )
@@ -48,6 +50,10 @@ class Schedule:
     def makes_up_ticks(self) -> bool:
         """Whether the job has asked for the ticks that were missed in downtime."""
         return self.at_least_once or self.trigger.runs_all_missed
+
+    def new_record(self) -> Record:
+        """Give the record of a job that has none yet."""
+        return Record(tally=Tally(paused=self.starts_paused))
 
     def next_tick(self, record: Record) -> Micros | None:
         """Give the first tick that is not used up. The record must have its anchor."""
@@ -131,15 +137,18 @@ def claim_on_wall_clock(
 
 
 def register(record: Record, schedule: Schedule, now: Micros) -> None:
-    """Note a cron job's expression and zone. If they are new, drop their past matches."""
+    """Note a job's cron expression and zone, or its grid. If that is new, drop its past ticks."""
     before, record.progress.schedule = record.progress.schedule, schedule.identity
-    if before == record.progress.schedule or record.anchor is None or not schedule.makes_up_ticks:
+    if schedule.identity in (before, None) or record.anchor is None:
         return
-    if record.progress.schedule is not None:
-        # An older release notes no expression, so make up only what it would have made up.
-        since = now - MAX_LATENESS if before is None else now
-        if (tick := schedule.next_tick(record)) is not None and tick < since:
-            record.last_tick = since - 1
+    since = now
+    if schedule.trigger.has_max_lateness:
+        if not schedule.makes_up_ticks:
+            return
+        if before is None:  # An older release notes no expression. Make up only what it would have.
+            since = now - MAX_LATENESS
+    if (tick := schedule.next_tick(record)) is not None and tick < since:
+        record.last_tick = since - 1
 
 
 def skip_late_ticks(
@@ -150,7 +159,7 @@ def skip_late_ticks(
     trigger, earliest = schedule.trigger, (record.anchor or 0) + schedule.initial_delay
     while (tick := trigger.next(record, earliest)) is not None:
         start = schedule.start_of(record, tick) if schedule.jitter else tick
-        if tick == record.progress.queued_tick and trigger.follows_wall_clock:
+        if tick == record.progress.queued_tick and trigger.has_max_lateness:
             return tick, start, missed  # It was in time when it was queued.
         if now < start or not (
             skip := trigger.skip(record, tick, now, start - tick, may_have_missed_ticks)

@@ -7,14 +7,15 @@ trigger, and needs no change to the rules or to the job's loop.
 import re
 from datetime import datetime
 from inspect import Signature
-from typing import ClassVar, Literal, NamedTuple, TypeAlias
+from typing import ClassVar, Literal, NamedTuple, Self, TypeAlias
 
 import attrs
 
 from .._base.time import MINUTE, NEVER, SECOND, Micros, as_datetime, format_duration, micros
-from .._base.zones import Zone, locate
+from .._base.zones import Zone, in_zone
 from .._cron.expression import CronExpression, pattern_of
 from .record import Record
+from .window import ALWAYS, Window
 
 Overrun: TypeAlias = Literal["catch_up", "coalesce", "skip"]
 
@@ -41,8 +42,18 @@ class Trigger:
 
     __slots__ = ()
 
-    follows_wall_clock: ClassVar[bool] = False
     repeats: ClassVar[bool] = True
+    has_max_lateness: ClassVar[bool] = False
+
+    @property
+    def follows_wall_clock(self) -> bool:
+        """Whether its ticks are times of day, even without a store."""
+        return True
+
+    @property
+    def window(self) -> Window:
+        """The span in which its ticks fall."""
+        return ALWAYS
 
     @property
     def runs_all_missed(self) -> bool:
@@ -82,25 +93,57 @@ class Trigger:
 
 
 @attrs.frozen
-class FixedDelay(Trigger):
+class _Interval(Trigger):
+    """Without a store or a window, it follows the monotonic clock."""
+
+    window: Window = attrs.field(default=ALWAYS, kw_only=True)
+
+    @property
+    def follows_wall_clock(self) -> bool:
+        return bool(self.window)
+
+    def bind(self, zone: Zone) -> Self:
+        return attrs.evolve(self, window=self.window.bind(zone)) if self.window else self
+
+    def missed_rule(self) -> str:
+        return "It ends without them, as its end_at has passed."
+
+    def _skip_all_after_end(self, tick: Micros, now: Micros, step: Micros) -> Skip | None:
+        """Ticks that were missed in downtime become one run, but not once the window has closed."""
+        if now - self.window.end <= SECOND:
+            return None
+        return Skip(self.window.end, (self.window.end - tick) // step + 1, missed=True)
+
+
+@attrs.frozen
+class FixedDelay(_Interval):
     """A wait between the end of one run and the start of the next."""
 
     delay: Micros
 
     def __str__(self) -> str:
-        return f"{format_duration(self.delay)} after each run"
+        return f"{format_duration(self.delay)} after each run{self.window}"
 
-    def next(self, record: Record, earliest: Micros) -> Micros:
-        if record.last_tick is None:
-            return earliest
-        return max(record.last_tick, record.scheduled_run_ended or record.last_tick) + self.delay
+    def next(self, record: Record, earliest: Micros) -> Micros | None:
+        if (last := record.last_tick) is not None:
+            earliest = max(last, record.scheduled_run_ended or last) + self.delay
+        start = self.window.start
+        return self.window.within(earliest if start is None else max(earliest, start))
 
     def latest(self, tick: Micros, now: Micros) -> Micros:
+        now = min(now, self.window.end)
         return now - (now - tick) % self.delay
+
+    def skip(
+        self, record: Record, tick: Micros, now: Micros, jitter: Micros, may_have_missed_ticks: bool
+    ) -> Skip | None:
+        if may_have_missed_ticks:
+            return self._skip_all_after_end(tick, now - jitter, self.delay)
+        return None
 
 
 @attrs.frozen
-class FixedRate(Trigger):
+class FixedRate(_Interval):
     """Ticks that are one period apart, however long the runs take."""
 
     period: Micros
@@ -108,18 +151,34 @@ class FixedRate(Trigger):
 
     def __str__(self) -> str:
         policy = "" if self.overrun == "catch_up" else f" (overrun: {self.overrun})"
-        return f"every {format_duration(self.period)}{policy}"
+        return f"every {format_duration(self.period)}{policy}{self.window}"
 
-    def next(self, record: Record, earliest: Micros) -> Micros:
-        return earliest if record.last_tick is None else record.last_tick + self.period
+    @property
+    def identity(self) -> str | None:
+        start = self.window.start
+        return None if start is None else f"every {self.period} from {start}"
+
+    def next(self, record: Record, earliest: Micros) -> Micros | None:
+        last, start = record.last_tick, self.window.start
+        if start is None:
+            tick = earliest if last is None else last + self.period
+        else:
+            tick = max(start, earliest if last is None else last + 1)
+            tick += (start - tick) % self.period
+        return tick if tick <= self.window.end else None
 
     def latest(self, tick: Micros, now: Micros) -> Micros:
+        now = min(now, self.window.end)
         return now - (now - tick) % self.period
 
     def skip(
         self, record: Record, tick: Micros, now: Micros, jitter: Micros, may_have_missed_ticks: bool
     ) -> Skip | None:
         start, run_ended = tick + jitter, record.any_run_ended
+        if may_have_missed_ticks and (
+            skip := self._skip_all_after_end(tick, now - jitter, self.period)
+        ):
+            return skip
         if (
             self.overrun == "skip"
             and run_ended is not None
@@ -135,7 +194,7 @@ class FixedRate(Trigger):
             through = self.latest(tick, now - jitter) - self.period
         else:
             return None
-        return Skip(through, (through - tick) // self.period + 1)
+        return Skip(through, (through - tick) // self.period + 1) if through >= tick else None
 
     def _was_downtime(self, ended: Micros | None, now: Micros) -> bool:
         """Tell whether late ticks come from downtime, and not from another process's backlog."""
@@ -150,16 +209,18 @@ class Cron(Trigger):
     max_lateness: Micros
     zone: Zone = None
     runs_all_missed: bool = False
+    window: Window = ALWAYS
     _last_search: list[tuple[Micros, Micros]] = attrs.field(
         factory=lambda: [(NEVER, NEVER)], init=False, eq=False, repr=False
     )
     """A job asks for each tick twice: to wait for it, and to claim it."""
 
-    follows_wall_clock = True
+    has_max_lateness = True
 
     def __str__(self) -> str:
         notes = [self.expression.dialect] if self.expression.dialect != "katalyst" else []
-        return f"cron {self.expression} ({', '.join([*notes, str(self.zone or 'system time')])})"
+        notes.append(str(self.zone or "system time"))
+        return f"cron {self.expression} ({', '.join(notes)}){self.window}"
 
     @property
     def identity(self) -> str:
@@ -172,10 +233,13 @@ class Cron(Trigger):
         return f"Only the {which} made up, and only within max_lateness."
 
     def bind(self, zone: Zone) -> "Cron":
-        return attrs.evolve(self, zone=zone)
+        return attrs.evolve(self, zone=zone, window=self.window and self.window.bind(zone))
 
     def next(self, record: Record, earliest: Micros) -> Micros | None:
-        match = self._after(earliest if record.last_tick is None else record.last_tick)
+        after, start = record.last_tick, self.window.start
+        if after is None:
+            after = earliest if start is None or start < earliest else start - 1
+        match = self._after(after if start is None else max(after, start - 1))
         return None if match == NEVER else match
 
     def latest(self, tick: Micros, now: Micros) -> Micros:
@@ -224,7 +288,7 @@ class Cron(Trigger):
         asked, match = self._last_search[0]
         if instant != asked or self.zone is None:  # The system's zone can change.
             found = pattern_of(self.expression).instant_after(instant // SECOND, self.zone)
-            match = NEVER if found is None else found * SECOND
+            match = NEVER if found is None or found * SECOND > self.window.end else found * SECOND
             self._last_search[0] = (instant, match)
         return match
 
@@ -244,6 +308,10 @@ class Once(Trigger):
     def __str__(self) -> str:
         return "once"
 
+    @property
+    def follows_wall_clock(self) -> bool:
+        return False
+
     def next(self, record: Record, earliest: Micros) -> Micros | None:
         return earliest if record.last_tick is None else None
 
@@ -255,16 +323,14 @@ class OnceAt(Trigger):
     at: datetime
     max_lateness: Micros = NEVER
 
-    follows_wall_clock = True
+    has_max_lateness = True
     repeats = False
 
     def __str__(self) -> str:
         return f"once at {self.at.isoformat(' ')}"
 
     def bind(self, zone: Zone) -> "OnceAt":
-        if self.at.tzinfo is not None:
-            return self
-        return attrs.evolve(self, at=as_datetime(locate(self.at, zone)).astimezone(zone))
+        return attrs.evolve(self, at=in_zone(self.at, zone))
 
     def next(self, record: Record, earliest: Micros) -> Micros | None:
         return micros(self.at) if record.last_tick is None else None
@@ -289,8 +355,6 @@ class Calls(Trigger):
     parameters: Signature | None
     """Those of the task's function, if it has a signature."""
     _fitting_counts: set[int] = attrs.field(factory=set, init=False, eq=False)
-
-    follows_wall_clock = True
 
     def __str__(self) -> str:
         return "task" if self.threads == 1 else f"task ({self.threads} threads)"

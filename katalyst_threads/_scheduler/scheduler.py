@@ -26,7 +26,7 @@ from .handle import JobHandle
 from .placement import placement_of
 from .processes import live_processes, process_status
 from .shutdown import close_at_exit, grace_deadline, stopping_on_signals
-from .start_log import log_start, warn_of_jobs
+from .start_log import log_start, warn_if_nothing_to_run, warn_of_jobs
 from .status import report_on
 from .steering import find_workers, pass_on_requests
 from .supervisor import Supervisor
@@ -135,18 +135,23 @@ class Scheduler(Decorators):
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
+    def __contains__(self, name: object) -> bool:
+        """Tell whether an active job has this name: `"nightly" in scheduler`."""
+        return isinstance(name, str) and bool(self._supervisor.registry.active(name.strip()))
+
     @property
     def is_running(self) -> bool:
         """Whether it was started in this process, and has not stopped."""
         return self._supervisor.started and not self._supervisor.stopped
 
-    def jobs(self, *jobs: Job, replace: bool = False) -> JobHandle:
+    def jobs(self, *jobs: Job, replace: bool = False, cancel_running: bool = True) -> JobHandle:
         """Register all of the jobs or none. They begin at `start()`, or now if that is past.
 
         Args:
             *jobs: What `cron`, `fixed_rate`, `fixed_delay` and `one_time` return.
             replace: Let each take over from the active job of its name. That one is cancelled,
                 and the new one waits for its run in flight and inherits its pause and history.
+            cancel_running: With `replace`, pass `False` to let that run finish uncancelled.
 
         Returns:
             One handle for the group.
@@ -155,7 +160,7 @@ class Scheduler(Decorators):
             SchedulerConfigurationError: If a name is taken, or a value is no job.
             SchedulerStateError: If the scheduler has stopped, or no thread could be started.
         """
-        workers = self._supervisor.add(as_jobs(jobs), replace)
+        workers = self._supervisor.add(as_jobs(jobs), replace, cancel_running)
         if self._supervisor.started:
             warn_of_jobs(self._supervisor, workers, at_start=False)
             pass_on_requests(self._supervisor, workers)
@@ -184,13 +189,14 @@ class Scheduler(Decorators):
                 pass_on_requests(self._supervisor, self._supervisor.registry.all_live())
         return self
 
-    def run(self, until: threading.Event | None = None) -> None:
+    def run(self, until: threading.Event | None = None, *, forever: bool = False) -> None:
         """Start, wait for SIGINT, SIGTERM, `stop()` or the last job's end, and close.
 
         Signals are handled only on the main thread, and the old handlers are put back.
 
         Args:
             until: An event that also ends the wait.
+            forever: Go on while there are no jobs, for a program that registers them later.
 
         Raises:
             SchedulerConfigurationError: As for `start`, or if `until` is no event.
@@ -201,7 +207,7 @@ class Scheduler(Decorators):
                 f"until must be a threading.Event; got {show(until)}. To run for a time, use "
                 "`with scheduler:` around a sleep."
             )
-        supervisor, registry = self._supervisor, self._supervisor.registry
+        supervisor = self._supervisor
         if supervisor.on_own_thread:
             raise SchedulerStateError("run() would wait for ever: a job cannot wait for itself.")
         if IMPORTING_TARGET.get():
@@ -215,13 +221,11 @@ class Scheduler(Decorators):
                 if not signals:  # A signal may stop the scheduler before it has started.
                     raise
             try:
-                if not registry.latest:
-                    supervisor.log.emit("WARNING", "Nothing to run: no jobs registered")
-                elif not any(
-                    supervisor.placement.includes(e.job) for e in registry.latest.copy().values()
-                ):
-                    supervisor.log.emit("WARNING", "Nothing to run: every job is placed elsewhere")
-                while supervisor.serving and not (supervisor.stopped or (until and until.is_set())):
+                if not forever:
+                    warn_if_nothing_to_run(supervisor)
+                while (forever or supervisor.serving) and not supervisor.stopped:
+                    if until and until.is_set():
+                        break
                     # Poll, because neither `until` nor a signal sent to another thread wakes us.
                     supervisor.changed.wait(Deadline(0.1).at)
             finally:

@@ -50,6 +50,14 @@ def warn_of_jobs(supervisor: Supervisor, workers: Sequence[Worker], *, at_start:
         )
 
 
+def warn_if_nothing_to_run(supervisor: Supervisor) -> None:
+    """Say why `run()` is about to return at once."""
+    jobs = [worker.job for worker in list(supervisor.registry.latest.values())]
+    if not any(map(supervisor.placement.includes, jobs)):
+        why = "every job is placed elsewhere" if jobs else "no jobs registered"
+        supervisor.log.emit("WARNING", "Nothing to run: {}", why)
+
+
 def _schema(supervisor: Supervisor) -> str:
     """Name the schema, as processes with different search paths would each run every tick.
 

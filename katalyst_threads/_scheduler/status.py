@@ -1,17 +1,18 @@
 """Working out each job's status from a snapshot of its worker, and from the live processes."""
 
 from contextlib import nullcontext, suppress
+from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from .._base.time import as_datetime, as_timedelta
+from .._base.time import NEVER, as_datetime, as_timedelta
 from .._base.zones import Zone
-from .._execution.snapshot import Phase
+from .._execution.snapshot import Phase, RunInFlight, WorkerSnapshot
 from .._execution.worker import Worker
 from .._jobs.options import ConcurrencyLimit
 from .._jobs.reports import Health, JobState, JobStatus, ProcessStatus, run_record
 from .._schedule import rules
-from .._schedule.record import Record
+from .._schedule.record import Lease, Record
 from .._state.connection_pool import StoreUnavailable
 from .._state.process_directory import LiveProcess
 from .._state.shared_ledger import refresh_ledgers
@@ -82,10 +83,9 @@ def report_on(supervisor: Supervisor, *, in_command: bool = False) -> Report:
     starts_by_hand = not (in_command or supervisor.host.is_web_app or supervisor.started)
     jobs = []
     for worker, whereabouts in zip(workers, all_whereabouts, strict=True):
-        # The run in flight may be that of a job which this one replaces.
-        run = next(filter(None, map(Worker.run_in_flight, live.get(worker.name, ()))), None)
+        snapshot, run = _snapshot_with_run(worker, live.get(worker.name, ()))
         job = JobPicture(
-            worker.snapshot(),
+            snapshot,
             run,
             whereabouts,
             is_stale=worker.name in stale or (processes is None and worker.is_shared),
@@ -102,6 +102,20 @@ def report_on(supervisor: Supervisor, *, in_command: bool = False) -> Report:
         tuple(map(process_status, processes or ())),
         processes_stale=processes is None,
     )
+
+
+def _snapshot_with_run(
+    worker: Worker, namesakes: Sequence[Worker]
+) -> tuple[WorkerSnapshot, RunInFlight | None]:
+    """Give a job and its run in this process, which may be that of a job which it replaces."""
+    job = worker.snapshot()
+    for other in namesakes:
+        if other is not worker and (run := other.run_in_flight()):
+            if not job.view.record.lease and other.snapshot().running_for is not None:
+                started = job.view.now - run.running_for
+                job.view.record.lease = Lease(run.token, NEVER, started, None, None)
+            return job._replace(run=run), run
+    return job, job.run
 
 
 def _read_processes(supervisor: Supervisor) -> tuple[list[LiveProcess] | None, tuple[str, ...]]:

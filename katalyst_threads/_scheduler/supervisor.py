@@ -108,7 +108,7 @@ class Supervisor:
                 if self._process is not process:
                     self._reset_workers(process)
 
-    def add(self, jobs: Sequence[Job], replace: bool) -> list[Worker]:
+    def add(self, jobs: Sequence[Job], replace: bool, cancel_running: bool = True) -> list[Worker]:
         """Register all of the jobs or none, and start them if the scheduler has started."""
         with self._starting_threads() as (process, spawn):
             if self.started_in_parent:
@@ -125,7 +125,10 @@ class Supervisor:
             if self.started:
                 self._start_workers(workers, spawn)
             for worker in replaced.values():
-                worker.cancel(CancelReason.REPLACEMENT)
+                if cancel_running:
+                    self._cancel_with_predecessors(worker, CancelReason.REPLACEMENT)
+                else:
+                    worker.cancel(CancelReason.REPLACEMENT_AFTER_RUN)
             for worker in workers:
                 self.registry.add(worker)
         self._end_unstarted(list(replaced.values()))
@@ -161,7 +164,7 @@ class Supervisor:
         """Cancel some jobs for good."""
         with self.process().lock:
             for worker in workers:
-                worker.cancel(CancelReason.HANDLE)
+                self._cancel_with_predecessors(worker, CancelReason.HANDLE)
         self._end_unstarted(workers)
 
     def stop(self) -> None:
@@ -264,6 +267,13 @@ class Supervisor:
                     thread.join()
             if self.stopped:
                 self.stop()  # stop() ran during the block, and missed these jobs.
+
+    def _cancel_with_predecessors(self, worker: Worker, reason: CancelReason) -> None:
+        """Its run in flight may be that of a job which it replaced, and let finish."""
+        if worker.active:
+            for namesake in self.registry.live.get(worker.name, ()):
+                namesake.cancel(reason)
+        worker.cancel(reason)
 
     def _start_helper(self, helper: LeaseRenewer | CallRenewer | Poller, spawn: _Spawn) -> None:
         spawn(helper.waiter, partial(helper.serve, self._needs_helpers))

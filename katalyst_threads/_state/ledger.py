@@ -9,11 +9,14 @@ from typing import NamedTuple, Protocol
 
 import attrs
 
-from .._base.time import NEVER, Micros
+from .._base.time import NEVER, SECOND, Micros
 from .._schedule.decisions import Finished, ScheduleEvent, WaitUntil
 from .._schedule.failures import Failures
 from .._schedule.record import FinishedRun, Lease, Outcome, Record
 from .._schedule.rules import Schedule
+
+OVERSLEPT = 5 * SECOND
+"""A process that wakes this late was frozen or suspended."""
 
 
 @attrs.define
@@ -87,6 +90,10 @@ class Ledger(Protocol):
 
     schedule: Schedule
     follows_wall_clock: bool
+
+    @property
+    def paused(self) -> bool:
+        """Whether the job was paused when its record was last seen."""
 
     def begin(self) -> None:
         """Begin the schedule now, unless another process has begun it. Does no I/O."""

@@ -9,7 +9,7 @@ from .._schedule.decisions import Finished, Start, WaitUntil
 from .._schedule.failures import Failures
 from .._schedule.record import SUCCESS, FinishedRun, Record
 from .._schedule.rules import Claimant, Schedule
-from .ledger import Claim, Ledger, LedgerView
+from .ledger import OVERSLEPT, Claim, Ledger, LedgerView
 
 
 class LocalLedger:
@@ -41,7 +41,7 @@ class LocalLedger:
         else:
             view = replaces.view() if replaces else None
             self._lock, self._failures = threading.Lock(), view.failures if view else Failures()
-            self._record = Record(tally=view.record.tally) if view else Record()
+            self._record = Record(tally=view.record.tally) if view else schedule.new_record()
 
     @property
     def paused(self) -> bool:
@@ -71,6 +71,7 @@ class LocalLedger:
                 now = self._clock.wall_us()
                 claimant.clock_step_back = self._wall_offset - (now - monotonic)
                 self._wall_offset = now - monotonic
+                claimant.may_have_missed_ticks |= -claimant.clock_step_back > OVERSLEPT
                 decision = rules.claim_on_wall_clock(record, self.schedule, now, claimant)
             else:
                 decision = rules.claim(record, self.schedule, now, claimant)
@@ -86,7 +87,8 @@ class LocalLedger:
                 if self.follows_wall_clock and not record.tally.paused:
                     decision.due = decision.at
                 # Only this process can resume the job, and that wakes its thread.
-                decision.at = NEVER if record.tally.paused else decision.at + monotonic - now
+                is_idle = record.tally.paused and self.schedule.trigger.window.end == NEVER
+                decision.at = NEVER if is_idle else decision.at + monotonic - now
             return decision
 
     def release(self, claim: Claim, run: FinishedRun | None) -> None:
@@ -139,10 +141,7 @@ class LocalLedger:
 
 
 def _continues(new: Schedule, old: Schedule, record: Record) -> bool:
-    """Tell whether a job makes up the matches that the one it replaces has not run."""
-    identity, is_queued = new.trigger.identity, record.progress.queued_tick is not None
-    return (
-        (new.makes_up_ticks or is_queued)
-        and identity is not None
-        and identity == old.trigger.identity
-    )
+    """Tell whether a job goes on from the last tick of the one that it replaces."""
+    is_queued, has_start = record.progress.queued_tick is not None, new.trigger.window.start_at
+    is_same = new.identity is not None and new.identity == old.identity
+    return is_same and bool(new.makes_up_ticks or is_queued or has_start)

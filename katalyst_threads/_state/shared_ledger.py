@@ -24,7 +24,7 @@ from .batch import DocumentLocked
 from .connection_pool import RETRY_INTERVAL
 from .document import Change, Document
 from .lease_renewer import HeldLease, LeaseRenewer, Release, apply_releases
-from .ledger import Claim, Ledger, LedgerView
+from .ledger import OVERSLEPT, Claim, Ledger, LedgerView
 from .record_format import decode_with_progress, encode_with_progress
 from .record_problem import record_problem
 from .shared_failures import SharedFailures
@@ -34,8 +34,6 @@ T = TypeVar("T")
 
 _STALL = SECOND
 """A request that takes this long counts as an outage."""
-_OVERSLEPT = 5 * SECOND
-"""A process that wakes this late was frozen or suspended."""
 
 
 class SharedLedger:
@@ -61,7 +59,7 @@ class SharedLedger:
         self.client = renewer.client
         key = key_in(self.client.store, schedule.name + schedule.trigger.key_suffix())
         self.document = Document(
-            key, decode_with_progress, encode_with_progress, extra_key=f"{key}\tprogress"
+            key, partial(_decode, schedule), encode_with_progress, extra_key=f"{key}\tprogress"
         )
         self.failures = SharedFailures(self.client, key)
         self._process = process
@@ -85,6 +83,11 @@ class SharedLedger:
         # How far the store's clock and the wall clock were from the monotonic at the last claim.
         self._store_offset: Micros | None = None
         self._wall_offset: Micros = 0
+
+    @property
+    def paused(self) -> bool:
+        seen = self.document.last_seen
+        return bool(seen.value.tally.paused) if seen else self.schedule.starts_paused
 
     def begin(self) -> None:
         self.document.announced = self.client.announces  # The first claim begins the schedule.
@@ -173,7 +176,7 @@ class SharedLedger:
             self._wake()
 
     def view(self) -> LedgerView:
-        record, now = Record(), self._clock.wall_us()
+        record, now = self.schedule.new_record(), self._clock.wall_us()
         if seen := self.document.last_seen:
             record, now = seen.value, seen.time.offset + self._clock.monotonic_us()
         problem, outage = self._problem(), self.client.pool.outage
@@ -233,7 +236,7 @@ class SharedLedger:
         return self._store_offset + self._clock.monotonic_us() - now
 
     def _overslept(self, now: Micros, step_back: Micros) -> bool:
-        return max(now - self._expected, -step_back) > _OVERSLEPT
+        return max(now - self._expected, -step_back) > OVERSLEPT
 
     def _after_failed_claim(self, change: Change[Record, Decision], token: str) -> WaitUntil:
         if change.unconfirmed:
@@ -357,6 +360,10 @@ def _extra_run_began(record: Record, *, after: int) -> bool:
         run.number > after and run.scheduled == run.started != record.last_tick
         for run in record.tally.history
     )
+
+
+def _decode(schedule: Schedule, text: str | None, progress: str | None) -> Record:
+    return schedule.new_record() if text is None else decode_with_progress(text, progress)
 
 
 def refresh_ledgers(ledgers: Sequence[Ledger]) -> set[str]:

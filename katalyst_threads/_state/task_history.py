@@ -58,7 +58,8 @@ class TaskHistory:
     """Any of the task's threads may add to it."""
 
     def __init__(self, client: StoreClient, key: str) -> None:
-        self.document = Document(f"{key}\ttask", decode_task, encode_task)
+        self.document = Document(f"{key}\ttask", self._decode, encode_task)
+        self._starts_paused = False
         self.failures = SharedFailures(client, f"{key}\ttask")
         self._client = client
         self._lock = threading.Lock()
@@ -73,7 +74,13 @@ class TaskHistory:
     def paused(self) -> bool:
         """Whether the task was paused when its record was last seen."""
         seen = self.document.last_seen
-        return bool(seen and seen.value.tally.paused)
+        return bool(seen.value.tally.paused) if seen else self._starts_paused
+
+    def set_starts_paused(self, paused: bool) -> None:
+        """Say whether the task is paused for as long as it has no record."""
+        if paused != self._starts_paused:
+            self._starts_paused = paused
+            self.document = Document(self.document.key, self._decode, encode_task)
 
     @property
     def has_unsaved(self) -> bool:
@@ -119,12 +126,17 @@ class TaskHistory:
         """Give the record as last seen, with this process's unsaved runs. Does no I/O."""
         with self._lock:
             seen = self.document.last_seen
-            record = seen.value.copy() if seen else TaskRecord()
+            record = seen.value.copy() if seen else self._decode(None, None)
             failures, unsaved = self.failures.last_seen(as_record(record)), [*self.failures.unsaved]
             for batch in filter(None, (self._sealed, self._open)):
                 unsaved += batch.add_to(record)
         failures.update([*record.tally.history, *unsaved])
         return record, failures
+
+    def _decode(self, text: str | None, extra: str | None) -> TaskRecord:
+        if text is None:
+            return TaskRecord(Tally(paused=self._starts_paused))
+        return decode_task(text, extra)
 
     def _batch(self) -> _Batch:
         if self._open is None:

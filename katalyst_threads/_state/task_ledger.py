@@ -71,6 +71,7 @@ class TaskLedger:
         self.schedule = schedule
         self.calls = renewer.calls
         self.queue = renewer.calls.queue(schedule.name)
+        self.queue.history.set_starts_paused(schedule.starts_paused)
         self.task_view = TaskView(renewer.calls, self.queue)
         self._trigger = trigger
         self._renewer = renewer
@@ -86,6 +87,10 @@ class TaskLedger:
         prefix = f"{thread.process}/{os.urandom(6).hex()}"
         self._tokens = (f"{prefix}{number:x}" for number in count())
         self._has_failed = False
+
+    @property
+    def paused(self) -> bool:
+        return self.queue.history.paused
 
     def begin(self) -> None:
         pass
