@@ -63,7 +63,9 @@ def _parser() -> _Parser:
     cron = subparsers.add_parser("cron", help=text, description=text)
     cron.set_defaults(command=_cron)
     cron.add_argument("expression", metavar="EXPRESSION", help="in quotes")
-    cron.add_argument("--dialect", default="katalyst", help="katalyst (default), crontab or quartz")
+    cron.add_argument(
+        "--dialect", default="katalyst", help="katalyst (default), crontab, quartz or apscheduler"
+    )
     cron.add_argument("--zone", help="such as Europe/Madrid (default: the system's)")
     cron.add_argument("--after", help="an ISO date or time, in the zone (default: now)")
     cron.add_argument("--count", type=int, default=5, help="how many runs to show (default: 5)")

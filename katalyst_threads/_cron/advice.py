@@ -1,9 +1,9 @@
 """Suggested fixes for an invalid cron expression.
 
-Invalid text is often valid in another dialect, because it was copied from a crontab or from Quartz.
-Accepting it by guessing the dialect could run a job on the wrong day. Instead this module tries the
-other parsers, and the error message then names the dialect that accepts the text and, if possible,
-gives the same schedule in the default dialect.
+Invalid text is often valid in another dialect, because it was copied from a crontab, Quartz or
+APScheduler. Accepting it by guessing the dialect could run a job on the wrong day. Instead this
+module tries the other parsers, and the error message then names the dialect that accepts the text
+and, if possible, gives the same schedule in the default dialect.
 """
 
 import re
@@ -14,12 +14,14 @@ from .dialects import (
     PARSERS,
     Parser,
     expand_macro,
+    parse_apscheduler,
     parse_crontab,
     parse_lenient,
     parse_quartz,
 )
 from .fields import DAY_NAMES, Field, ParseError, format_values
 from .pattern import ListedDays, NthWeekday, Pattern, Values
+from .sentence import describe
 
 
 def suggest_fixes(texts: list[str], dialect: str) -> list[str]:
@@ -29,7 +31,7 @@ def suggest_fixes(texts: list[str], dialect: str) -> list[str]:
     if lenient_pattern and (rewritten := _to_default_dialect(lenient_pattern, texts)):
         sentences.append(f"Write '{rewritten}'.")
     for other, parser in PARSERS.items():
-        if other == dialect or not (pattern := _try_parse(parser, texts)):
+        if other in (dialect, "apscheduler") or not (pattern := _try_parse(parser, texts)):
             continue
         six_fields = ["0", *expand_macro(texts)] if other == "crontab" else texts
         rewritten = _to_default_dialect(pattern, six_fields) if dialect == "katalyst" else None
@@ -38,10 +40,14 @@ def suggest_fixes(texts: list[str], dialect: str) -> list[str]:
         sentences.append(f"dialect='{other}' takes the text as it is.")
         if rewritten and pattern.follows_real_time:
             sentences.append("There it also runs in the hour that repeats when clocks go back.")
-        if "crontab" not in (other, dialect) and (warning := weekday_warning(texts)):
+        if dialect == "apscheduler":
+            sentences.append(f"There it means: {describe(pattern)}.")
+        elif "crontab" not in (other, dialect) and (warning := weekday_warning(texts)):
             sentences.append(warning)
             if rewritten and lenient_pattern:
                 sentences.append(f"For the days that Quartz means, write '{rewritten}'.")
+    if dialect != "apscheduler":
+        sentences += _suggest_apscheduler(texts)
     # A sixth field that is not a day of the week may be the command of a pasted crontab line.
     has_command = texts[5:] and not _try_parse(parse_lenient, ["0", "0", "0", "*", "*", texts[5]])
     if (
@@ -54,6 +60,21 @@ def suggest_fixes(texts: list[str], dialect: str) -> list[str]:
             "If this is a crontab line, leave out the command and use dialect='crontab'."
         )
     return sentences
+
+
+def _suggest_apscheduler(texts: list[str]) -> list[str]:
+    """Name that dialect if it takes the text, unless crontab takes it for the same days."""
+    if not (pattern := _try_parse(parse_apscheduler, texts)):
+        return []
+    meaning = describe(pattern)
+    if not (in_crontab := _try_parse(parse_crontab, texts)):
+        return ["dialect='apscheduler' takes the text as it is.", f"There it means: {meaning}."]
+    if describe(in_crontab) == meaning:
+        return []
+    return [
+        f"If it comes from APScheduler, use dialect='apscheduler', where it means other days: "
+        f"{meaning}."
+    ]
 
 
 def weekday_warning(texts: list[str]) -> str | None:

@@ -15,10 +15,11 @@ from typing import Literal, TypeAlias
 import attrs
 
 from .._base.errors import show
+from .apscheduler import POSITIONAL_FIELDS, parse_named_fields, split_named_fields
 from .fields import DAY_OF_MONTH, DAY_OF_WEEK, HOUR, MINUTE, MONTH, SECOND, YEAR, Field, ParseError
 from .pattern import DayRule, ListedDays, NthWeekday, Pattern, SingleDate, Values
 
-Dialect: TypeAlias = Literal["katalyst", "crontab", "quartz"]
+Dialect: TypeAlias = Literal["katalyst", "crontab", "quartz", "apscheduler"]
 Parser: TypeAlias = Callable[[list[str]], Pattern]
 
 KATALYST_FIELDS = (SECOND, MINUTE, HOUR, DAY_OF_MONTH, MONTH, DAY_OF_WEEK)
@@ -32,6 +33,7 @@ MACROS = {
     "@HOURLY": "0 * * * *",
 }
 
+_ZONE_PREFIXES = ("TZ=", "CRON_TZ=")
 _NAMED_MONTH = attrs.evolve(MONTH, allows_names=True)
 _CRONTAB_WEEKDAY = attrs.evolve(DAY_OF_WEEK, allows_names=True, high=7)
 _QUARTZ_WEEKDAY = attrs.evolve(DAY_OF_WEEK, allows_names=True, low=1, high=7)
@@ -118,10 +120,25 @@ def parse_quartz(texts: list[str]) -> Pattern:
     return Pattern(seconds, minutes, hours, days, months, None if texts[6] == "*" else years)
 
 
+def parse_apscheduler(texts: list[str]) -> Pattern:
+    """Parse APScheduler 3: the five fields of its `from_crontab`, or fields with their names."""
+    if texts and "=" in texts[0] and not texts[0].startswith(_ZONE_PREFIXES):
+        return parse_named_fields(split_named_fields(texts))
+    if re.search(r"\b(\d(ST|ND|RD|TH)|LAST) [A-Z]{3}\b", " ".join(texts[2:4])) and texts[5:]:
+        raise ParseError(
+            "five fields have no room for a day with a space in it; use "
+            "CronExpression.from_fields(day='1st mon', ...)."
+        )
+    _check_layout(texts, POSITIONAL_FIELDS, 5)
+    names = (field.name for field in POSITIONAL_FIELDS)
+    return parse_named_fields(dict(zip(names, texts, strict=True)))
+
+
 PARSERS: dict[str, Parser] = {
     "katalyst": parse_katalyst,
     "crontab": parse_crontab,
     "quartz": parse_quartz,
+    "apscheduler": parse_apscheduler,
 }
 
 
@@ -141,7 +158,7 @@ def _check_layout(texts: list[str], fields: Sequence[Field], *allowed: int) -> N
         raise ParseError(
             f"macros stand alone, in the crontab dialect: {', '.join(MACROS).lower()}."
         )
-    if first.startswith(("TZ=", "CRON_TZ=")):
+    if first.startswith(_ZONE_PREFIXES):
         raise ParseError(
             "the zone is no part of the expression; drop it and pass time_zone= instead."
         )

@@ -3,15 +3,18 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from math import floor
+from typing import Self
 
 import attrs
 
 from .._base.errors import SchedulerValidationError, show
 from .._base.zones import wall_time_of
 from .advice import suggest_fixes
+from .apscheduler import join_named_fields
 from .dialects import PARSERS, Dialect
 from .fields import ParseError
 from .pattern import Pattern
+from .sentence import describe
 
 MAX_LENGTH = 2000
 
@@ -28,6 +31,8 @@ class CronExpression:
         dialect: The syntax of `text`, which is never guessed. `"katalyst"` has six fields (second,
             minute, hour, day of month, month, day of week), and Sunday is 0. `"crontab"` is
             Debian's five-field cron. `"quartz"` is Quartz 2.3, where Sunday is 1.
+            `"apscheduler"` is APScheduler 3's five fields, where Monday is 0 and both day fields
+            must match. It also reads the text that `from_fields` writes.
 
     Attributes:
         text: The expression, with single spaces between its fields.
@@ -46,6 +51,8 @@ class CronExpression:
     text: str = attrs.field(eq=False)
     dialect: str
     _pattern: Pattern
+    # The page asks for it at every refresh. It is in a list because the class is frozen.
+    _cached_sentence: list[str] = attrs.field(factory=lambda: [""], init=False, eq=False)
 
     def __init__(self, text: str, *, dialect: Dialect = "katalyst") -> None:
         name = str(dialect).strip().lower()
@@ -56,18 +63,86 @@ class CronExpression:
             raise SchedulerValidationError(message, error.args) from None
         self.__attrs_init__(" ".join(text.split()), name, pattern)
 
+    @classmethod
+    def from_fields(
+        cls,
+        *,
+        year: int | str | None = None,
+        month: int | str | None = None,
+        day: int | str | None = None,
+        week: int | str | None = None,
+        day_of_week: int | str | None = None,
+        hour: int | str | None = None,
+        minute: int | str | None = None,
+        second: int | str | None = None,
+    ) -> Self:
+        """Make an expression from the keywords of APScheduler 3's cron trigger.
+
+        Each field takes a number, or a string with `*`, a range, a step or a list of these. A time
+        must match every field. One that is left out is `*` if it comes before the last field given,
+        in the order below, and otherwise its lowest value. So `hour=9` is 09:00:00 on every day.
+        `week` and `day_of_week` are always `*` if left out.
+
+        Args:
+            year: 1970 to 9999.
+            month: 1 to 12, or `"jan"` to `"dec"`.
+            day: 1 to 31, `"last"`, or a weekday's position from `"1st mon"` to `"5th sun"` or
+                `"last fri"`.
+            week: The ISO week, 1 to 53.
+            day_of_week: 0 to 6 from Monday, or `"mon"` to `"sun"`.
+            hour: 0 to 23.
+            minute: 0 to 59.
+            second: 0 to 59.
+
+        Returns:
+            An expression in the `"apscheduler"` dialect, whose text names the fields given.
+
+        Raises:
+            SchedulerValidationError: A field is invalid, or the fields match no date.
+
+        Example:
+            >>> meeting = CronExpression.from_fields(day="1st mon", hour=9)
+            >>> meeting.next_execution_after(datetime(2027, 1, 1))
+            datetime.datetime(2027, 1, 4, 9, 0)
+            >>> meeting.text
+            'day=1st mon hour=9'
+        """
+        dates = {"year": year, "month": month, "day": day, "week": week, "day_of_week": day_of_week}
+        try:
+            text = join_named_fields({**dates, "hour": hour, "minute": minute, "second": second})
+        except ParseError as error:
+            message = f"Bad cron fields: {' '.join(error.args)}"
+            raise SchedulerValidationError(message, error.args) from None
+        return cls(text, dialect="apscheduler")
+
     def __str__(self) -> str:
         return self.text
 
     def __repr__(self) -> str:
         return f"CronExpression({self.text!r}, dialect={self.dialect!r})"
 
+    def describe(self) -> str:
+        """Say in English when the expression matches.
+
+        Returns:
+            A sentence without a full stop. It is made from the parsed fields, so it is right in
+            every dialect. It gives local times, and leaves out what daylight saving does to them.
+
+        Example:
+            >>> CronExpression("0 15 7 1-7 * 2").describe()
+            'At 07:15 on days 1 to 7 of the month, and also on every Tuesday'
+        """
+        if not self._cached_sentence[0]:
+            self._cached_sentence[0] = describe(self._pattern)
+        return self._cached_sentence[0]
+
     def next_execution_after(self, dt: datetime) -> datetime | None:
         """Find the first matching time that is strictly later than `dt`.
 
         A match that daylight saving skips moves to the end of the gap, and one that it repeats
-        counts only the first time. The exception is a crontab expression whose minute or hour
-        begins with `*`: its skipped matches are dropped, and its repeated ones count twice.
+        counts only the first time. The exceptions are a crontab expression whose minute or hour
+        begins with `*`, and an APScheduler one that matches every hour: their skipped matches are
+        dropped, and their repeated ones count twice.
 
         Args:
             dt: The time to search from. If it is aware, the fields are matched against local time
@@ -134,7 +209,7 @@ class CronValidator:
 
         Args:
             text: The expression to check.
-            dialect: `"katalyst"`, `"crontab"` or `"quartz"`, as for `CronExpression`.
+            dialect: The syntax of `text`, as for `CronExpression`.
 
         Returns:
             One message for each error, or an empty list if the expression is valid.
@@ -151,7 +226,7 @@ class CronValidator:
 
         Args:
             text: The expression to check.
-            dialect: `"katalyst"`, `"crontab"` or `"quartz"`, as for `CronExpression`.
+            dialect: The syntax of `text`, as for `CronExpression`.
 
         Returns:
             `True` if `CronExpression` accepts the text.
@@ -173,6 +248,11 @@ def _parse(text: object, dialect: str) -> Pattern:
         *others, last = error.args
         raise ParseError(*others, " ".join([last, *suggest_fixes(texts, dialect)])) from None
     if not pattern.ever_fires():
+        if dialect == "apscheduler":
+            raise ParseError(
+                "it never fires, as no date matches all of its fields at once; change the day, "
+                "month, week or year."
+            )
         raise ParseError(
             "it never fires, as none of its months has such a day; change the day or month."
         )

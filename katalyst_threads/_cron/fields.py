@@ -119,10 +119,15 @@ class Field:
 
 def format_values(values: Values) -> str:
     """Format sorted values as numbers and ranges: `(1, 2, 3, 5)` becomes `1-3,5`."""
+    runs = consecutive_runs(values)
+    return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else f"{run[0]}" for run in runs)
+
+
+def consecutive_runs(values: Values) -> list[list[int]]:
+    """Split sorted values at each gap: `(1, 2, 3, 5)` becomes `[[1, 2, 3], [5]]`."""
     # Within a run of consecutive values, each value minus its index is the same.
     runs = groupby(enumerate(values), key=lambda pair: pair[1] - pair[0])
-    spans = ([value for _, value in run] for _, run in runs)
-    return ",".join(f"{span[0]}-{span[-1]}" if span[1:] else f"{span[0]}" for span in spans)
+    return [[value for _, value in run] for _, run in runs]
 
 
 SECOND = Field("second", 0, 59)

@@ -39,6 +39,7 @@ _CachedMonth: TypeAlias = tuple[int, Values]
 """
 
 SUNDAY, THURSDAY, SATURDAY = 0, 4, 6
+_LAST_DAY = date.max.toordinal() - EPOCH_ORDINAL
 _MONTH_LENGTHS = (0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
 
 
@@ -121,6 +122,23 @@ class NthWeekday:
 
 
 @attrs.frozen
+class MixedDays:
+    """A list of dates and special days, such as APScheduler's `15,last,1st mon`.
+
+    A day must be in that list, and also fall on one of `weekdays`.
+    """
+
+    dates: Values
+    special: frozenset[SingleDate | NthWeekday]
+    weekdays: Values
+
+    def days(self, first_weekday: int, length: int) -> Values:
+        special = (rule.days(first_weekday, length) for rule in self.special)
+        dates = tuple(sorted(set(self.dates).union(*special)))
+        return ListedDays(dates, self.weekdays, either=False).days(first_weekday, length)
+
+
+@attrs.frozen
 class Pattern:
     """The wall times that an expression matches, and how it treats daylight saving.
 
@@ -164,13 +182,17 @@ class Pattern:
         # Fast path: no transition is near the start or the match, so just apply their offsets.
         try:
             offset = constant_offset(zone, instant // OFFSET_WINDOW)
-        except TypeError:  # dateutil's zones are unhashable, so they cannot be cache keys.
+        except (TypeError, OverflowError, ValueError):
+            # dateutil's zones cannot be cache keys, and a window may reach past the year 9999.
             offset = None
         if offset is not None:
             if (match := self.wall_time_after(instant + offset)) is None:
                 return None
-            if (offset := constant_offset(zone, match // OFFSET_WINDOW)) is not None:
-                return match - offset
+            try:
+                if (offset := constant_offset(zone, match // OFFSET_WINDOW)) is not None:
+                    return match - offset
+            except (OverflowError, ValueError):
+                pass  # The window reaches past the year 9999.
         offset = offset_at(zone, instant)
         found = self._search_near_transition(instant, instant + offset, zone)
         if self.follows_real_time and (next_offset := offset_at(zone, instant + DAY)) < offset:
@@ -183,6 +205,8 @@ class Pattern:
     def _search_near_transition(self, instant: int, wall_time: int, zone: Zone) -> int | None:
         """Convert each match after `wall_time` to instants, until one is later than `instant`."""
         while (match := self.wall_time_after(wall_time)) is not None:
+            if match >= (_LAST_DAY - 1) * DAY:
+                return None  # A zone's offset cannot be read so near the end of the year 9999.
             instants = instants_at(zone, match)
             if not self.follows_real_time:
                 instants = instants[:1] or [transition_near(zone, match)]
@@ -202,8 +226,11 @@ class Pattern:
         year, month, earliest = start.year, start.month, start.day
         day_zero = day - earliest
         while year <= (years[-1] if years else MAXYEAR):
+            if years and (listed := years[bisect_left(years, year)]) != year:
+                year, month, earliest = listed, 1, 1
+                day_zero = date(year, 1, 1).toordinal() - EPOCH_ORDINAL - 1
             length = 29 if month == 2 and isleap(year) else _MONTH_LENGTHS[month]
-            if month in self.months and (years is None or year in years):
+            if month in self.months:
                 layout = ((THURSDAY + day_zero + 1) % 7, length)  # 1970 began on a Thursday.
                 if layout not in self._days_by_layout:
                     self._days_by_layout[layout] = self.day_rule.days(*layout)
@@ -229,4 +256,31 @@ class Pattern:
                 return hour * 3600 + minutes[bisect_left(minutes, minute + 1)] * 60 + seconds[0]
         if hour < hours[-1]:
             return hours[bisect_left(hours, hour + 1)] * 3600 + minutes[0] * 60 + seconds[0]
+        return None
+
+
+@attrs.frozen
+class IsoWeekPattern(Pattern):
+    """A pattern that matches only in some ISO weeks, as APScheduler's `week` field asks.
+
+    A month's layout does not tell its weeks, so this is no `DayRule`. It filters the days that the
+    ordinary search finds, which costs other patterns nothing.
+    """
+
+    weeks: Values = attrs.field(kw_only=True)
+
+    def ever_fires(self) -> bool:
+        # Years that agree in these three have the same calendar and weeks, so one of each will do.
+        kinds = {
+            (date(year, 1, 1).weekday(), isleap(year), isleap(year - 1)): year
+            for year in self.years or range(1970, 1998)
+        }
+        return attrs.evolve(self, years=tuple(sorted(kinds.values()))).first_day_from(0) is not None
+
+    def first_day_from(self, day: int) -> int | None:
+        while day <= _LAST_DAY and (match := super().first_day_from(day)) is not None:
+            _, week, weekday = date.fromordinal(match + EPOCH_ORDINAL).isocalendar()
+            if week in self.weeks:
+                return match
+            day = match + 8 - weekday  # The next Monday.
         return None

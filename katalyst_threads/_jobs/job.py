@@ -77,7 +77,8 @@ def cron(
         expression: By default six fields: second, minute, hour, day of the month, month and day
             of the week (Sunday is 0).
         fn: The body: a plain function that takes no arguments.
-        dialect: How to read the text: `"katalyst"` (the default), `"crontab"` or `"quartz"`.
+        dialect: How to read the text: `"katalyst"` (the default), `"crontab"`, `"quartz"` or
+            `"apscheduler"`.
         max_lateness: A match that was missed is made up only if it is no older than this. `None`
             is any age. The default is 5 minutes, or `None` with `at_least_once`.
         missed: `"latest"` makes up the latest of the matches missed in downtime. `"all"` makes up

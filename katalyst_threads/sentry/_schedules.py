@@ -17,7 +17,7 @@ from .._base.time import MINUTE, SECOND, Micros, micros
 from .._base.zones import Zone
 from .._cron.expression import pattern_of
 from .._cron.fields import format_values
-from .._cron.pattern import ListedDays, Pattern, Values
+from .._cron.pattern import IsoWeekPattern, ListedDays, MixedDays, Pattern, Values
 from .._jobs.options import ScheduleConfig
 from .._schedule.triggers import Cron, FixedDelay, FixedRate, Trigger
 
@@ -99,6 +99,10 @@ def _crontab(pattern: Pattern, *, fixed_offset: bool) -> str:
         raise Inexpressible("it runs more than once in a minute")
     if pattern.years:
         raise Inexpressible("a crontab has no years")
+    if isinstance(pattern, IsoWeekPattern):
+        raise Inexpressible("a crontab has no weeks")
+    if isinstance(days, MixedDays):
+        raise Inexpressible("a crontab has no days such as 'last' or '1st mon'")
     if not isinstance(days, ListedDays):
         raise Inexpressible("a crontab has no L, W or #")
     dates = "*" if len(days.dates) == 31 else format_values(days.dates)

@@ -7,7 +7,7 @@ import pytest
 
 from katalyst_threads import CronExpression, CronValidator, SchedulerValidationError
 
-DIALECTS = ["katalyst", "crontab", "quartz"]
+DIALECTS = ["katalyst", "crontab", "quartz", "apscheduler"]
 
 
 def fires(text, dialect="katalyst"):
@@ -179,9 +179,15 @@ def test_no_string_makes_the_validator_raise(dialect):
         "2026",
     ]
     for _ in range(5000):
-        fields = ["0", "0", "*", "*", "*" if dialect == "crontab" else "1", "?", "*"][
-            : rng.choice([1, 5, 5, 6, 6, 7])
-        ]
+        fields = [
+            "0",
+            "0",
+            "*",
+            "*",
+            "*" if dialect in ("crontab", "apscheduler") else "1",
+            "?",
+            "*",
+        ][: rng.choice([1, 5, 5, 6, 6, 7])]
         for _ in range(rng.randint(1, 2)):
             fields[rng.randrange(len(fields))] = "".join(rng.choices(pieces, k=rng.randint(0, 4)))
         text = " ".join(fields)

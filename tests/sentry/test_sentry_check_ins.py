@@ -136,6 +136,8 @@ def test_sentry_allows_what_the_job_is_allowed(config_of, job, value, margin, ru
         (cron("job", "0 0 2 * * ? 2026", boom, dialect="quartz"), "no years"),
         (cron("job", "0 0 2 L * ?", boom, dialect="quartz"), "no L, W or #"),
         (cron("job", "0 0 2 ? * 2#1", boom, dialect="quartz"), "no L, W or #"),
+        (cron("job", "week=2 hour=2", boom, dialect="apscheduler"), "no weeks"),
+        (cron("job", "0 2 last * *", boom, dialect="apscheduler"), "no days such as 'last'"),
         (cron("job", "0 2 */2 * mon", boom, dialect="crontab"), "both its day fields"),
         (cron("job", "0 0 2 * * ?", boom, time_zone=timezone(timedelta(minutes=90))), "no name"),
         (one_time("job", boom), "does not repeat"),
