@@ -73,7 +73,8 @@ def preview(text: str, dialect: str, zone_name: str | None, after: str | None, c
             ]
         )
         last = instant
-    lines = [f"{expression}  ({expression.dialect} dialect, {zone or 'system time'})", ""]
+    heading = f"{expression}  ({expression.dialect} dialect, {zone or 'system time'})"
+    lines = [heading, expression.describe(), ""]
     for number, line in enumerate(table(rows)):
         lines += [*(f"   -- {explanation}" for explanation in explanations.get(number, ())), line]
     if len(rows) <= count:

@@ -13,6 +13,7 @@ from .._jobs.options import ConcurrencyLimit
 from .._jobs.reports import Health, JobState, JobStatus, ProcessStatus, run_record
 from .._schedule import rules
 from .._schedule.record import Lease, Record
+from .._schedule.triggers import Cron
 from .._state.connection_pool import StoreUnavailable
 from .._state.process_directory import LiveProcess
 from .._state.shared_ledger import refresh_ledgers
@@ -47,6 +48,8 @@ class JobReport(NamedTuple):
     """Each process in which it was cancelled or ended, and by what."""
     run_requested: bool
     limit: ConcurrencyLimit | None
+    schedule_in_words: str | None
+    """A cron job's expression, as an English sentence."""
 
 
 class Report(NamedTuple):
@@ -157,7 +160,7 @@ def _report(picture: JobPicture, is_task: bool) -> JobReport:
         failed_calls=view.calls.failed if view.calls else 0,
         stale=picture.is_stale,
     )
-    run, long_run = picture.run_here, picture.long_run
+    run, long_run, trigger = picture.run_here, picture.long_run, job.schedule.trigger
     return JobReport(
         status,
         tuple(job_problems(picture)),
@@ -173,6 +176,7 @@ def _report(picture: JobPicture, is_task: bool) -> JobReport:
         ended_in=tuple(picture.whereabouts.ended_in),
         run_requested=job.run_requested or view.record.progress.run_requested,
         limit=job.limit,
+        schedule_in_words=trigger.expression.describe() if isinstance(trigger, Cron) else None,
     )
 
 

@@ -17,6 +17,7 @@ from ._view import View, row_id
 _BAR_HEIGHTS = 8  # page.css has a class for each height, h1 to h8.
 _MOST_TAGS = 8
 _LONGEST_ERROR = 240
+_LONGEST_SENTENCE = 240
 
 
 def row(context: Context, job: JobReport, view: View) -> Html:
@@ -25,7 +26,7 @@ def row(context: Context, job: JobReport, view: View) -> Html:
     summary = tag(
         "summary",
         _state(job),
-        _name(status),
+        _name(job),
         _next_run(job, now),
         _history_bars(status),
         _last_run(status, now),
@@ -64,11 +65,13 @@ def _state(job: JobReport) -> Html:
     )
 
 
-def _name(status: JobStatus) -> Html:
+def _name(job: JobReport) -> Html:
+    status = job.status
     tags = [tag("span.tag", each) for each in sorted(status.tags)[:_MOST_TAGS]]
     if more := len(status.tags) - len(tags):
         tags.append(tag("span.tag", f"+{more}"))
-    subtext = " · ".join(filter(None, (status.schedule, status.description)))
+    in_words = shortened(job.schedule_in_words or "", _LONGEST_SENTENCE)
+    subtext = " · ".join(filter(None, (status.schedule, in_words, status.description)))
     return _cell("name", tag("span", tag("b", status.name), *tags), subtext)
 
 

@@ -68,6 +68,7 @@ def test_list_runs_nothing_even_if_the_target_starts_itself(cli, notes, tmp_path
     write(tmp_path / "eager.py", JOBS.replace("STORE", "None") + "scheduler.start()")
     header, nightly, *_ = cli("list", "eager.py").finish().splitlines()
     assert header.split()[:2] == ["JOB", "SCHEDULE"] and "02:00:00 JST (in " in nightly
+    assert nightly.index("At 02:00 every day") == header.index("IN WORDS")
     jobs = json.loads(cli("list", "eager.py", "--json").finish())
     assert [(job["name"], job["state"], job["history"]) for job in jobs][1] == (
         "beat",
@@ -137,6 +138,8 @@ def test_misuse_gets_one_line_and_exit_2(cli, tmp_path, arguments, remedy):
         ("*/10 2 * * *", "crontab", "2027-03-28", "forward from 02:00 to 03:00; dropped: 6 runs, 02:00 to 02:50"),
         ("0 */30 * * * ?", "katalyst", "2027-10-31 01:45", "back from 03:00 to 02:00; it does not run in the second pass"),
         ("*/30 * * * *", "crontab", "2027-10-31T01:45+02:00", "it runs in both passes"),
+        ("0 9 * * 0", "apscheduler", "2027-01-01", "Madrid)\nAt 09:00 on Mondays\n"),
+        ("day=last fri minute=30", "apscheduler", "2027-01-01", "1  Fri 2027-01-29 00:30:00"),
         ("0 0 9 ? * 2 2027", "quartz", "2027-12-15", "no more runs"),
         ("0 0 9 ? * 2", "katalyst", "2027-01-01", "other days there: MON"),
         ("0 0 9 ? * 2", "quartz", "2027-01-01", "other days there: MON"),
@@ -154,5 +157,5 @@ def test_the_preview_marks_what_the_clocks_do(capsys, expression, dialect, after
 
 def test_the_preview_shows_as_many_runs_as_count_asks(capsys):
     main(["cron", "0 0 2 * * ?", "--zone", "UTC", "--after", "2027-01-01", "--count", "3"])
-    rows = capsys.readouterr().out.splitlines()[3:]
+    rows = capsys.readouterr().out.splitlines()[4:]
     assert [row.split()[2] for row in rows] == ["2027-01-01", "2027-01-02", "2027-01-03"]

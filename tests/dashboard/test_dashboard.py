@@ -168,6 +168,11 @@ def test_details_are_sent_only_for_an_open_row(start, clock):
     assert ">1 run<" in opened and "0 successes, 1 failure," in opened
 
 
+def test_a_cron_job_shows_its_schedule_in_words(start):
+    scheduler = start(cron("report", "30 9 * * 0-4", print, dialect="apscheduler"))
+    assert " · At 09:30 on Mondays to Fridays<" in get(scheduler, "/")[1]
+
+
 def test_500_jobs_in_trouble_make_small_pages_that_leave_none_out(start, clock):
     def fail():
         raise OSError("<&>" * 200)

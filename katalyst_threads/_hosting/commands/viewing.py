@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
 
-from ..._base.errors import SchedulerConfigurationError
+from ..._base.errors import SchedulerConfigurationError, shorten
 from ..._execution.worker import Worker
 from ..._jobs.reports import JobState, JobStatus, RunRecord
 from ..._scheduler.scheduler import Scheduler, supervisor_of
@@ -24,6 +24,7 @@ from .command import FAILED, Result
 
 _FINISHED = (JobState.COMPLETED, JobState.CANCELLED)
 _MOST_FINISHED_ROWS = 10
+_LONGEST_SENTENCE = 80
 _NO_STORE = " Without a store, each process has only its own."
 
 
@@ -46,6 +47,8 @@ def listing(scheduler: Scheduler, *, json_wanted: bool) -> str:
     columns = ["JOB", "SCHEDULE", "NEXT RUN", "LAST RUN"]
     if supervisor.process().store:  # Without one, a command knows of no process that runs a job.
         columns.append("STATE")
+    if any(job.schedule_in_words for job in shown):
+        columns.append("IN WORDS")
     if any(job.status.description for job in shown):
         columns.append("DESCRIPTION")
     cells = [_job_cells(job, report.now) for job in shown]
@@ -117,6 +120,7 @@ def _job_cells(job: JobReport, now: datetime) -> dict[str, str]:
         "NEXT RUN": upcoming,
         "LAST RUN": last,
         "STATE": f"{state} ({', '.join(notes)})" if notes else state,
+        "IN WORDS": shorten(job.schedule_in_words or "", _LONGEST_SENTENCE),
         "DESCRIPTION": status.description or "",
     }
 
