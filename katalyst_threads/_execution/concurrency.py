@@ -1,13 +1,13 @@
 """Waiting for a place under a `ConcurrencyLimit`. A place is the right to run one attempt."""
 
 import threading
+from typing import cast
 
 from .._base.clock import Waiter
 from .._base.time import NEVER, SECOND, Micros
 from .._schedule.record import Outcome
-from .._state.ledger import Claim, Ledger
+from .._state.ledger import CallLedger, Claim, Ledger
 from .._state.shared_places import LONGEST_CHECK_INTERVAL, Place, SharedPlaces
-from .._state.task_ledger import TaskLedger
 from .job_context import JobContext
 from .run_context import Attempt
 
@@ -23,6 +23,10 @@ class Limiter:
         self._lock = threading.Lock()
         self._taken = 0
         self._queue: dict[Waiter, None] = {}
+
+    def holder_for(self, job: JobContext, ledger: Ledger, size: int) -> "PlaceHolder":
+        """Give the way in which one of a job's threads uses this limit."""
+        return PlaceHolder(self, size, job, ledger)
 
     def join(self, waiter: Waiter) -> None:
         """Join the end of the queue."""
@@ -118,7 +122,7 @@ class PlaceHolder:
         """Wait for a place, while the run is wanted. Give how long, and whether it queued."""
         job, limiter, run = self._job, self._limiter, Attempt(self._job, claim)
         began, was_queued, is_noted = job.clock.monotonic_us(), False, False
-        task = self._ledger if isinstance(self._ledger, TaskLedger) else None
+        task = None if claim.key is None else cast(CallLedger, self._ledger)
         limiter.join(job.waiter)
         try:
             while not (run.cause() or (is_first and job.cancellation.is_set)):

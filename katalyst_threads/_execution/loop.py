@@ -4,18 +4,21 @@ import threading
 from collections.abc import Callable
 from contextvars import Context
 from functools import partial
+from typing import TYPE_CHECKING
 
 import attrs
 
 from .._base.time import NEVER
 from .._schedule.decisions import WaitUntil
 from .._state.ledger import Claim, Ledger
-from .concurrency import PlaceHolder
 from .events import RunRecorded
 from .job_context import JobContext
 from .process_state import ProcessState
 from .runner import Runner
 from .snapshot import RunInFlight
+
+if TYPE_CHECKING:
+    from .concurrency import PlaceHolder
 
 
 @attrs.define
@@ -61,10 +64,9 @@ class JobLoop:
         self.ended_by: str | None = None
         self._body = body
         self._process = process
-        limit = context.config.concurrency or process.settings.concurrency
-        self._place_holder = (
-            PlaceHolder(process.limiter(limit), limit.size, context, ledger) if limit else None
-        )
+        self._place_holder: PlaceHolder | None = None
+        if limit := context.config.concurrency or process.settings.concurrency:
+            self._place_holder = process.limiter(limit).holder_for(context, ledger, limit.size)
         self._runner = Runner(context, process, ledger, self._place_holder)
 
     def run(self, may_end: Callable[[], bool]) -> None:

@@ -3,27 +3,29 @@
 A forked child has none of its parent's threads, and locks that were held stay held. uWSGI fires no
 at-fork hooks to repair that. So all that must not cross a fork is here, and a child, which is known
 by its pid, makes a new `ProcessState`.
+
+Stores, tasks and limits are imported when first needed, which halves the time of `import`.
 """
 
 import os
 import socket
 import threading
+from typing import TYPE_CHECKING
 
 from .._base.log_thread import LogThread
 from .._jobs.options import ConcurrencyLimit
-from .._state.call_client import CallClient
-from .._state.call_renewer import CallRenewer
-from .._state.lease_renewer import LeaseRenewer
-from .._state.process_directory import ProcessDirectory
-from .._state.shared_places import SharedPlaces
-from .._state.store_client import StoreClient
-from ..stores._memory import MemoryStore
 from ..stores._store import Store
-from .concurrency import Limiter
 from .events import Events
 from .settings import Settings
 from .wake_queue import WakeQueue
 from .watchdog import Watchdog
+
+if TYPE_CHECKING:
+    from .._state.call_renewer import CallRenewer
+    from .._state.lease_renewer import LeaseRenewer
+    from .._state.process_directory import ProcessDirectory
+    from ..stores._memory import MemoryStore
+    from .concurrency import Limiter
 
 
 class ProcessState:
@@ -42,32 +44,50 @@ class ProcessState:
         self.watchdog = Watchdog(clock, events)
         self.wake_queue = WakeQueue(clock)
         self.log_thread = LogThread(settings.log)
-        self.renewer = LeaseRenewer(StoreClient(store, clock, self.log_thread)) if store else None
-        self.directory = ProcessDirectory(self.renewer.client) if self.renewer else None
-        self._limiters: dict[tuple[str, bool], Limiter] = {}
+        self.renewer: LeaseRenewer | None = None
+        self.directory: ProcessDirectory | None = None
         self.memory: MemoryStore | None = None
         """Holds the calls of tasks if there is no store."""
         self.call_renewer: CallRenewer | None = None
+        self._limiters: dict[tuple[str, bool], Limiter] = {}
         self._making_renewer = threading.Lock()
+        if store:
+            self._use_store(store)
 
-    def tasks(self) -> CallRenewer:
+    def tasks(self) -> "CallRenewer":
         """Give what tasks need, which is made on first use."""
         if self.call_renewer is None:
             with self._making_renewer:
-                self.call_renewer = self.call_renewer or CallRenewer(
-                    CallClient(self._calls_client())
-                )
+                self.call_renewer = self.call_renewer or self._make_call_renewer()
         return self.call_renewer
 
-    def limiter(self, limit: ConcurrencyLimit) -> Limiter:
+    def limiter(self, limit: ConcurrencyLimit) -> "Limiter":
         """Give this process's state of a limit, which is made on first use."""
+        from .._state.shared_places import SharedPlaces
+        from .concurrency import Limiter
+
         key, shared = (limit.name, limit.per_process), None
         if self.renewer and not limit.per_process and key not in self._limiters:
             shared = SharedPlaces(self.renewer, limit.name, self.name, self.log_thread.log)
         return self._limiters.setdefault(key, Limiter(shared))
 
-    def _calls_client(self) -> StoreClient:
+    def _use_store(self, store: Store) -> None:
+        from .._state.lease_renewer import LeaseRenewer
+        from .._state.process_directory import ProcessDirectory
+        from .._state.store_client import StoreClient
+
+        client = StoreClient(store, self.settings.clock, self.log_thread)
+        self.renewer, self.directory = LeaseRenewer(client), ProcessDirectory(client)
+
+    def _make_call_renewer(self) -> "CallRenewer":
+        from .._state.call_client import CallClient
+        from .._state.call_renewer import CallRenewer
+        from .._state.store_client import StoreClient
+        from ..stores._memory import MemoryStore
+
         if self.renewer:
-            return self.renewer.client
+            return CallRenewer(CallClient(self.renewer.client))
         self.memory = self.memory or MemoryStore()
-        return StoreClient(self.memory, self.settings.clock, self.log_thread)
+        return CallRenewer(
+            CallClient(StoreClient(self.memory, self.settings.clock, self.log_thread))
+        )

@@ -16,8 +16,7 @@ from .._base.time import NEVER, SECOND, Duration, Micros, as_datetime, as_timede
 from .._base.time import duration as checked_duration
 from .._base.validation import check_callable
 from .._schedule.record import Outcome
-from .._state.ledger import Claim
-from .._state.renewal import Expiring
+from .._state.ledger import Claim, Expiring
 from .job_context import JobContext
 
 if TYPE_CHECKING:

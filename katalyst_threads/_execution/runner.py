@@ -6,22 +6,23 @@ keeps the body's locals alive. Such variables are cleared before their function 
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, cast
 
 from .._base.errors import JobCancelled, JobTimeoutError, is_instance, summarize
 from .._base.time import NEVER, format_duration, micros
 from .._base.tracebacks import traceback_of
 from .._jobs.options import Retry, retry_delay
 from .._schedule.record import SUCCESS, FinishedRun, Outcome
-from .._state.ledger import Claim, Ledger
-from .._state.task_ledger import TaskLedger
-from .concurrency import PlaceHolder
+from .._state.ledger import CallLedger, Claim, Ledger
 from .events import RetryScheduled, RunEnded
 from .job_context import JobContext
 from .monitors import EnteredMonitors
 from .process_state import ProcessState
 from .run_context import Attempt
 from .user_code import invoke, within
+
+if TYPE_CHECKING:
+    from .concurrency import PlaceHolder
 
 Body: TypeAlias = Callable[[], object]
 
@@ -63,7 +64,7 @@ class Runner:
     __slots__ = ("_job", "_ledger", "_limit", "_place_holder", "_process", "attempt")
 
     def __init__(
-        self, job: JobContext, process: ProcessState, ledger: Ledger, holder: PlaceHolder | None
+        self, job: JobContext, process: ProcessState, ledger: Ledger, holder: "PlaceHolder | None"
     ) -> None:
         limit = job.config.max_execution_time
         self.attempt: Attempt | None = None
@@ -110,7 +111,11 @@ class Runner:
         try:
             while True:
                 result = self._attempt(claim, body)
-                if not (result and claim.attempt < retry.attempts and self._retries(result, retry)):
+                if not (
+                    result
+                    and claim.attempt < retry.attempts
+                    and self._retries(claim, result, retry)
+                ):
                     return result
                 delay = retry_delay(retry, claim.attempt)
                 self._process.events.emit(
@@ -127,12 +132,12 @@ class Runner:
         finally:
             result = None
 
-    def _retries(self, result: _Unsuccessful, retry: Retry) -> bool:
+    def _retries(self, claim: Claim, result: _Unsuccessful, retry: Retry) -> bool:
         failed = result.raised and result.outcome in (Outcome.FAILURE, Outcome.TIMEOUT)
         if not (failed and is_instance(result.error, retry.on)):
             return False
-        if isinstance(self._ledger, TaskLedger):
-            return self._ledger.may_retry()
+        if claim.key is not None:
+            return cast(CallLedger, self._ledger).may_retry()
         # After a stop, an at_least_once run still enters the retry's wait. That ends at once and
         # marks the run as interrupted, so that it is repeated and not recorded as a failure.
         return self._job.cancellation.at == NEVER or self._job.must_repeat_if_cancelled

@@ -10,8 +10,6 @@ from .._schedule.rules import Schedule
 from .._schedule.triggers import Calls
 from .._state.ledger import Ledger
 from .._state.local_ledger import LocalLedger
-from .._state.shared_ledger import SharedLedger
-from .._state.task_ledger import TaskLedger, TaskThread
 from .cancellation import Cancellation, CancelReason
 from .job_context import JobContext
 from .loop import JobLoop, RunRequest
@@ -75,9 +73,13 @@ class Worker:
     def _make_ledger(self, job: JobContext, replaces: Ledger | None) -> Ledger:
         process, schedule = self._process, job.schedule
         if isinstance(schedule.trigger, Calls):
+            from .._state.task_ledger import TaskLedger, TaskThread
+
             thread = TaskThread(process.name, job.waiter, job.wake_all, job.goes_straight_on)
             return TaskLedger(schedule, schedule.trigger, process.tasks(), thread)
         if process.renewer and self._shared:
+            from .._state.shared_ledger import SharedLedger
+
             paused = isinstance(replaces, LocalLedger) and replaces.paused
             return SharedLedger(
                 schedule, process.renewer, process.name, job.log, job.wake_all, paused=paused

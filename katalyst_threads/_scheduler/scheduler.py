@@ -21,13 +21,10 @@ from .._jobs.job import Job, as_jobs
 from .._jobs.options import ConcurrencyLimit, check_concurrency
 from .._jobs.reports import Health, JobStatus, ProcessStatus
 from ..stores._store import Store, backend_of
-from ..stores._url import open_store
 from .handle import JobHandle
 from .placement import placement_of
-from .processes import live_processes, process_status
 from .shutdown import close_at_exit, grace_deadline, stopping_on_signals
 from .start_log import log_start, warn_if_nothing_to_run, warn_of_jobs
-from .status import report_on
 from .steering import find_workers, pass_on_requests
 from .supervisor import Supervisor
 from .task import Decorators
@@ -110,7 +107,7 @@ class Scheduler(Decorators):
             log=Log(logger),
             around=as_tuple(around, "around"),
             listeners=as_tuple(listeners, "listeners"),
-            store=None if store is None else open_store(store),
+            store=_as_store(store),
             monitors=as_monitors(monitors),
             concurrency=check_concurrency(concurrency, "concurrency"),
             scheduler=self,
@@ -307,10 +304,14 @@ class Scheduler(Decorators):
 
         Shared jobs are read from the store. While that is unavailable, they are `stale`.
         """
+        from .status import report_on
+
         return tuple(job.status for job in report_on(self._supervisor).jobs)
 
     def health(self) -> Health:
         """Say what needs attention, if anything. Like `status`, it reads the store."""
+        from .status import report_on
+
         return report_on(self._supervisor).health
 
     def processes(self) -> tuple[ProcessStatus, ...]:
@@ -319,6 +320,8 @@ class Scheduler(Decorators):
         Raises:
             SchedulerStateError: If the store is unavailable.
         """
+        from .processes import live_processes, process_status
+
         return tuple(map(process_status, live_processes(self._supervisor)))
 
     def _register(self, job: Job) -> None:
@@ -367,3 +370,11 @@ def as_monitors(given: Iterable[Monitor]) -> tuple[Monitor, ...]:
     for monitor in monitors:
         check_callable(monitor, "The monitor", "run", makes_context=True)
     return monitors
+
+
+def _as_store(given: str | Store | None) -> Store | None:
+    if given is None:
+        return None
+    from ..stores._url import open_store
+
+    return open_store(given)

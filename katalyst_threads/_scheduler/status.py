@@ -1,7 +1,7 @@
 """Working out each job's status from a snapshot of its worker, and from the live processes."""
 
-from contextlib import nullcontext, suppress
 from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from datetime import datetime
 from typing import NamedTuple
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias, cast
 
 from .._base.errors import SchedulerConfigurationError, SchedulerError, SchedulerStateError, show
 from .._execution.worker import Worker
-from .._state.connection_pool import StoreUnavailable
-from .._state.shared_ledger import SharedLedger
-from .processes import live_processes
 from .supervisor import Supervisor
+
+if TYPE_CHECKING:
+    from .._state.shared_ledger import SharedLedger
 
 Action: TypeAlias = Literal["pause", "resume", "run-now"]
 
@@ -124,10 +124,10 @@ def find_workers(supervisor: Supervisor, name: str | None, tag: str | None) -> l
 
 def _ledger_for_request(
     supervisor: Supervisor, worker: Worker, everywhere: bool
-) -> SharedLedger | None:
+) -> "SharedLedger | None":
     """Give the ledger in which to store a request, or `None` if this process is to carry it out."""
     host, ledger = supervisor.host, worker.ledger
-    shared = ledger if isinstance(ledger, SharedLedger) else None
+    shared = cast("SharedLedger", ledger) if worker.is_shared else None
     if shared and everywhere:
         return shared
     if worker.threads or not worker.active or (host.is_under_test() and not supervisor.started):
@@ -158,7 +158,7 @@ def _notify(supervisor: Supervisor, workers: Sequence[Worker]) -> list[str]:
     if process.directory and names:
         try:
             process.directory.notify(names)
-        except StoreUnavailable:
+        except SchedulerStateError:
             warning = (
                 f"The change to {', '.join(map(show, names))} is stored, but the other processes "
                 "could not be told, and may not see it before the next tick."
@@ -178,8 +178,10 @@ def _describe_pause(worker: Worker, action: Action) -> str:
 
 
 def _describe_requests(supervisor: Supervisor, workers: Sequence[Worker]) -> list[str]:
+    from .processes import live_processes
+
     running = {worker.name for worker in workers if worker.runs_here}
-    with suppress(StoreUnavailable):
+    with suppress(SchedulerStateError):
         running.update(*(each.jobs.running for each in live_processes(supervisor)))
     return [
         f'Job "{worker.name}" will run now, or after its run in flight.'

@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from .._base.clock import Deadline, Waiter
 from .._base.errors import SchedulerConfigurationError, SchedulerStateError
@@ -27,14 +27,16 @@ from .._execution.run_log import subscribe_log
 from .._execution.settings import Settings
 from .._execution.worker import Worker
 from .._jobs.job import Job, trigger_of
-from .._state.call_renewer import CallRenewer
-from .._state.lease_renewer import LeaseRenewer
 from ..stores._store import backend_of
 from . import leftovers
 from .host import Host
 from .placement import Placement
-from .poller import Poller
 from .registry import Registry
+
+if TYPE_CHECKING:
+    from .._state.call_renewer import CallRenewer
+    from .._state.lease_renewer import LeaseRenewer
+    from .poller import Poller
 
 _Spawn: TypeAlias = Callable[[Waiter, Callable[[], None]], threading.Thread]
 
@@ -148,6 +150,8 @@ class Supervisor:
                 polls = renewer.client.store.poll is not None
                 renewer.client.announces = polls if self.announces else None
                 if polls and self.announces:
+                    from .poller import Poller
+
                     self.poller = Poller(process, self.registry)
                     self._start_helper(self.poller, spawn)
             live = self.registry.all_live()
@@ -275,7 +279,7 @@ class Supervisor:
                 namesake.cancel(reason)
         worker.cancel(reason)
 
-    def _start_helper(self, helper: LeaseRenewer | CallRenewer | Poller, spawn: _Spawn) -> None:
+    def _start_helper(self, helper: "LeaseRenewer | CallRenewer | Poller", spawn: _Spawn) -> None:
         spawn(helper.waiter, partial(helper.serve, self._needs_helpers))
         self._process.watchdog.wall_clock_waiters[helper.waiter] = None
 

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator
 from datetime import datetime, tzinfo
-from typing import Any, Generic, Literal, ParamSpec, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, TypeVar, Unpack, overload
 
 from .._base.time import Duration
 from .._cron.expression import CronExpression
@@ -13,7 +13,9 @@ from .._jobs.job import Job, task_job
 from .._jobs.options import ScheduleConfig, TaskOptions
 from .._jobs.reports import Call
 from .supervisor import Supervisor
-from .task_calls import TaskCalls
+
+if TYPE_CHECKING:
+    from .task_calls import TaskCalls
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -182,7 +184,8 @@ class Task(Generic[P, R]):
             replace=replace,
             session=session,
         )
-        return TaskCalls(self._supervisor(), self._job).schedule(args, options)
+        calls: TaskCalls = self._calls()
+        return calls.schedule(args, options)
 
     def unschedule(self, key: Key, *, session: object = None) -> Call | None:
         """Remove a call. A run in flight goes on, and is neither retried nor repeated.
@@ -230,7 +233,9 @@ class Task(Generic[P, R]):
         """
         return self._calls().in_state(state)
 
-    def _calls(self) -> TaskCalls:
+    def _calls(self) -> "TaskCalls":
+        from .task_calls import TaskCalls
+
         return TaskCalls(self._supervisor(), self._job)
 
 

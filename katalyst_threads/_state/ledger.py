@@ -19,6 +19,13 @@ OVERSLEPT = 5 * SECOND
 """A process that wakes this late was frozen or suspended."""
 
 
+class Expiring(Protocol):
+    """Something that is held on a lease."""
+
+    expires: Micros
+    """When its holder must stop trusting it, on the monotonic clock."""
+
+
 @attrs.define
 class Claim:
     """A decision to start a run, with its times on this process's clocks."""
@@ -130,3 +137,13 @@ class Ledger(Protocol):
 
     def close(self) -> None:
         """Write what is still unwritten, as the job ends."""
+
+
+class CallLedger(Ledger, Protocol):
+    """The ledger of a claim that has a `key`: a call, which users can change meanwhile."""
+
+    def may_retry(self) -> bool:
+        """Tell whether the call is neither unscheduled nor replaced, as far as is known."""
+
+    def is_unchanged(self) -> bool:
+        """`may_retry`, and also that it has no new arguments or end, which keep its revision."""

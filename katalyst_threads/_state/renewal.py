@@ -1,18 +1,10 @@
 """When leases are renewed, and for how long their holders may trust them."""
 
-from typing import Protocol
-
 from .._base.clock import Clock, Waiter
 from .._base.time import NEVER, Micros
 from .connection_pool import RETRY_INTERVAL
 from .document import StoreTime
-
-
-class Expiring(Protocol):
-    """Something that is held on a lease."""
-
-    expires: Micros
-    """When its holder must stop trusting it, on the monotonic clock."""
+from .ledger import Expiring
 
 
 class RenewalTimer:

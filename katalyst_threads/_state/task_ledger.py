@@ -138,11 +138,9 @@ class TaskLedger:
         return ()
 
     def may_retry(self) -> bool:
-        """Tell whether the running call is neither unscheduled nor replaced, as far as is known."""
         return self._compare(lambda row, ours: bool(row.args) and row.revision == ours.revision)
 
     def is_unchanged(self) -> bool:
-        """`may_retry`, and also that it has no new arguments or end, which keep its revision."""
         given = attrgetter("revision", "args", "end_at")
         return self._compare(lambda row, ours: given(row) == given(ours))
 

@@ -3,10 +3,26 @@
 Pass one as `Scheduler(store=...)`, or pass its URL when the default namespace and lease will do.
 """
 
-from ._django import DjangoStore
-from ._postgres import PostgresStore
-from ._redis import RedisStore
-from ._sqlalchemy import SQLAlchemyStore
-from ._sqlite import SQLiteStore
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
 
 __all__ = ["DjangoStore", "PostgresStore", "RedisStore", "SQLAlchemyStore", "SQLiteStore"]
+
+if TYPE_CHECKING:
+    from ._django import DjangoStore
+    from ._postgres import PostgresStore
+    from ._redis import RedisStore
+    from ._sqlalchemy import SQLAlchemyStore
+    from ._sqlite import SQLiteStore
+else:
+    # Loaded on first use, because a scheduler without a store needs only `_store`.
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(_import_module(f"._{name.removesuffix('Store').lower()}", __name__), name)
+
+    def __dir__() -> list[str]:
+        return __all__
+
+
+del TYPE_CHECKING

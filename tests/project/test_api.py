@@ -61,3 +61,13 @@ def test_users_code_passes_strict_mypy_and_a_misspelt_option_fails_it(spawn, tmp
     assert "Success" in spawn("-m", "mypy", *options, sample, env={"MYPYPATH": str(ROOT)}).finish(
         timeout=170
     )
+
+
+def test_a_scheduler_without_a_store_or_tasks_imports_neither(script):
+    program = """
+        import sys
+        from katalyst_threads import Scheduler, one_time
+        Scheduler([one_time("job", print)]).run()
+        print("loaded:", [each for each in sys.modules if "sqlite" in each or "_state.store" in each])
+    """
+    assert "loaded: []" in script(program).finish()
