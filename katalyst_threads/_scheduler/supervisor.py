@@ -276,7 +276,8 @@ class Supervisor:
         """Its run in flight may be that of a job which it replaced, and let finish."""
         if worker.active:
             for namesake in self.registry.live.get(worker.name, ()):
-                namesake.cancel(reason)
+                if namesake is not worker and namesake.has_claim:
+                    namesake.cancel(reason)
         worker.cancel(reason)
 
     def _start_helper(self, helper: "LeaseRenewer | CallRenewer | Poller", spawn: _Spawn) -> None:
@@ -331,6 +332,8 @@ class Supervisor:
 
     def _end_unstarted(self, workers: Sequence[Worker]) -> None:
         """End the cancelled jobs that have no thread to end them."""
+        if all(each.threads for each in workers):
+            return  # Without the lock, which the threads that have just been woken are after.
         with self.process().lock:
             unstarted = [each for each in workers if each.cancelled and not each.threads]
         for worker in unstarted:
