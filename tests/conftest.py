@@ -1,17 +1,26 @@
+import compileall
 import functools
 import itertools
 import sys
 import threading
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 import pytest
 from loguru import logger
 
+import katalyst_threads
 from katalyst_threads import Scheduler
 from katalyst_threads.testing import VirtualClock
 from support import PATIENCE, START, Gate
 from support.processes import Process, write
 from support.servers import KINDS, SERVERS, Through
+
+
+def pytest_sessionstart(session):
+    """Hundreds of tests start a process. With PYTHONDONTWRITEBYTECODE, each would compile it all."""
+    if not hasattr(session.config, "workerinput"):
+        compileall.compile_dir(Path(katalyst_threads.__file__).parent, quiet=2)
 
 
 class Logs(list):

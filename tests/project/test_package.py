@@ -46,7 +46,7 @@ def sources(tmp_path_factory):
     return {
         "wheel": next(clone.glob("dist/*.whl")),
         "sdist": next(clone.glob("dist/*.tar.gz")),
-        "git": f"git+{clone.as_uri()}",
+        "git": f"git+file://localhost{clone}",
     }
 
 
@@ -80,3 +80,68 @@ def test_it_runs_outside_the_checkout_with_only_its_three_dependencies(sources, 
         "django/management/commands/scheduler.py",
     ):
         assert (package / name).is_file()
+
+
+USES = {
+    "django": """
+from django.conf import settings
+settings.configure(
+    INSTALLED_APPS=["katalyst_threads.django"], KATALYST_STORE="database",
+    DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "app.db"}},
+)
+import django; django.setup()
+from katalyst_threads.django import scheduler
+""",
+    "flask": """
+import flask
+from katalyst_threads.flask import FlaskScheduler
+app = flask.Flask("app")
+scheduler = FlaskScheduler(app).scheduler_for(app)
+""",
+    "postgres": "stores.PostgresStore('postgresql://127.0.0.1:1/unused')",
+    "prometheus": """
+from katalyst_threads.prometheus import SchedulerCollector
+assert list(SchedulerCollector(scheduler).collect())
+""",
+    "redis": "stores.RedisStore('redis://127.0.0.1:1')",
+    "sentry": """
+from katalyst_threads.sentry import SentryMonitor
+scheduler = Scheduler(monitors=[SentryMonitor()])
+""",
+    "sqlalchemy": """
+import sqlalchemy
+scheduler = Scheduler(store=stores.SQLAlchemyStore(sqlalchemy.create_engine("sqlite:///app.db")))
+""",
+    "testing": """
+import pathlib, pytest
+pathlib.Path("test_it.py").write_text("def test_it(virtual_clock): virtual_clock.advance(1)")
+assert pytest.main(["test_it.py"]) == 0
+""",
+}
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("extra", USES)
+def test_each_extra_works_alone(sources, source, extra, tmp_path):
+    venv.create(tmp_path / "env")
+    python, location = tmp_path / "env" / "bin" / "python", sources[source]
+    requirement = (
+        f"katalyst-threads[{extra}] @ {location.as_uri() if source == 'wheel' else location}"
+    )
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        python,
+        "install",
+        "--no-compile",
+        requirement,
+        cwd=tmp_path,
+    )
+    program = f"""from katalyst_threads import Scheduler, stores
+scheduler = Scheduler()
+{USES[extra]}
+scheduler.task("task")(lambda text: print(text) or scheduler.stop()).schedule("it ran")
+scheduler.run()"""
+    assert "it ran" in run(python, "-c", program, cwd=tmp_path)
