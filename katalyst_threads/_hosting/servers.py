@@ -1,10 +1,12 @@
-"""What gunicorn, uWSGI and uvicorn let a program know of them."""
+"""What web servers let a program know of them. Most show themselves only on the stack."""
 
+import os
 import sys
 import threading
 import time
 import traceback
 from collections.abc import Callable
+from typing import Any
 
 _LOADERS = {
     ("importlib._bootstrap", "_find_and_load"),
@@ -24,6 +26,14 @@ def _calls_on_stack() -> list[tuple[str, str]]:
         (frame.f_globals.get("__name__", ""), frame.f_code.co_name)
         for frame, _ in traceback.walk_stack(None)
     ]
+
+
+def _variable(module: str, function: str, name: str) -> Any:
+    """Read a local variable of a call that led here. Give None if there is no such thing."""
+    for frame, _ in traceback.walk_stack(None):
+        if (frame.f_globals.get("__name__"), frame.f_code.co_name) == (module, function):
+            return frame.f_locals.get(name)
+    return None
 
 
 def in_system_checks() -> bool:
@@ -55,12 +65,25 @@ def forking_server() -> str | None:
 
 
 def in_master() -> bool:
-    """Tell whether this process is a forking server's, and not one of its workers."""
+    """Tell whether this process is a server's, but serves nothing: a master or a reloader."""
     if forking_server() == "uWSGI":
         return bool(sys.modules["uwsgi"].worker_id() == 0)
-    # Nothing but the stack tells gunicorn's master from its workers.
     modules = modules_on_stack()
-    return "gunicorn.arbiter" in modules and "gunicorn.workers.base" not in modules
+    # gunicorn also loads the app with no arbiter: for --check-config, or from its config file.
+    if "gunicorn.arbiter" in modules or "gunicorn.app.base" in modules:
+        return "gunicorn.workers.base" not in modules
+    return _in_reloader()
+
+
+def _in_reloader() -> bool:
+    """Tell whether this process loads the app, and then starts others that load it again."""
+    plus = "django_extensions.management.commands.runserver_plus"
+    if _variable(plus, "inner_run", "use_reloader"):
+        return os.environ.get("WERKZEUG_RUN_MAIN") != "true"
+    return bool(
+        getattr(_variable("uvicorn.main", "run", "config"), "use_subprocess", False)
+        or getattr(_variable("hypercorn.run", "run", "config"), "use_reloader", False)
+    )
 
 
 def when_uwsgi_serves(callback: Callable[[], None]) -> bool:
