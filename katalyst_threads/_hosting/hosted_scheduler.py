@@ -56,6 +56,7 @@ class HostedScheduler(Scheduler):
         self._enabled = _is_enabled(found.get("KATALYST_ENABLED", True))
         self._settings, self._settings_read = settings, [settings.get(name) for name in SETTINGS]
         self._store_chosen = "store" in options
+        self._server_with_workers = servers.server_with_workers()  # A request's thread cannot tell.
         self._is_testing = is_testing
         self._is_loading = is_loading
         self._served_in: int | None = None
@@ -157,7 +158,9 @@ class HostedScheduler(Scheduler):
                 self._supervisor.log.emit(
                     "WARNING", "{} is ignored: set it before init_app(app).", name
                 )
-        if not self._store_chosen and (server := servers.forking_server()):
+        if not self._store_chosen and (
+            server := servers.forking_server() or self._server_with_workers
+        ):
             self._supervisor.log.emit(
                 "WARNING",
                 "Under {} with no store, each worker runs every job. To run each tick once, set "

@@ -64,6 +64,17 @@ def forking_server() -> str | None:
     return "uWSGI" if hasattr(sys.modules.get("uwsgi"), "worker_id") else None
 
 
+def server_with_workers() -> str | None:
+    """Name uvicorn, hypercorn or granian, if one of several workers is now loading the app."""
+    uvicorn = _variable("uvicorn._subprocess", "subprocess_started", "config")
+    if getattr(uvicorn, "workers", 1) > 1 and not uvicorn.reload:
+        return "uvicorn"
+    if getattr(_variable("hypercorn.asyncio.run", "asyncio_worker", "config"), "workers", 1) > 1:
+        return "hypercorn"
+    # A granian worker knows only its own number, so the first cannot tell.
+    return "granian" if (_variable("granian.server.mp", "wrapped", "worker_id") or 1) > 1 else None
+
+
 def in_master() -> bool:
     """Tell whether this process is a server's, but serves nothing: a master or a reloader."""
     if forking_server() == "uWSGI":

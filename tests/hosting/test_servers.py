@@ -154,6 +154,30 @@ class TestUwsgi:
         assert (site.folder / "notes").read_text().startswith("made")
 
 
+class TestSeveralWorkersWithNoStore:
+    @staticmethod
+    def serve(site, name, workers):
+        find_spec(name) or missing(name)
+        where = ["--port", site.port, "--interface", "wsgi"]
+        options = ["-b", site.address] if name == "hypercorn" else where
+        return site.python("-m", name, *options, "--workers", workers, "wsgi:application")
+
+    @DJANGO
+    @pytest.mark.parametrize("name", ["uvicorn", "hypercorn", "granian"])
+    @pytest.mark.parametrize("workers", [1, 2])
+    def test_they_warn_and_a_single_worker_does_not(self, site, name, workers):
+        server = self.serve(site, name, workers)
+        server.until(lambda: len(site.pids()) == workers)
+        site.tick_more(server, 2)
+        assert (f"Under {name} with no store" in server.output) == (workers > 1)
+
+    @FLASK
+    def test_an_app_that_starts_at_its_first_request_warns_then(self, site):
+        server = self.serve(site, "uvicorn", 2)
+        site.get(server)
+        server.expect("Under uvicorn with no store")
+
+
 class TestCommands:
     @pytest.mark.parametrize(
         ("site", "command"),
