@@ -1,5 +1,6 @@
 """What a scheduler says as it starts: what it runs, and what cannot work as it was asked to."""
 
+import sys
 import time
 from collections.abc import Sequence
 
@@ -27,6 +28,23 @@ def log_start(supervisor: Supervisor) -> None:
     supervisor.log.emit("INFO", "Scheduler started with {} job(s){}: {}", count, others, mode)
     supervisor.placement.warn_of_unknown_tags(supervisor.log, jobs)
     warn_of_jobs(supervisor, workers, at_start=True)
+    if library := _green_threads():
+        supervisor.log.emit(
+            "WARNING",
+            "{} has patched threading, so a job that computes or blocks in C stops everything else "
+            "in this process. With a store it can then lose its lease and overlap with another "
+            "run. Run the jobs in a process that is not patched: in a web app, set "
+            "KATALYST_ENABLED=0 here and use the `scheduler run` command.",
+            library,
+        )
+
+
+def _green_threads() -> str | None:
+    """Name the library that has turned this process's threads into greenlets, if one has."""
+    if (gevent := sys.modules.get("gevent.monkey")) and gevent.is_module_patched("threading"):
+        return "gevent"
+    eventlet = sys.modules.get("eventlet.patcher")
+    return "eventlet" if eventlet and eventlet.is_monkey_patched("thread") else None
 
 
 def warn_of_jobs(supervisor: Supervisor, workers: Sequence[Worker], *, at_start: bool) -> None:
