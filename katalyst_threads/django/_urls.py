@@ -18,6 +18,7 @@ def dashboard_urls(
     *,
     authorize: Callable[[HttpRequest], object],
     control: Callable[[HttpRequest], object] | None = None,
+    authorize_health: Callable[[HttpRequest], object] | None = None,
 ) -> list[URLPattern]:
     """Give the routes of the status page, `status.json`, `health` and `action`.
 
@@ -27,9 +28,11 @@ def dashboard_urls(
         control: Called in the same way, to say whether the request may also pause, resume and run
             jobs, and run and remove calls. Each action is logged with `request.user`. Without it
             nothing can be changed.
+        authorize_health: Takes the place of `authorize` for `health` alone, and exempts that route
+            from `LoginRequiredMiddleware`, so that a probe can reach it without signing in.
 
     Raises:
-        SchedulerConfigurationError: If `authorize` or `control` cannot be called with one argument.
+        SchedulerConfigurationError: If one of these cannot be called with one argument.
 
     Example:
         >>> path("jobs/", include(dashboard_urls(authorize=lambda request: request.user.is_staff)))
@@ -37,7 +40,18 @@ def dashboard_urls(
     check_callable(authorize, "dashboard_urls: authorize", "request")
     if control is not None:
         check_callable(control, "dashboard_urls: control", "request")
+    views = dict.fromkeys(ROUTES, _view(authorize, control))
+    if authorize_health is not None:
+        from django.contrib.auth.decorators import login_not_required  # Slow to import.
 
+        check_callable(authorize_health, "dashboard_urls: authorize_health", "request")
+        views["/health"] = login_not_required(_view(authorize_health, None))
+    return [path(route.lstrip("/"), view, {"route": route}) for route, view in views.items()]
+
+
+def _view(
+    authorize: Callable[[HttpRequest], object], control: Callable[[HttpRequest], object] | None
+) -> Callable[..., HttpResponse]:
     @csrf_exempt  # `respond` checks where a post comes from, which needs no token.
     def view(request: HttpRequest, route: str) -> HttpResponse:
         environ = {
@@ -59,7 +73,7 @@ def dashboard_urls(
     # Under ATOMIC_REQUESTS a call would be removed only after the page had reported it.
     for alias in connections:
         view = transaction.non_atomic_requests(alias)(view)
-    return [path(route.lstrip("/"), view, {"route": route}) for route in ROUTES]
+    return view
 
 
 def _user_name(request: HttpRequest) -> str | None:

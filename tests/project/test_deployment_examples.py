@@ -7,7 +7,7 @@ import shutil
 import urllib.request
 
 from support import EXAMPLES, PATIENCE, ROOT, needs
-from support.processes import free_port, is_listening
+from support.processes import free_port, is_listening, write
 
 PAGE = (ROOT / "docs" / "deployment.md").read_text()
 
@@ -74,3 +74,39 @@ def test_the_web_tier_the_worker_and_their_probes_work_as_the_page_says(spawn, t
     (problem,) = health(1)["problems"]
     assert "reindex" in problem
     assert "Reindexed" not in web.terminate()
+
+
+PROBE = """
+    import os, django
+    django.setup()
+    from django.conf import settings
+    from django.test import Client
+    from django.urls import include, path
+    from config.urls import urlpatterns
+    from katalyst_threads.django import dashboard_urls, scheduler
+
+    settings.ALLOWED_HOSTS = ["testserver"]
+    settings.MIDDLEWARE += ["django.contrib.auth.middleware.LoginRequiredMiddleware"]
+    urlpatterns += [
+        path("plain/", include(dashboard_urls(authorize=bool))),
+        path("open/", include(dashboard_urls(authorize=bool, authorize_health=bool))),
+    ]
+
+    def status(url, token=""):
+        return Client().get(url, headers={"X-Probe-Token": token}).status_code
+
+    with scheduler:
+        assert status("/jobs/health") == 403  # No token is set, so an empty one must not match.
+        os.environ["PROBE_TOKEN"] = "secret"
+        assert [status("/jobs/health", each) for each in ("secret", "wrong", "")] == [200, 403, 403]
+        assert [status("/open/health"), status("/plain/health")] == [200, 302]
+        for route in ("", "status.json", "action"):
+            assert status(f"/jobs/{route}", "secret") == status(f"/open/{route}") == 302
+"""
+
+
+def test_a_probe_passes_djangos_login_middleware_only_where_that_was_asked_for(spawn, tmp_path):
+    needs("django")
+    folder = shutil.copytree(EXAMPLES / "django_project", tmp_path / "copy")
+    env = {"DJANGO_SETTINGS_MODULE": "config.settings"}
+    spawn(write(folder / "probe.py", PROBE), cwd=folder, env=env).finish()
