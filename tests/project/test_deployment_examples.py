@@ -110,3 +110,21 @@ def test_a_probe_passes_djangos_login_middleware_only_where_that_was_asked_for(s
     folder = shutil.copytree(EXAMPLES / "django_project", tmp_path / "copy")
     env = {"DJANGO_SETTINGS_MODULE": "config.settings"}
     spawn(write(folder / "probe.py", PROBE), cwd=folder, env=env).finish()
+
+
+def test_prometheus_multiprocess_mode_gives_the_apps_metrics_and_ours(spawn, tmp_path):
+    needs("flask"), needs("gunicorn"), needs("prometheus_client")
+    folder, port = shutil.copytree(EXAMPLES / "web_and_worker", tmp_path / "copy"), free_port()
+    with (folder / "metrics.py").open("a") as file:
+        file.write("from prometheus_client import Counter\nCounter('boots', 'Boots.').inc()\n")
+    env = {"KATALYST_STORE": "sqlite:///jobs.db", "PROMETHEUS_MULTIPROC_DIR": str(tmp_path)}
+    web = spawn("-m", "gunicorn", "-w2", f"-b127.0.0.1:{port}", "metrics:app", cwd=folder, env=env)
+    web.until(lambda: is_listening(port))
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def scrape():
+        with direct.open(f"http://127.0.0.1:{port}/metrics", timeout=PATIENCE) as response:
+            return set(response.read().decode().splitlines())
+
+    ours = 'katalyst_job_runs_total{job_name="refresh-prices"} 1.0'
+    web.until(lambda: {"boots_total 2.0", "katalyst_scheduler_processes 2.0", ours} <= scrape())
