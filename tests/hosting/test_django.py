@@ -106,3 +106,9 @@ def test_a_frozen_exception_passes_through_the_jobs_context_unchanged(site):
     )
     output = site.command("scheduler", "trigger", "job").finish(status=1)
     assert "Declined: 7" in output and "FrozenInstanceError" not in output
+
+
+def test_settings_can_be_chosen_after_the_verb(site):
+    write(site.folder / "more/other.py", "from settings import *\nTIME_ZONE = 'Asia/Kolkata'")
+    options = ["--settings=other", "--pythonpath", "more", "--no-color"]
+    assert "IST" in site.command("scheduler", "list", *options).finish()
