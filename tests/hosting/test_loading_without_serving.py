@@ -54,6 +54,22 @@ def test_a_uvicorn_whose_parent_loads_the_app(site):
     assert_runs_only_where_it_serves_from_boot(site, server)
 
 
+def test_the_manuals_advice_for_werkzeugs_reloader_in_a_script(site):
+    find_spec("werkzeug") or missing("werkzeug")
+    program = f"""
+        from django.core.wsgi import get_wsgi_application
+        from werkzeug.serving import is_running_from_reloader, run_simple
+        from katalyst_threads.django import start
+
+        application = get_wsgi_application()
+        if is_running_from_reloader():
+            start()
+        run_simple("127.0.0.1", {site.port}, application, use_reloader=True)
+    """
+    server = site.python(write(site.folder / "serve.py", program))
+    assert_runs_only_where_it_serves_from_boot(site, server)
+
+
 @pytest.mark.parametrize("option", ["--check-config", "--print-config"])
 def test_gunicorn_checking_its_config(site, option):
     find_spec("gunicorn") or missing("gunicorn")

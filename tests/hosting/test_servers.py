@@ -163,7 +163,7 @@ class TestSeveralWorkersWithNoStore:
         return site.python("-m", name, *options, "--workers", workers, "wsgi:application")
 
     @DJANGO
-    @pytest.mark.parametrize("name", ["uvicorn", "hypercorn", "granian"])
+    @pytest.mark.parametrize("name", ["hypercorn", "granian"])
     @pytest.mark.parametrize("workers", [1, 2])
     def test_they_warn_and_a_single_worker_does_not(self, site, name, workers):
         server = self.serve(site, name, workers)
@@ -172,7 +172,7 @@ class TestSeveralWorkersWithNoStore:
         assert (f"Under {name} with no store" in server.output) == (workers > 1)
 
     @FLASK
-    def test_an_app_that_starts_at_its_first_request_warns_then(self, site):
+    def test_uvicorn_warns_when_the_first_request_starts_the_jobs(self, site):
         server = self.serve(site, "uvicorn", 2)
         site.get(server)
         server.expect("Under uvicorn with no store")
