@@ -46,7 +46,8 @@ class Announcer:
         self._notices: set[str] = set()
         self._announced_at: Micros | None = None
         """When a poll last succeeded, on the monotonic clock."""
-        self._wall_offset = self._reads = 0
+        self._wall_offset: Micros = 0
+        self._reads = 0
         self._take_new_id()
 
     def announce(self, jobs: JobList, long_runs: dict[str, LongRun]) -> Collection[str]:

@@ -7,11 +7,16 @@ release can add some without a new format.
 import json
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
+
+import attrs
 
 from .._base.errors import SchedulerConfigurationError
+from .document import Copyable, Document
 
 T = TypeVar("T")
+V = TypeVar("V", bound=Copyable)
+Fields: TypeAlias = dict[str, Any]
 
 FORMAT = 1
 
@@ -21,12 +26,12 @@ DAMAGED = (ValueError, TypeError, KeyError, AttributeError, RecursionError, Over
 to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
-def dump(fields: dict[str, Any]) -> str:
+def dump(fields: Fields) -> str:
     """Write fields, after the format's number."""
     return to_json({"format": FORMAT, **fields})
 
 
-def load_unless_damaged(text: str | None, read: Callable[[dict[str, Any]], T]) -> T | None:
+def load_unless_damaged(text: str | None, read: Callable[[Fields], T]) -> T | None:
     """Read a value that can be done without. Give `None` if it is missing or damaged.
 
     One of a newer format raises, so that it is not overwritten.
@@ -42,7 +47,24 @@ def load_unless_damaged(text: str | None, read: Callable[[dict[str, Any]], T]) -
     return None
 
 
-def take(fields: dict[str, Any], name: str, kind: Any, default: object = ...) -> Any:
+def replaceable_document(
+    key: str, new: Callable[[], V], read: Callable[[Fields], V], write: Callable[[V], Fields]
+) -> Document[V]:
+    """Give a document that starts afresh if it is damaged."""
+    return Document(
+        key,
+        lambda text, _: load_unless_damaged(text, read) or new(),
+        lambda value: (dump(write(value)), None),
+    )
+
+
+def fields_of(value: Any) -> Fields:
+    """Give an object's attributes, after the fields that it has kept in `unknown`."""
+    fields = attrs.asdict(value, recurse=False)
+    return {**fields.pop("unknown"), **fields}
+
+
+def take(fields: Fields, name: str, kind: Any, default: object = ...) -> Any:
     """Remove a field, which must be of that type, and give it."""
     if not isinstance(value := fields.pop(name, default), kind):
         raise TypeError(name)

@@ -11,8 +11,8 @@ import attrs
 
 from .._base.time import Micros
 from .connection_pool import StoreUnavailable
-from .document import Change, Document
-from .json_format import dump, load_unless_damaged
+from .document import Change
+from .json_format import Fields, fields_of, replaceable_document
 from .store_client import StoreClient
 
 
@@ -31,7 +31,9 @@ class LeaseExtensions:
 
     def __init__(self, client: StoreClient, task_key: str) -> None:
         self._client = client
-        self._document = Document(f"{task_key}\tleases", _decode, _encode)
+        self._document = replaceable_document(
+            f"{task_key}\tleases", _Extensions, _extensions_from, fields_of
+        )
 
     def extend(self, tokens: Collection[str]) -> None:
         """Extend leases by their full length."""
@@ -54,12 +56,5 @@ class LeaseExtensions:
             raise StoreUnavailable(str(change.error))
 
 
-def _decode(text: str | None, _: str | None) -> _Extensions:
-    def read(fields: dict[str, Any]) -> _Extensions:
-        return _Extensions({token: int(at) for token, at in fields.pop("until").items()}, fields)
-
-    return load_unless_damaged(text, read) or _Extensions()
-
-
-def _encode(extensions: _Extensions) -> tuple[str, None]:
-    return dump({**extensions.unknown, "until": extensions.until}), None
+def _extensions_from(fields: Fields) -> _Extensions:
+    return _Extensions({token: int(at) for token, at in fields.pop("until").items()}, fields)

@@ -11,7 +11,7 @@ import attrs
 from .._base.time import Micros, as_datetime
 from ..stores._store import Store, key_in
 from .document import Document
-from .json_format import dump, load_unless_damaged, take
+from .json_format import fields_of, replaceable_document, take
 
 ALL_JOBS = ""
 """As a notice, stands for more jobs than a heartbeat has room for. No job has this name."""
@@ -78,34 +78,19 @@ class JobList:
 
 def roster_in(store: Store) -> Document[Roster]:
     """Give the document of a namespace's roster."""
-    return Document(
-        key_in(store, "\tprocesses"),
-        lambda text, _: load_unless_damaged(text, _roster_from) or Roster(),
-        _encode,
-    )
+    return replaceable_document(key_in(store, "\tprocesses"), Roster, _roster_from, fields_of)
 
 
 def heartbeat_in(store: Store, process_id: str) -> Document[Heartbeat]:
     """Give the document of a process's heartbeat."""
-    return Document(
-        key_in(store, f"\tprocess\t{process_id}"),
-        lambda text, _: load_unless_damaged(text, _heartbeat_from) or Heartbeat(),
-        _encode,
-    )
+    key = key_in(store, f"\tprocess\t{process_id}")
+    return replaceable_document(key, Heartbeat, _heartbeat_from, fields_of)
 
 
 def job_list_in(store: Store, process_id: str) -> Document[JobList]:
     """Give the document of a process's job list."""
-    return Document(
-        key_in(store, f"\tprocess\t{process_id}\tjobs"),
-        lambda text, _: load_unless_damaged(text, _job_list_from) or JobList(),
-        _encode,
-    )
-
-
-def _encode(value: Roster | Heartbeat | JobList) -> tuple[str, None]:
-    fields = attrs.asdict(value, recurse=False)
-    return dump({**fields.pop("unknown"), **fields}), None
+    key = key_in(store, f"\tprocess\t{process_id}\tjobs")
+    return replaceable_document(key, JobList, _job_list_from, fields_of)
 
 
 def _roster_from(fields: dict[str, Any]) -> Roster:

@@ -16,8 +16,8 @@ from .._base.errors import show
 from .._base.log import Log
 from .._base.time import NEVER, SECOND, Micros
 from ..stores._store import key_in
-from .document import Change, Document
-from .json_format import dump, load_unless_damaged
+from .document import Change
+from .json_format import Fields, fields_of, replaceable_document
 from .lease_renewer import LeaseRenewer
 
 LONGEST_CHECK_INTERVAL = SECOND // 2
@@ -82,7 +82,8 @@ class SharedPlaces:
     def __init__(self, renewer: LeaseRenewer, name: str, process: str, log: Log) -> None:
         self._renewer = renewer
         self._client = renewer.client
-        self._document = Document(key_in(self._client.store, f"\tlimit\t{name}"), _decode, _encode)
+        key = key_in(self._client.store, f"\tlimit\t{name}")
+        self._document = replaceable_document(key, Places, _places_from, _fields_of_places)
         self._name = name
         self._id = f"{process}/{secrets.token_hex(6)}/"
         self._log = log
@@ -176,18 +177,11 @@ class SharedPlaces:
         self._logged_damage = bool(damage)
 
 
-def _decode(text: str | None, _: str | None) -> Places:
-    def read(fields: dict[str, Any]) -> Places:
-        held = {token: int(until) for token, until in fields.pop("held").items()}
-        waiting = {
-            key: Waiting(int(until), int(size)) for key, until, size in fields.pop("waiting")
-        }
-        return Places(held, waiting, int(fields.pop("extended_at")), fields)
-
-    return load_unless_damaged(text, read) or Places()
+def _places_from(fields: Fields) -> Places:
+    held = {token: int(until) for token, until in fields.pop("held").items()}
+    waiting = {key: Waiting(int(until), int(size)) for key, until, size in fields.pop("waiting")}
+    return Places(held, waiting, int(fields.pop("extended_at")), fields)
 
 
-def _encode(places: Places) -> tuple[str, None]:
-    waiting = [(key, *each) for key, each in places.waiting.items()]
-    known = {"held": places.held, "waiting": waiting, "extended_at": places.extended_at}
-    return dump(places.unknown | known), None
+def _fields_of_places(places: Places) -> Fields:
+    return fields_of(places) | {"waiting": [(key, *each) for key, each in places.waiting.items()]}

@@ -32,19 +32,17 @@ class MySQLConnection(SQLConnection[InteractiveSession]):
     """A connection to MySQL or MariaDB."""
 
     dialect = MYSQL
+    update_one = _UPDATE
 
     def _read(self, keys: Sequence[str]) -> tuple[dict[str, Row], Micros]:
         (rows,) = self._session.run([(_READ.format(placeholders(len(keys)) or "NULL"), keys)])
         return {key: Row(version, text) for key, version, text, _ in rows if key}, int(rows[0][3])
 
-    def _swap(self, writes: Sequence[Write]) -> set[str]:
-        if len(writes) == 1 and (only := writes[0]).old_version is not None and not only.extra_key:
-            values = (only.key, only.old_version, only.version, only.text)
-            return {only.key} if self._session.run([(_UPDATE, values)])[0] else set()
-        return self._session.transaction(partial(_swap_many, writes))
+    def _swap_many(self, writes: Sequence[Write]) -> set[str]:
+        return self._session.transaction(partial(_swap_in_transaction, writes))
 
 
-def _swap_many(writes: Sequence[Write], execute: Execute) -> set[str]:
+def _swap_in_transaction(writes: Sequence[Write], execute: Execute) -> set[str]:
     new = [(each.key, each.version, each.text) for each in writes if each.old_version is None]
     _insert(execute, new, _KEEP)
     keys = [each.key for each in writes]

@@ -34,7 +34,6 @@ _SWAP = """WITH new AS (
         ON CONFLICT (key) DO UPDATE SET version = excluded.version, record = excluded.record
     )
     SELECT key FROM written"""
-# A lone job's write is measurably quicker with this simpler statement.
 _UPDATE = """UPDATE katalyst_jobs SET version = $3, record = $4 WHERE key = (
     SELECT key FROM katalyst_jobs WHERE key = $1 AND version = $2 FOR UPDATE SKIP LOCKED)
     RETURNING key"""
@@ -46,17 +45,15 @@ class PostgresConnection(SQLConnection[Session]):
     """A connection to PostgreSQL."""
 
     dialect = POSTGRESQL
+    update_one = _UPDATE
 
     def _read(self, keys: Sequence[str]) -> tuple[dict[str, Row], Micros]:
         rows = self._run(_READ, _json(keys))
         return {key: Row(version, text) for key, version, text, _ in rows if key}, int(rows[0][3])
 
-    def _swap(self, writes: Sequence[Write]) -> set[str]:
-        if len(writes) == 1 and (only := writes[0]).old_version is not None and not only.extra_key:
-            rows = self._run(_UPDATE, only.key, only.old_version, only.version, only.text)
-        else:
-            new_keys = {each.key: None for each in writes if each.old_version is None}
-            rows = self._run(_SWAP, _json([each._asdict() for each in writes]), _json(new_keys))
+    def _swap_many(self, writes: Sequence[Write]) -> set[str]:
+        new_keys = {each.key: None for each in writes if each.old_version is None}
+        rows = self._run(_SWAP, _json([each._asdict() for each in writes]), _json(new_keys))
         return {key for (key,) in rows}
 
     def _run(self, statement: str, *values: str) -> Rows:

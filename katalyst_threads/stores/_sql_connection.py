@@ -27,6 +27,8 @@ class SQLConnection(Generic[S]):
     """It creates each table when that is first missed."""
 
     dialect: ClassVar[Dialect]
+    update_one: ClassVar[str]
+    """Swaps one row that exists, which is the usual case and measurably quicker."""
 
     def __init__(self, session: S) -> None:
         self._session = session
@@ -67,8 +69,14 @@ class SQLConnection(Generic[S]):
     def _read(self, keys: Sequence[str]) -> tuple[dict[str, Row], Micros | None]:
         raise NotImplementedError
 
-    def _swap(self, writes: Sequence[Write]) -> set[str]:
+    def _swap_many(self, writes: Sequence[Write]) -> set[str]:
         raise NotImplementedError
+
+    def _swap(self, writes: Sequence[Write]) -> set[str]:
+        if len(writes) == 1 and (only := writes[0]).old_version is not None and not only.extra_key:
+            values = (only.key, only.old_version, only.version, only.text)
+            return {only.key} if self._session.run([(self.update_one, values)])[0] else set()
+        return self._swap_many(writes)
 
     def _swap_around_locks(self, writes: list[Write], deadline: Deadline | None) -> set[str]:
         """An insert cannot skip a lock. Halve the batch until the row it waits for is alone."""

@@ -65,6 +65,7 @@ class SQLiteConnection(SQLConnection[InteractiveSession]):
     """A connection to SQLite."""
 
     dialect = SQLITE
+    update_one = _UPDATE
 
     def __init__(self, database: Database) -> None:
         super().__init__(SQLiteSession(database))
@@ -82,14 +83,11 @@ class SQLiteConnection(SQLConnection[InteractiveSession]):
         (rows,) = self._session.run([(_READ, [_json(keys)])])
         return {key: Row(*row) for key, row in json.loads(rows[0][0]).items()}, None
 
-    def _swap(self, writes: Sequence[Write]) -> set[str]:
-        if len(writes) == 1 and (only := writes[0]).old_version is not None and not only.extra_key:
-            values = (only.key, only.old_version, only.version, only.text)
-            return {only.key} if self._session.run([(_UPDATE, values)])[0] else set()
-        return self._session.transaction(partial(_swap_many, writes))
+    def _swap_many(self, writes: Sequence[Write]) -> set[str]:
+        return self._session.transaction(partial(_swap_in_transaction, writes))
 
 
-def _swap_many(writes: Sequence[Write], execute: Execute) -> set[str]:
+def _swap_in_transaction(writes: Sequence[Write], execute: Execute) -> set[str]:
     versions = json.loads(execute(_VERSIONS, [_json([each.key for each in writes])])[0][0])
     allowed = [each for each in writes if versions.get(each.key) == each.old_version]
     rows = [(each.key, each.version, each.text) for each in allowed]

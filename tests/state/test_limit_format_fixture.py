@@ -7,6 +7,7 @@ import pytest
 
 from katalyst_threads import ConcurrencyLimit, one_time
 from katalyst_threads._state import shared_places
+from katalyst_threads._state.json_format import dump, load_unless_damaged
 from katalyst_threads.stores import SQLiteStore
 from katalyst_threads.stores._store import Write, backend_of
 from support import DATA, Body
@@ -30,9 +31,9 @@ def run_on(start, clock, tmp_path):
 
 
 def test_format_1_opens_whole_and_is_what_is_written():
-    places = shared_places._decode(json.dumps(LIMIT), None)
+    places = load_unless_damaged(json.dumps(LIMIT), shared_places._places_from)
     assert places.unknown == {}
-    assert json.loads(shared_places._encode(places)[0]) == LIMIT
+    assert json.loads(dump(shared_places._fields_of_places(places))) == LIMIT
 
 
 @pytest.mark.parametrize(("size", "free_at"), [(1, 10), (2, 3), (3, 0)])

@@ -16,9 +16,10 @@ EXTENDED, EXPIRED = LEASES["until"]
 
 
 def test_format_1_opens_whole_and_is_written_with_its_unknown_fields():
-    assert lease_extensions._decode(json.dumps(LEASES), None).unknown == {}
+    document = lease_extensions.LeaseExtensions(None, "task")._document
+    assert document.decode(json.dumps(LEASES), None).unknown == {}
     later = LEASES | {"later": [1]}
-    text, _ = lease_extensions._encode(lease_extensions._decode(json.dumps(later), None))
+    text, _ = document.encode(document.decode(json.dumps(later), None))
     assert json.loads(text) == later
 
 
