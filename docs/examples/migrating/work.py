@@ -1,0 +1,16 @@
+"""Stands for the functions of the app that is being ported."""
+
+
+def backup(): ...
+
+
+def launch(): ...
+
+
+def poll(): ...
+
+
+def report(): ...
+
+
+def sale(): ...
