@@ -45,6 +45,8 @@ def slug_of(name: str) -> str:
 
 def monitor_config(trigger: Trigger, options: ScheduleConfig) -> "MonitorConfig":
     """Give what a check-in says of its job, or raise `Inexpressible`."""
+    if trigger.window.end_at:  # A start is no matter: the first check-in creates the monitor.
+        raise Inexpressible("Sentry would report it as missing for ever after its end_at")
     longest, lateness = _longest_run(options), micros(options.jitter)
     if isinstance(trigger, Cron):
         pattern, zone = pattern_of(trigger.expression), _zone_name(trigger.zone)

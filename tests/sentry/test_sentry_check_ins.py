@@ -206,3 +206,18 @@ def test_only_the_last_run_of_a_backlog_checks_in(watch, clock, sent):
     clock.jump(600)
     clock.advance(1)
     assert (scheduler.status()[0].runs, sent.statuses) == (10, ["in_progress", "ok"])
+
+
+@pytest.mark.parametrize(
+    ("declare", "when"), [(cron, "0 * * * * ?"), (fixed_rate, 60), (fixed_delay, 60)]
+)
+def test_sentry_expects_no_run_outside_a_jobs_dates(watch, clock, sent, logs, declare, when):
+    soon = clock.now() + timedelta(minutes=5)
+    watch(
+        declare("ends", when, nothing, end_at=soon), declare("starts", when, nothing, start_at=soon)
+    )
+    clock.advance(299)
+    assert sent.check_ins == []
+    clock.advance(300)
+    assert {each["monitor_slug"] for each in sent.check_ins} == {"starts"}
+    assert ["end_at" in each for each in logs.at("WARNING")] == [True]
