@@ -123,6 +123,9 @@ class Progress:
 
     schedule: str | None = None
     """The cron expression and zone, or the period and `start_at`, that were registered last."""
+    start_at: Micros | None = None
+    """With `end_at`, the dates that were registered last."""
+    end_at: Micros | None = None
     unfinished_tick: Micros | None = None
     """The tick of an `at_least_once` job that has been claimed, and has not run to its end."""
     tries: int = 0

@@ -138,6 +138,7 @@ def claim_on_wall_clock(
 
 def register(record: Record, schedule: Schedule, now: Micros) -> None:
     """Note a job's cron expression and zone, or its grid. If that is new, drop its past ticks."""
+    register_dates(record, schedule, now)
     before, record.progress.schedule = record.progress.schedule, schedule.identity
     if schedule.identity in (before, None) or record.anchor is None:
         return
@@ -149,6 +150,21 @@ def register(record: Record, schedule: Schedule, now: Micros) -> None:
             since = now - MAX_LATENESS
     if (tick := schedule.next_tick(record)) is not None and tick < since:
         record.last_tick = since - 1
+
+
+def register_dates(record: Record, schedule: Schedule, now: Micros) -> None:
+    """Note a job's dates. Past ticks outside its old ones were never due, so none was missed."""
+    progress, window = record.progress, schedule.trigger.window
+    start, end = progress.start_at, progress.end_at
+    progress.start_at, progress.end_at = window.start, None if window.end == NEVER else window.end
+    if (start is None and end is None) or record.anchor is None or schedule.identity is None:
+        return
+    if (tick := schedule.next_tick(record)) is None or tick >= now:
+        return
+    if end is not None and schedule.trigger.latest(tick, now - 1) > end:
+        record.last_tick = now - 1
+    elif start is not None and tick < start:
+        record.last_tick = min(start, now) - 1
 
 
 def skip_late_ticks(

@@ -22,6 +22,8 @@ def encode_progress(progress: Progress, anchor: Micros | None) -> str | None:
     if progress == _NO_PROGRESS:
         return None
     fields = {each.name: getattr(progress, each.name) for each in _PROGRESS_FIELDS}
+    if progress.start_at is None and progress.end_at is None:  # Most jobs have no dates.
+        del fields["start_at"], fields["end_at"]
     return dump({**progress.unknown, "anchor": anchor, **fields})
 
 

@@ -189,3 +189,60 @@ def test_on_every_store_processes_share_the_grid(start, server):
 def test_bad_ends_are_refused(make, declare, options, message):
     with pytest.raises(SchedulerConfigurationError, match=f'Job "job": .*{message}'):
         make(every_ten(declare, nothing, **options))
+
+
+catching_up = pytest.mark.parametrize(
+    ("declare", "options"),
+    [(cron, {}), (cron, {"missed": "all"}), (cron, {"at_least_once": True}), (fixed_rate, {})],
+)
+
+
+@catching_up
+def test_a_later_end_makes_up_nothing_from_after_the_old_one(
+    start, clock, store, logs, declare, options
+):
+    job = partial(every_ten, declare, body := Body(clock), start_at=at(10), **options)
+    scheduler = start(job(end_at=at(25)), store=store)
+    clock.advance(105)
+    scheduler.jobs(job(end_at=at(1000)), replace=True)
+    clock.advance(10)
+    assert seconds_of(body) == [10, 20, 110]
+    assert not any("missed" in each for each in logs.at("WARNING"))
+
+
+@catching_up
+def test_an_earlier_start_makes_up_nothing_from_before_the_old_one(
+    start, clock, store, logs, declare, options
+):
+    job = partial(every_ten, declare, body := Body(clock), **options)
+    scheduler = start(job(start_at=at(1000)), store=store)
+    clock.advance(105)
+    scheduler.jobs(job(start_at=START), replace=True)
+    clock.advance(10)
+    assert seconds_of(body) == [110]
+    assert not any("missed" in each for each in logs.at("WARNING"))
+
+
+def test_new_dates_keep_the_ticks_that_were_missed_within_the_old(shared, clock):
+    job = partial(every_ten, cron, body := Body(clock), missed="all")
+    with shared(job(end_at=at(500))):
+        clock.advance(5)
+    clock.advance(30)
+    shared(job(end_at=at(600))), clock.advance(0)
+    assert seconds_of(body) == [35, 35, 35]
+
+
+@kinds
+def test_jitter_loses_no_tick_at_the_end(start, clock, store, declare):
+    job = every_ten(declare, body := Body(clock), start_at=at(10), end_at=at(10), jitter=9)
+    start(job, store=store), clock.advance(100)
+    assert len(body.walls) == 1
+
+
+@pytest.mark.parametrize("declare", [cron, fixed_rate])
+def test_a_job_that_is_switched_off_and_on_runs_no_backlog(start, clock, store, declare):
+    job = every_ten(declare, body := Body(clock), start_at=at(10))
+    scheduler = start(job, store=store)
+    clock.advance(15), scheduler.handle("job").cancel(), clock.advance(90)
+    scheduler.jobs(job, replace=True), clock.advance(5)
+    assert seconds_of(body) == ([10, 105, 110] if store else [10, 110])
