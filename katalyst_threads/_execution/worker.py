@@ -82,7 +82,13 @@ class Worker:
 
             paused = isinstance(replaces, LocalLedger) and replaces.paused
             return SharedLedger(
-                schedule, process.renewer, process.name, job.log, job.wake_all, paused=paused
+                schedule,
+                process.renewer,
+                process.name,
+                job.log,
+                job.wake_all,
+                paused=paused,
+                replaces=replaces is not None,
             )
         return LocalLedger(schedule, job.clock, process.name, replaces)
 

@@ -22,7 +22,7 @@ from .decisions import (
     WaitUntil,
 )
 from .record import FinishedRun, Lease, Outcome, Progress, Record, Tally
-from .triggers import MAX_LATENESS, Trigger
+from .triggers import MAX_LATENESS, FixedRate, Trigger
 
 LONGEST_STEP_BACK = 3 * HOUR
 MOST_TRIES = 5
@@ -83,6 +83,8 @@ class Claimant:
     """It can trust that a lease which looks expired really is."""
     is_new: bool = False
     """The job has just been registered there, perhaps with another schedule than before."""
+    replaces: bool = False
+    """The job took the place of another there."""
 
 
 def claim(record: Record, schedule: Schedule, now: Micros, claimant: Claimant) -> Decision:
@@ -127,6 +129,8 @@ def claim_on_wall_clock(
     restarted = _restart_after_step_back(record, schedule, now, claimant)
     if claimant.is_new and not claimant.manual:
         register(record, schedule, now)
+        if claimant.replaces:
+            _disown_backlog(record, schedule, now)
     decision = claim(record, schedule, now, claimant)
     if isinstance(decision, Start) and decision.lease.tick is not None:
         # In a rolling deploy an old process may have registered last. What runs is what counts.
@@ -275,6 +279,15 @@ def _restart_after_step_back(
         record.anchor = now
         record.last_tick = record.scheduled_run_ended = record.any_run_ended = None
     return ScheduleRestarted(step_back)
+
+
+def _disown_backlog(record: Record, schedule: Schedule, now: Micros) -> None:
+    """Make the ticks that a replaced job's slow run covered count as downtime, and so as one."""
+    trigger = schedule.trigger
+    if isinstance(trigger, FixedRate) and record.anchor is not None:
+        tick = schedule.next_tick(record)
+        if tick is not None and now - tick >= trigger.period:
+            record.scheduled_run_ended = None
 
 
 def _lease_for_repeat(record: Record, tick: Micros, now: Micros, claimant: Claimant) -> Lease:

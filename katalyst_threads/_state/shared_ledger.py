@@ -54,6 +54,7 @@ class SharedLedger:
         wake: Callable[[], None],
         *,
         paused: bool,
+        replaces: bool = False,
     ) -> None:
         self.schedule = schedule
         self.client = renewer.client
@@ -64,6 +65,7 @@ class SharedLedger:
         self.failures = SharedFailures(self.client, key)
         self._process = process
         self._is_new = True
+        self._replaces = replaces
         self._renewer = renewer
         self._clock = self.client.clock
         self._log = log
@@ -226,6 +228,7 @@ class SharedLedger:
             clock_step_back=step_back,
             may_take_over=self.client.may_take_over,
             is_new=self._is_new,
+            replaces=self._replaces,
         )
         return rules.claim_on_wall_clock(record, self.schedule, now, claimant)
 

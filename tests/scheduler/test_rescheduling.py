@@ -1,10 +1,11 @@
 """Changing jobs while the scheduler runs: `start_paused`, `cancel_running`, `in` and `forever`."""
 
 import threading
+from datetime import timedelta
 
 import pytest
 
-from katalyst_threads import ConcurrencyLimit, Retry, cron, fixed_rate, one_time
+from katalyst_threads import ConcurrencyLimit, Retry, cron, fixed_delay, fixed_rate, one_time
 from support import PATIENCE, Body, eventually, nothing, outcomes
 
 
@@ -122,3 +123,65 @@ def test_run_forever_goes_on_while_there_are_no_jobs(make, logs):
         assert scheduler.is_running
     scheduler.stop(), runner.join(PATIENCE)
     assert (runner.is_alive(), logs.at("WARNING")) == (False, [])
+
+
+@pytest.mark.parametrize("at_least_once", [True, False])
+def test_a_run_that_was_left_to_finish_keeps_its_lease_and_is_not_repeated(
+    start, clock, store, at_least_once
+):
+    old, new = Body(clock, 500), Body(clock)
+    scheduler = start(fixed_rate("job", 5, old, at_least_once=at_least_once), store=store)
+    clock.advance(1)
+    job = cron("job", "0 0 2 * * ?", new, at_least_once=at_least_once)
+    scheduler.jobs(job, replace=True, cancel_running=False)
+    clock.advance(400)
+    assert (scheduler.status()[0].state, scheduler.health().problems) == ("running", ())
+    clock.advance(200)
+    assert (outcomes(scheduler), new.starts) == (["success"], [])
+
+
+def test_a_run_that_was_left_to_finish_keeps_its_time_limit(start, clock, store):
+    scheduler = start(fixed_rate("job", 5, Body(clock, 500), max_execution_time=50), store=store)
+    clock.advance(1)
+    for _ in range(3):
+        scheduler.jobs(cron("job", "0 0 2 * * ?", nothing), replace=True, cancel_running=False)
+    clock.advance(60)
+    assert outcomes(scheduler) == ["timeout"]
+
+
+def test_a_pause_and_a_request_pass_a_run_that_was_left_to_finish(start, clock, store):
+    scheduler = start(fixed_rate("job", 5, Body(clock, 50)), store=store)
+    clock.advance(1)
+    scheduler.jobs(fixed_rate("job", 7, new := Body(clock)), replace=True, cancel_running=False)
+    scheduler.handle("job").pause(), scheduler.handle("job").run_now(), clock.advance(100)
+    assert (new.starts, scheduler.status()[0].state) == ([50], "paused")
+
+
+def test_a_job_that_has_ended_still_waits_for_the_run_that_it_left_to_finish(start, clock, store):
+    scheduler = start(fixed_rate("job", 5, Body(clock, 50)), store=store)
+    clock.advance(1)
+    job = fixed_rate("job", 5, nothing, end_at=clock.now() - timedelta(seconds=1))
+    scheduler.jobs(job, replace=True, cancel_running=False), clock.advance(1)
+    assert scheduler.status()[0].state == "running"
+    clock.advance(100)
+    assert (outcomes(scheduler), scheduler.status()[0].state) == (["success"], "completed")
+
+
+@pytest.mark.parametrize("declare", [fixed_rate, fixed_delay])
+def test_no_run_begins_after_an_end_that_passed_while_the_old_run_finished(
+    start, clock, store, declare
+):
+    scheduler = start(fixed_rate("job", 5, Body(clock, 500)), store=store)
+    clock.advance(1)
+    job = declare("job", 5, new := Body(clock), end_at=clock.now() + timedelta(seconds=100))
+    scheduler.jobs(job, replace=True, cancel_running=False), clock.advance(600)
+    assert new.starts == []
+
+
+@pytest.mark.parametrize("anchored", [True, False])
+def test_the_new_job_runs_no_backlog_from_its_wait_for_the_old_run(start, clock, store, anchored):
+    scheduler = start(fixed_rate("job", 1000, Body(clock, 503)), store=store)
+    clock.advance(1)
+    job = fixed_rate("job", 5, new := Body(clock), start_at=clock.now() if anchored else None)
+    scheduler.jobs(job, replace=True, cancel_running=False), clock.advance(502)
+    assert len(new.starts) <= 1
