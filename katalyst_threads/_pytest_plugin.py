@@ -1,7 +1,12 @@
-"""The pytest fixtures. Every test run loads this, so the library is imported only on use."""
+"""The pytest fixtures.
 
-from collections.abc import Generator, Iterator
-from typing import TYPE_CHECKING
+Every test run in a project that installs us loads this. So the library is imported only on use,
+and nothing here needs a recent pytest or pluggy.
+"""
+
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -9,12 +14,14 @@ if TYPE_CHECKING:
     from ._scheduler.scheduler import Scheduler
     from .testing import VirtualClock
 
-_CLOCK = pytest.StashKey["VirtualClock"]()
-_FAILURES = pytest.StashKey[list[str]]()
+_SHUTDOWN = "katalyst_threads._scheduler.shutdown"
+
+_in_use: "dict[object, tuple[VirtualClock, list[str]]]" = {}
+"""The clock of each running test that has one, and the failures of its jobs."""
 
 
 @pytest.fixture
-def virtual_clock(request: pytest.FixtureRequest) -> Iterator["VirtualClock"]:
+def virtual_clock(request: "pytest.FixtureRequest") -> Iterator["VirtualClock"]:
     """A `VirtualClock` that also moves `datetime.now()` and `time.time()`.
 
     The test fails if a job on this clock fails and has no `on_error`.
@@ -22,8 +29,9 @@ def virtual_clock(request: pytest.FixtureRequest) -> Iterator["VirtualClock"]:
     from .testing._fixtures import time_machine_clock, unhandled_failures
 
     with time_machine_clock() as clock, unhandled_failures(clock) as failures:
-        request.node.stash[_CLOCK], request.node.stash[_FAILURES] = clock, failures
+        _in_use[request.node] = (clock, failures)
         yield clock
+        del _in_use[request.node]
     _fail_if_any(failures)
 
 
@@ -36,18 +44,35 @@ def virtual_scheduler(virtual_clock: "VirtualClock") -> Iterator["Scheduler"]:
         yield scheduler
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
-    """Report a job's failure as the test's own, not as an error in its teardown."""
-    clock, failures = item.stash.get(_CLOCK, None), item.stash.get(_FAILURES, list[str]())
-    try:
-        yield
-    except BaseException:
-        failures.clear()  # The test has failed already, and the log holds these.
-        raise
-    if clock:
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_call(item: "pytest.Item") -> None:
+    """After a test has passed, report a job's failure as its own and not as its teardown's."""
+    if item in _in_use:
+        clock, failures = _in_use[item]
         clock.advance(0)
         _fail_if_any(failures)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_makereport(item: "pytest.Item", call: "pytest.CallInfo[None]") -> None:
+    """Forget the jobs' failures if the test has failed already. The log holds them."""
+    if call.when == "call" and call.excinfo and item in _in_use:
+        _in_use[item][1].clear()
+
+
+def pytest_load_initial_conftests(early_config: "pytest.Config") -> None:
+    """Close the schedulers that tests leave running, while they can still write their log."""
+    started_before = _open_schedulers()
+
+    def close_the_rest() -> None:
+        if left := [each for each in _open_schedulers() if each not in started_before]:
+            sys.modules[_SHUTDOWN].close_together(left, logs_stop=False)
+
+    early_config.add_cleanup(close_the_rest)
+
+
+def _open_schedulers() -> list[Any]:
+    return sys.modules[_SHUTDOWN].open_schedulers() if _SHUTDOWN in sys.modules else []
 
 
 def _fail_if_any(failures: list[str]) -> None:

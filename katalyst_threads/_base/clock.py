@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 
 from .errors import SchedulerStateError
 from .time import HOUR, NEVER, SECOND, Duration, Micros, duration, micros
@@ -16,6 +17,12 @@ from .time import HOUR, NEVER, SECOND, Duration, Micros, duration, micros
 # Linux may fire a timer 50 microseconds late and mostly does, so ask for that much less.
 _TIMER_SLACK = 50 if sys.platform == "linux" else 0
 _LONGEST_WAIT = 24 * HOUR  # Lock.acquire overflows on very long timeouts.
+
+# freezegun stops `time.monotonic_ns`, wherever it was imported, and then no time-out would end.
+if sys.platform == "win32":
+    _monotonic_ns = partial(time.monotonic_ns)
+else:
+    _monotonic_ns = partial(time.clock_gettime_ns, time.CLOCK_MONOTONIC)
 
 
 class Waiter:
@@ -45,7 +52,7 @@ class Waiter:
 
         When waits end at the same time on a virtual clock, the `urgent` ones end first.
         """
-        span = until - time.monotonic_ns() // 1000
+        span = until - _monotonic_ns() // 1000
         if span > _TIMER_SLACK:
             span = span - _TIMER_SLACK if span < _LONGEST_WAIT else _LONGEST_WAIT
         if span > 0:
@@ -81,7 +88,7 @@ class Clock:
 
     def monotonic_us(self) -> Micros:
         """Read the monotonic clock, in microseconds."""
-        return time.monotonic_ns() // 1000
+        return _monotonic_ns() // 1000
 
     def waiter(self, name: str) -> Waiter:
         """Make a waiter that follows this clock."""

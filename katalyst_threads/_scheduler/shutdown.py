@@ -45,13 +45,18 @@ def grace_deadline(supervisor: Supervisor) -> Deadline:
 
 
 def close_all() -> None:
-    """Stop every open scheduler before waiting for any, so that their graces do not add up."""
-    deadlines = {each: grace_deadline(each) for each in _open_schedulers()}
+    """Close every open scheduler, as the process ends."""
+    close_together(open_schedulers())
+
+
+def close_together(supervisors: list[Supervisor], *, logs_stop: bool = True) -> None:
+    """Stop each scheduler before waiting for any, so that their graces do not add up."""
+    deadlines = {each: grace_deadline(each) for each in supervisors}
     _exit_deadlines.update(deadlines)
     for supervisor in deadlines:
         supervisor.stop()
     for supervisor, deadline in deadlines.items():
-        supervisor.close(deadline)
+        supervisor.close(deadline, logs_stop=logs_stop)
 
 
 def exit_on_signal(number: int, *, wait_for_threads: bool = True) -> None:
@@ -88,7 +93,8 @@ def stopping_on_signals(stop: Callable[[], None]) -> Iterator[list[int]]:
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
 
-def _open_schedulers() -> list[Supervisor]:
+def open_schedulers() -> list[Supervisor]:
+    """List those that were started in this process, and are not closed or closing."""
     started = [each for ref in _started.copy() if (each := ref()) and each.started]
     return [each for each in started if not (each.closed or each in _exit_deadlines)]
 
@@ -131,7 +137,7 @@ def _close_before_pools() -> None:
         _drain()
         if other_threads.ServingThreads().exist():
             _end_by_signal(number)
-    elif _open_schedulers():
+    elif open_schedulers():
         serving = other_threads.ServingThreads()
         try:
             with other_threads.main_thread_ended() as can_wait:

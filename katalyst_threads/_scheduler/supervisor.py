@@ -181,7 +181,7 @@ class Supervisor:
         self._process.watchdog.waiter.wake()
         self._announce_change()
 
-    def close(self, deadline: Deadline) -> tuple[str, ...]:
+    def close(self, deadline: Deadline, *, logs_stop: bool = True) -> tuple[str, ...]:
         """Stop, wait for the threads until the deadline, and name the jobs still running."""
         if self.started_in_parent:
             return ()
@@ -205,7 +205,7 @@ class Supervisor:
             if not self.host.is_under_test():
                 leftovers.warn_of_dropped_requests(log, workers)
                 leftovers.warn_of_dropped_calls(log, self._process)
-            if self.started:
+            if self.started and logs_stop:
                 log.emit("INFO", "Scheduler stopped")
         if (renewer := self._process.renewer) and not self.serving:
             renewer.client.pool.keep_connections(False)

@@ -21,6 +21,15 @@ def run(*command, cwd):
     return result.stdout
 
 
+def environment(folder, *requirements):
+    """Install in a new virtual environment, and give its Python."""
+    venv.create(folder / "env")
+    python = folder / "env" / "bin" / "python"
+    pip = [sys.executable, "-m", "pip", "--python", python]
+    run(*pip, "install", "--no-compile", *requirements, cwd=folder)
+    return python
+
+
 @pytest.fixture(scope="module")
 def sources(tmp_path_factory):
     clone = tmp_path_factory.mktemp("source") / "clone"
@@ -123,25 +132,22 @@ assert pytest.main(["test_it.py"]) == 0
 @pytest.mark.parametrize("source", ["wheel", "git"])
 @pytest.mark.parametrize("extra", USES)
 def test_each_extra_works_alone(sources, source, extra, tmp_path):
-    venv.create(tmp_path / "env")
-    python, location = tmp_path / "env" / "bin" / "python", sources[source]
-    requirement = (
-        f"katalyst-threads[{extra}] @ {location.as_uri() if source == 'wheel' else location}"
-    )
-    run(
-        sys.executable,
-        "-m",
-        "pip",
-        "--python",
-        python,
-        "install",
-        "--no-compile",
-        requirement,
-        cwd=tmp_path,
-    )
+    location = sources["wheel"].as_uri() if source == "wheel" else sources["git"]
+    python = environment(tmp_path, f"katalyst-threads[{extra}] @ {location}")
     program = f"""from katalyst_threads import Scheduler, stores
 scheduler = Scheduler()
 {USES[extra]}
 scheduler.task("task")(lambda text: print(text) or scheduler.stop()).schedule("it ran")
 scheduler.run()"""
     assert "it ran" in run(python, "-c", program, cwd=tmp_path)
+
+
+@pytest.mark.parametrize("old", ["pytest==7.0.0", "pytest==6.2.5"])
+def test_the_plugin_works_in_an_old_pytest(sources, old, tmp_path):
+    python = environment(tmp_path, sources["wheel"], old, "pluggy==1.0.0", "time-machine")
+    (tmp_path / "test_it.py").write_text(
+        "def test_plain(): pass\n"
+        "@__import__('pytest').mark.xfail(strict=True)\n"
+        "def test_a_failing_job(virtual_scheduler): virtual_scheduler.one_time('job')(lambda: 1 / 0)\n"
+    )
+    assert "1 passed, 1 xfailed" in run(python, "-m", "pytest", cwd=tmp_path)
