@@ -2,12 +2,13 @@
 
 import re
 import shlex
+from urllib.request import urlopen
 
 import pytest
 
 from katalyst_threads._cli import main
 from support import ROOT, needs
-from support.processes import write
+from support.processes import free_port, write
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXCERPT = re.compile(r"# (docs/examples/\S+)\n(.*)", re.S)
@@ -59,9 +60,13 @@ def test_commands_print_what_is_shown(page, capsys):
         assert capsys.readouterr().out == output
 
 
-def test_the_readmes_example_runs_and_stops(spawn, tmp_path):
-    process = spawn(write(tmp_path / "jobs.py", blocks(ROOT / "README.md", "python")[0]))
-    process.expect("succeeded")
+def test_the_readmes_example_runs_shows_its_page_and_stops(spawn, tmp_path):
+    port = str(free_port())
+    example = blocks(ROOT / "README.md", "python")[0].replace("8000", port)
+    process = spawn(write(tmp_path / "jobs.py", example))
+    process.expect("Reminding user 7")
+    with urlopen(f"http://127.0.0.1:{port}") as page:
+        assert "nightly" in page.read().decode()
     assert "Scheduler stopped" in process.terminate()
 
 
