@@ -1,10 +1,12 @@
 """Checking users' functions and lists, so that a mistake raises where it is written."""
 
+import gc
 import inspect
 import sys
 from collections.abc import Callable, Iterable
-from types import FunctionType
-from typing import TypeVar
+from contextlib import _GeneratorContextManagerBase
+from types import AsyncGeneratorType, CodeType, CoroutineType, FunctionType, GeneratorType
+from typing import Any, TypeVar
 
 from .errors import SchedulerConfigurationError, show
 
@@ -68,6 +70,44 @@ def _is_plain_without_parameters(fn: object) -> bool:
         return False
     code = fn.__code__
     return not (code.co_argcount or code.co_kwonlyargcount or code.co_flags & _NOT_PLAIN_FLAGS)
+
+
+def check_ran(fn: object, result: Any) -> None:
+    """Raise if calling `fn` only made a coroutine or a generator, as a decorator can hide."""
+    if type(result) is CoroutineType:
+        result.close()
+        raise TypeError("it returned a coroutine, which nothing awaits; use asyncio.run(...).")
+    if issubclass(type(result), _GeneratorContextManagerBase):
+        result = result.gen
+    if type(result) is AsyncGeneratorType and result.ag_frame:
+        code = result.ag_code
+    elif type(result) is GeneratorType and inspect.getgeneratorstate(result) == "GEN_CREATED":
+        code = result.gi_code
+    else:
+        return
+    # A body may do its work and then return some other generator, as `Executor.map` does.
+    if _wraps(fn, code, set()):
+        raise TypeError(
+            f"{code.co_name} is a generator function, so calling it ran none of its code. "
+            "Remove its yield, or loop over it in a plain function."
+        )
+
+
+def _wraps(fn: object, code: CodeType, seen: set[int]) -> bool:
+    """Tell whether `fn` has this code, or is a decorator, partial or lambda around what has."""
+    if not callable(fn) or id(fn) in seen:
+        return False
+    seen.add(id(fn))
+    inner = [getattr(fn, name, None) for name in ("func", "__func__", "__wrapped__")]
+    if type(fn) is FunctionType:
+        own = fn.__code__
+        if own is code or (own.co_name == "<lambda>" and code.co_name in own.co_names):
+            return True
+        inner += gc.get_referents(*fn.__closure__ or ())  # An empty cell raises if it is read.
+    else:
+        inner += getattr(fn, "__dict__", {}).values()
+    # The depth is bounded, because a mock or a proxy makes up each attribute that is asked for.
+    return len(seen) < 100 and any(_wraps(each, code, seen) for each in inner)
 
 
 def as_tuple(values: Iterable[T], what: str) -> tuple[T, ...]:

@@ -70,9 +70,13 @@ class _Unpickler(pickle.Unpickler):
         return super().find_class(module, name)
 
 
+def _find_package() -> None:
+    sys.path.append(str(Path(__file__).parents[2]))  # The body may have changed the path.
+
+
 def _describe(error: BaseException) -> bytes:
     """Make the reply for a failure: the pickled error, its summary and its traceback."""
-    sys.path.append(str(Path(__file__).parents[2]))  # The body may have changed the path.
+    _find_package()
     from katalyst_threads._base.errors import summarize
     from katalyst_threads._base.tracebacks import traceback_of
 
@@ -93,7 +97,12 @@ def _main(request: str, reply: str, parent: str) -> None:
             unpickler = _Unpickler(file)
             unpickler.main_module_data = preparation_data
             body = unpickler.load()
-        body()
+        result = body()
+        if type(result).__name__.lower().endswith(("coroutine", "generator", "contextmanager")):
+            _find_package()
+            from katalyst_threads._base.validation import check_ran
+
+            check_ran(body, result)
     except BaseException as error:
         outcome = _describe(error)
     # Write, then rename: if this process is killed meanwhile, the parent sees no partial reply.

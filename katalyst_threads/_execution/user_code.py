@@ -4,10 +4,10 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
-from types import CoroutineType
 
 from .._base.errors import JobCancelled
 from .._base.tracebacks import traceback_of
+from .._base.validation import check_ran
 from .job_context import JobContext
 from .run_context import CURRENT_ATTEMPT, Attempt
 from .settings import Around
@@ -26,9 +26,8 @@ def invoke(call: Callable[[], object], attempt: Attempt | None) -> object:
         CURRENT_ATTEMPT.reset(token)
     if os.getpid() != pid:
         _end_forked_child(None)
-    if type(result) is CoroutineType:
-        result.close()
-        raise TypeError("it returned a coroutine, which nothing awaits; use asyncio.run(...).")
+    if result is not None:
+        check_ran(call, result)
     return result
 
 
