@@ -5,6 +5,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import _GeneratorContextManagerBase
+from functools import partial
 from types import AsyncGeneratorType, CodeType, CoroutineType, FunctionType, GeneratorType
 from typing import Any, TypeVar
 
@@ -48,6 +49,8 @@ def check_callable(
             f"{what} {show(fn)} is a coroutine or generator function, so a call would not run "
             f"it. {remedy}"
         )
+    if remedy := _how_to_call_command(fn):
+        raise SchedulerConfigurationError(f"{what} {show(fn)} is a {remedy}")
     try:
         # A decorator may supply arguments, so the wrapper's own signature is the one that counts.
         parameters = signature(fn, follow_wrapped=False)
@@ -63,6 +66,29 @@ def check_callable(
             "Change its parameters, or bind the others with functools.partial."
         ) from None
     return parameters
+
+
+def _how_to_call_command(fn: object) -> str:
+    """Say what is wrong with a command that is given as a function, or else nothing."""
+    if isinstance(fn, partial):
+        if "standalone_mode" in fn.keywords or len(fn.args) > 3:  # It is the fourth parameter.
+            return ""
+        fn = fn.func
+    if isinstance(fn, type):
+        if any(base.__module__ == "django.core.management.base" for base in fn.__mro__):
+            return (
+                "management command's class, so a call would not run it. "
+                "Pass functools.partial(django.core.management.call_command, 'its_name')."
+            )
+        return ""
+    entry = fn if inspect.ismethod(fn) else getattr(type(fn), "main", type(fn).__call__)
+    package = str(getattr(entry, "__module__", "")).partition(".")[0]
+    if package in ("click", "typer") and getattr(entry, "__name__", "") in ("main", "__call__"):
+        return (
+            f"{package} command, which would read this program's sys.argv and then exit. Pass "
+            "functools.partial(command, [], standalone_mode=False), with its arguments in the list."
+        )
+    return ""
 
 
 def _is_plain_without_parameters(fn: object) -> bool:

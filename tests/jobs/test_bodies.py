@@ -2,9 +2,11 @@ import contextlib
 import functools
 from concurrent.futures import ThreadPoolExecutor
 
+import click
 import pytest
+from django.core.management.commands import check
 
-from katalyst_threads import in_subprocess, one_time
+from katalyst_threads import SchedulerConfigurationError, in_subprocess, one_time
 from support import PATIENCE, outcomes
 
 
@@ -85,3 +87,29 @@ def test_a_body_that_did_not_run_is_a_failure(start, body, cause):
 @pytest.mark.parametrize("body", [works_and_returns_a_generator, maps, lambda: list(pages())])
 def test_a_body_that_ran_may_return_anything(start, body):
     assert run(start, body) == (["success"], [])
+
+
+@click.command()
+@click.option("--days", default=1)
+def purge(days):
+    print("purged", days)
+
+
+@pytest.mark.parametrize(
+    ("body", "remedy"),
+    [
+        (purge, "standalone_mode=False"),
+        (purge.main, "standalone_mode=False"),
+        (click.Group("tools"), "standalone_mode=False"),
+        (functools.partial(purge, ["--days", "3"]), "standalone_mode=False"),
+        (check.Command, "call_command"),
+    ],
+)
+def test_a_command_is_refused_with_the_form_that_works(body, remedy):
+    with pytest.raises(SchedulerConfigurationError, match=remedy):
+        one_time("job", body)
+
+
+def test_the_form_for_a_click_command_works(start, capsys):
+    body = functools.partial(purge, ["--days", "3"], standalone_mode=False)
+    assert run(start, body) == (["success"], []) and "purged 3" in capsys.readouterr().out
