@@ -1,6 +1,5 @@
 """Declaring jobs. These functions check their arguments and start nothing."""
 
-import difflib
 from collections.abc import Callable
 from datetime import UTC, datetime
 from types import EllipsisType
@@ -97,7 +96,7 @@ def cron(
     Example:
         >>> cron("nightly", "0 0 2 * * ?", send_report, time_zone="Europe/Madrid")
     """
-    config = configure(name, options)
+    config = configure(name, options, "cron")
     job = f'Job "{config.task_name}":'
     expression = parse_expression(expression, dialect, job)
     if isinstance(max_lateness, EllipsisType):
@@ -137,7 +136,7 @@ def fixed_delay(
     Example:
         >>> fixed_delay("poll", 5, fetch_orders)
     """
-    config = configure(name, options)
+    config = configure(name, options, "fixed_delay")
     delay = duration(delay, f'Job "{config.task_name}": delay', positive=True)
     return Job(config, fn, FixedDelay(micros(delay), window=_window(config, start_at, end_at)))
 
@@ -174,7 +173,7 @@ def fixed_rate(
     Example:
         >>> fixed_rate("heartbeat", timedelta(minutes=1), ping, max_execution_time=2)
     """
-    config = configure(name, options)
+    config = configure(name, options, "fixed_rate")
     job = f'Job "{config.task_name}":'
     period = duration(period, f"{job} period", positive=True)
     policy = _choice(overrun, Overrun, f"{job} overrun")
@@ -213,7 +212,7 @@ def one_time(
     Example:
         >>> one_time("warm-up", fill_cache, initial_delay=10)
     """
-    config = configure(name, options)
+    config = configure(name, options, "one_time")
     job = f'Job "{config.task_name}":'
     if at is None:
         if config.at_least_once:
@@ -239,7 +238,7 @@ def task_job(
 ) -> Callable[[Callable[..., object]], Job]:
     """Check a task's options, and give a function that makes its job from its body."""
     job = f"Task {show(getattr(name, 'task_name', name))}:"
-    given = configure(name, cast(JobOptions, options), also=("threads", "max_lateness"))
+    given = configure(name, cast(JobOptions, options), "task")
     for option in ("initial_delay", "jitter", "per_process"):
         if getattr(given, option):
             raise SchedulerConfigurationError(
@@ -338,13 +337,12 @@ def trigger_of(job: Job) -> Trigger:
     return job._trigger  # noqa: SLF001
 
 
-def configure(
-    name: str | ScheduleConfig, options: JobOptions, also: tuple[str, ...] = ()
-) -> ScheduleConfig:
-    """Join a name or a config with the keyword options, which win. `also` are the caller's own."""
+def configure(name: str | ScheduleConfig, options: JobOptions, kind: str) -> ScheduleConfig:
+    """Join a name or a config with the keyword options, which win."""
     for option in options.keys() - JobOptions.__optional_keys__:
-        near = difflib.get_close_matches(option, [*JobOptions.__optional_keys__, *also], 1, 0.8)
-        remedy = f"Did you mean {near[0]}?" if near else "For arguments use functools.partial."
+        from .unknown_options import advice
+
+        remedy = advice(option, kind)
         raise TypeError(
             f"Job {show(getattr(name, 'task_name', name))} has no option {option}. {remedy}"
         )
