@@ -100,14 +100,29 @@ class _InSubprocess:
 def _preparation_data() -> dict[str, object]:
     """Return what the child needs to import the body: `sys.path`, `sys.argv` and the main module.
 
-    The keys are those that `multiprocessing.spawn.prepare` takes.
+    Apart from "django", the keys are those that `multiprocessing.spawn.prepare` takes.
     """
     main = sys.modules["__main__"]
-    data: dict[str, object] = {"sys_path": sys.path, "sys_argv": sys.argv}
+    data: dict[str, object] = {"sys_path": sys.path, "sys_argv": sys.argv, "django": _django()}
     if spec := getattr(main, "__spec__", None):
         return data | {"init_main_from_name": spec.name}
     path = getattr(main, "__file__", None)
     return data | {"init_main_from_path": path} if path else data
+
+
+def _django() -> tuple[str, dict[str, object]] | None:
+    """Give the settings module and the databases' names, if Django is set up from a module."""
+    registry = getattr(sys.modules.get("django.apps"), "apps", None)
+    if registry is None or not registry.ready:
+        return None
+    holder = settings = sys.modules["django.conf"].settings
+    while (module := getattr(holder, "SETTINGS_MODULE", "")) is None:
+        holder = holder.default_settings  # `override_settings` hides the module's name.
+    if module in ("", "__main__"):
+        return None
+    return module, {
+        alias: each["NAME"] for alias, each in settings.DATABASES.items() if "NAME" in each
+    }
 
 
 def _terminate(child: "subprocess.Popen[bytes]") -> None:

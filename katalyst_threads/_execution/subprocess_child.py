@@ -1,10 +1,11 @@
 """The script that the child process of `in_subprocess` runs.
 
-It is run by its path and, unless the body fails, imports only the standard library. That way it
+It is run by its path and, unless the body fails, imports nothing of this package. That way it
 starts quickly, and works before the parent's `sys.path` has been restored. Its arguments are the
 request file, the reply file and the parent's process id. `in_subprocess.py` describes the files.
 """
 
+import io
 import multiprocessing.spawn
 import os
 import pickle
@@ -87,22 +88,51 @@ def _describe(error: BaseException) -> bytes:
     return pickle.dumps((pickled, summarize(error), traceback_of(error)))
 
 
-def _main(request: str, reply: str, parent: str) -> None:
-    _die_with_parent(int(parent))
-    outcome = b""
-    try:
-        with open(request, "rb") as file:
-            preparation_data = pickle.load(file)
-            sys.path, sys.argv = preparation_data.pop("sys_path"), preparation_data.pop("sys_argv")
-            unpickler = _Unpickler(file)
-            unpickler.main_module_data = preparation_data
-            body = unpickler.load()
+def _set_up_django(settings_module: str, database_names: dict[str, object]) -> None:
+    os.environ["DJANGO_SETTINGS_MODULE"] = settings_module
+    import django
+    from django.conf import settings
+
+    # Under a test runner the parent has switched to test databases, and so must the child.
+    for alias in database_names.keys() & settings.DATABASES.keys():
+        settings.DATABASES[alias]["NAME"] = database_names[alias]  # type: ignore[assignment]
+    django.setup()
+
+
+def _run(file: io.BytesIO) -> None:
+    data = pickle.load(file)
+    sys.path, sys.argv = data.pop("sys_path"), data.pop("sys_argv")
+    project = data.pop("django")
+    unpickler = _Unpickler(file)
+    unpickler.main_module_data = data
+    # `Scheduler.start` looks for this, so that a module that calls it starts no jobs here.
+    flags = vars(multiprocessing.current_process())
+    flags["katalyst_loading"] = True
+
+    def load_and_call() -> None:
+        body = unpickler.load()
+        del flags["katalyst_loading"]
         result = body()
         if type(result).__name__.lower().endswith(("coroutine", "generator", "contextmanager")):
             _find_package()
             from katalyst_threads._base.validation import check_ran
 
             check_ran(body, result)
+
+    try:
+        if project:
+            _set_up_django(*project)
+    except Exception:
+        load_and_call()  # The body may not need Django. If it fails, its traceback shows both.
+    else:
+        load_and_call()
+
+
+def _main(request: str, reply: str, parent: str) -> None:
+    _die_with_parent(int(parent))
+    outcome = b""
+    try:
+        _run(io.BytesIO(Path(request).read_bytes()))
     except BaseException as error:
         outcome = _describe(error)
     # Write, then rename: if this process is killed meanwhile, the parent sees no partial reply.

@@ -179,7 +179,7 @@ class Scheduler(Decorators):
                 "A spawned process is importing the main script, and would start its scheduler "
                 f"again. Put start() or run() {_MAIN_GUARD}"
             )
-        if not IMPORTING_TARGET.get():
+        if not _only_importing():
             close_at_exit(self._supervisor)
             if self._supervisor.start():
                 self._log_start()
@@ -207,7 +207,7 @@ class Scheduler(Decorators):
         supervisor = self._supervisor
         if supervisor.on_own_thread:
             raise SchedulerStateError("run() would wait for ever: a job cannot wait for itself.")
-        if IMPORTING_TARGET.get():
+        if _only_importing():
             raise SchedulerStateError(
                 f"The target calls run() as it is imported. Put that {_MAIN_GUARD}"
             )
@@ -378,3 +378,8 @@ def _as_store(given: str | Store | None) -> Store | None:
     from ..stores._url import open_store
 
     return open_store(given)
+
+
+def _only_importing() -> bool:
+    """Tell whether the command line, or the child of `in_subprocess`, is importing the app."""
+    return IMPORTING_TARGET.get() or hasattr(multiprocessing.current_process(), "katalyst_loading")

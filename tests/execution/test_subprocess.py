@@ -8,7 +8,7 @@ import pytest
 
 from katalyst_threads import SchedulerConfigurationError, in_subprocess, one_time
 from support import PATIENCE, boom, eventually, outcomes
-from support.processes import is_alive, lines
+from support.processes import is_alive, lines, write
 
 DEAF = """
 import os, signal, subprocess, sys, time
@@ -161,3 +161,67 @@ def test_a_script_without_a_main_guard_is_told_so(script):
 def test_an_unpicklable_body_is_refused_where_it_is_declared():
     with pytest.raises(SchedulerConfigurationError, match="cannot be pickled.*top level"):
         in_subprocess(lambda: None)
+
+
+SHOP = {
+    "config.py": """
+        INSTALLED_APPS = ["django.contrib.contenttypes"]
+        DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "live.db"}}
+    """,
+    "shop.py": """
+        from django.contrib.contenttypes.models import ContentType
+
+        def count():
+            print("rows", ContentType.objects.count(), flush=True)
+    """,
+}
+ONCE = "Scheduler([one_time('job', in_subprocess({}))]).run()"
+
+
+def test_the_child_has_djangos_settings_apps_and_test_database(script, tmp_path):
+    for name, text in SHOP.items():
+        write(tmp_path / name, text)
+    output = script(f"""
+        import os, django
+        from django.conf import settings
+        from django.core.management import call_command
+        from django.test import override_settings
+        from katalyst_threads import Scheduler, in_subprocess, one_time
+
+        os.environ["DJANGO_SETTINGS_MODULE"] = "config"
+        settings.DATABASES["default"]["NAME"] = "test.db"
+        del os.environ["DJANGO_SETTINGS_MODULE"]
+        django.setup()
+        call_command("migrate")
+        import shop
+        with override_settings(DEBUG=True):
+            {ONCE.format("shop.count")}
+    """).finish()
+    assert "rows 1" in output and not (tmp_path / "live.db").exists()
+
+
+def test_a_body_that_needs_no_django_runs_though_the_child_cannot_set_it_up(script, tmp_path):
+    write(tmp_path / "config.py", "import os; os.mkdir('only-once')")
+    output = script(f"""
+        import functools, os, django
+        from katalyst_threads import Scheduler, in_subprocess, one_time
+
+        os.environ["DJANGO_SETTINGS_MODULE"] = "config"
+        django.setup()
+        {ONCE.format("functools.partial(print, 6 * 7, 'ran')")}
+    """).finish()
+    assert "42 ran" in output
+
+
+def test_the_bodys_module_does_not_start_its_scheduler_again(script, tmp_path):
+    app = """
+        from katalyst_threads import Scheduler, in_subprocess, one_time
+
+        def body():
+            print("running in the child:", scheduler.is_running, flush=True)
+
+        scheduler = Scheduler().start()
+    """
+    write(tmp_path / "app.py", app)
+    output = script(f"from app import *; {ONCE.format('body')}").finish()
+    assert "running in the child: False" in output
