@@ -9,6 +9,7 @@ The parent writes the pickled body to a request file, and the child answers with
 empty reply means success, any other holds the exception, and none means that the child died.
 """
 
+import io
 import multiprocessing.spawn
 import os
 import pickle
@@ -18,6 +19,7 @@ import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import attrs
 
@@ -51,8 +53,8 @@ def in_subprocess(fn: Body) -> Body:
         dies without having been cancelled.
 
     Raises:
-        SchedulerConfigurationError: `fn` cannot be pickled, or is not a plain callable that takes
-            no arguments.
+        SchedulerConfigurationError: `fn` cannot be pickled, is defined where a new process cannot
+            import it, or is not a plain callable that takes no arguments. Or the program is frozen.
 
     Example:
         ```python
@@ -60,15 +62,68 @@ def in_subprocess(fn: Body) -> Body:
         ```
     """
     check_callable(fn, "in_subprocess: the body")
+    _python()
+    pickler = _Pickler()
     try:
-        pickle.dumps(fn)
+        pickler.dump(fn)
     except Exception as error:
         raise SchedulerConfigurationError(
             f"in_subprocess: {show(fn)} cannot be pickled ({summarize(error)}). Use a function "
             "at a module's top level, or a functools.partial of one, and call in_subprocess(fn) "
             "after its definition, not as a decorator."
         ) from None
+    for module in pickler.modules:
+        if place := _out_of_reach(module):
+            raise SchedulerConfigurationError(
+                f"in_subprocess: {show(fn)} needs code that is defined in {place}, which a new "
+                "process cannot import. Move that code to a module of its own, and import it."
+            )
     return _InSubprocess(fn)
+
+
+class _Pickler(pickle.Pickler):
+    """Notes the modules that unpickling would import."""
+
+    def __init__(self) -> None:
+        super().__init__(io.BytesIO())
+        self.modules: set[str] = set()
+
+    def reducer_override(self, obj: object) -> Any:
+        self.modules.add(str(getattr(obj, "__module__", "")))
+        return NotImplemented
+
+
+def _out_of_reach(module: str) -> str | None:
+    """Describe a module that exists only in this process."""
+    if module.startswith(("uwsgi_file_", "_mod_wsgi_")):
+        return "a file that the server loaded by its path"
+    if module != "__main__":
+        return None
+    main = sys.modules[module]
+    if spec := getattr(main, "__spec__", None):
+        # multiprocessing never imports such a file again, because few of them have a guard.
+        return "a __main__.py" if spec.name.rpartition(".")[2] == "__main__" else None
+    is_script = os.path.isfile(getattr(main, "__file__", None) or "")
+    return None if is_script else "a notebook, an interactive session or python -c"
+
+
+def _python() -> str:
+    """Find the interpreter. Where Python is embedded, `sys.executable` is the host program."""
+    if getattr(sys, "frozen", False) or not _CHILD_SCRIPT.exists():
+        raise SchedulerConfigurationError(
+            "in_subprocess cannot start Python in a frozen or zipped program, such as one made by "
+            "PyInstaller. Pass the function itself, or have it call subprocess.run(timeout=...)."
+        )
+    given = os.fsdecode(multiprocessing.spawn.get_executable() or "")
+    if given and "uwsgi" not in Path(given).name.lower():
+        return given
+    found = Path(sys.exec_prefix, "bin", "python{}.{}".format(*sys.version_info))
+    if not found.exists():
+        raise SchedulerConfigurationError(
+            f"in_subprocess needs a Python interpreter, but this program is {show(given)} and "
+            f"there is no {found}. Name one with multiprocessing.set_executable(path)."
+        )
+    return str(found)
 
 
 @attrs.frozen
@@ -80,7 +135,7 @@ class _InSubprocess:
         with tempfile.TemporaryDirectory(prefix="katalyst-") as folder:
             request, reply = Path(folder, "request"), Path(folder, "reply")
             request.write_bytes(pickle.dumps(_preparation_data()) + pickle.dumps(self.fn))
-            python = multiprocessing.spawn.get_executable()
+            python = _python()
             # -P keeps the script's folder off sys.path, where its files could shadow other modules.
             command = [python, "-P", str(_CHILD_SCRIPT), str(request), str(reply), str(os.getpid())]
             # In a new session the child does not get the terminal's Ctrl-C, and it leads a process

@@ -59,7 +59,8 @@ class _Unpickler(pickle.Unpickler):
     main_module_data: dict[str, object]
 
     def find_class(self, module: str, name: str) -> object:
-        if module == "__main__" and self.main_module_data:
+        # In a worker that multiprocessing spawned, the main script has the second name.
+        if module in ("__main__", "__mp_main__") and self.main_module_data:
             process = multiprocessing.current_process()
             # multiprocessing sets this private flag while it imports the main script, and has no
             # public way to do so. `Scheduler.start` checks it, so a script that lacks its
@@ -68,7 +69,14 @@ class _Unpickler(pickle.Unpickler):
             multiprocessing.spawn.prepare(self.main_module_data)
             del process._inheriting  # type: ignore[attr-defined]  # noqa: SLF001
             self.main_module_data = {}
-        return super().find_class(module, name)
+        try:
+            return super().find_class(module, name)
+        except (AttributeError, ImportError) as error:
+            error.add_note(
+                f"in_subprocess must be able to import {name} from {module}. Define it at the top "
+                "level of a module on sys.path, and not under if __name__ == '__main__':"
+            )
+            raise
 
 
 def _find_package() -> None:

@@ -1,3 +1,4 @@
+import multiprocessing.spawn
 import os
 import signal
 import subprocess
@@ -225,3 +226,62 @@ def test_the_bodys_module_does_not_start_its_scheduler_again(script, tmp_path):
     write(tmp_path / "app.py", app)
     output = script(f"from app import *; {ONCE.format('body')}").finish()
     assert "running in the child: False" in output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "place"), [(["-c", "{}"], "a notebook"), (["-m", "tool"], "a __main__.py")]
+)
+def test_a_function_that_no_child_can_import_is_refused(spawn, tmp_path, arguments, place):
+    code = (
+        "import functools, katalyst_threads\n"
+        "def cell(): ...\n"
+        "katalyst_threads.in_subprocess(print); print('imported', 'is fine')\n"
+        "katalyst_threads.in_subprocess(functools.partial(cell))"
+    )
+    (tmp_path / "tool").mkdir()
+    write(tmp_path / "tool" / "__main__.py", code)
+    output = spawn(*(each.format(code) for each in arguments)).finish(1)
+    assert "imported is fine" in output and f"defined in {place}" in output
+
+
+def test_a_function_under_the_main_guard_is_told_where_to_go(script):
+    output = script(f"""
+        from katalyst_threads import Scheduler, in_subprocess, one_time
+
+        if __name__ == "__main__":
+            def body(): ...
+            {ONCE.format("body")}
+    """).finish()
+    assert "must be able to import body from __main__" in output
+
+
+def test_a_spawned_worker_may_use_a_function_of_the_main_script(script):
+    output = script(f"""
+        import multiprocessing
+        from katalyst_threads import Scheduler, in_subprocess, one_time
+
+        def body():
+            print(6 * 7, "ran")
+
+        def worker():
+            {ONCE.format("body")}
+
+        if __name__ == "__main__":
+            multiprocessing.get_context("spawn").Process(target=worker).start()
+    """).finish()
+    assert "42 ran" in output
+
+
+def test_a_frozen_program_is_refused(monkeypatch):
+    monkeypatch.setattr(sys, "frozen", True, raising=False)
+    with pytest.raises(SchedulerConfigurationError, match="PyInstaller"):
+        in_subprocess(boom)
+
+
+def test_under_uwsgi_the_child_is_the_environments_python(start, monkeypatch, tmp_path):
+    monkeypatch.setattr(multiprocessing.spawn, "get_executable", lambda: tmp_path / "uwsgi-core")
+    _, (error,) = run_once(start, in_subprocess(boom))
+    assert repr(error) == "ValueError('boom')"
+    monkeypatch.setattr(sys, "exec_prefix", str(tmp_path))
+    with pytest.raises(SchedulerConfigurationError, match="set_executable"):
+        in_subprocess(boom)
