@@ -125,7 +125,7 @@ def _wraps(fn: object, code: CodeType, seen: set[int]) -> bool:
         return False
     seen.add(id(fn))
     inner = [getattr(fn, name, None) for name in ("func", "__func__", "__wrapped__")]
-    if type(fn) is FunctionType:
+    if inspect.isfunction(fn):
         own = fn.__code__
         if own is code or (own.co_name == "<lambda>" and code.co_name in own.co_names):
             return True

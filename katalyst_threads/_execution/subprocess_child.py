@@ -103,7 +103,7 @@ def _set_up_django(settings_module: str, database_names: dict[str, object]) -> N
 
     # Under a test runner the parent has switched to test databases, and so must the child.
     for alias in database_names.keys() & settings.DATABASES.keys():
-        settings.DATABASES[alias]["NAME"] = database_names[alias]  # type: ignore[assignment]
+        settings.DATABASES[alias]["NAME"] = database_names[alias]
     django.setup()
 
 
