@@ -1,5 +1,6 @@
 """The errors that the library raises, and turning any error into text."""
 
+import re
 import threading
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -9,6 +10,13 @@ MAX_SUMMARY = 500
 _MOST_ITEMS, _MOST_CHARACTERS = 10_000, 100_000
 # These print an error's arguments, so their cost can be known beforehand.
 _PRINTS_ARGUMENTS = (BaseException.__str__, KeyError.__str__, OSError.__str__)
+# A password that was not percent-encoded may hold any character, so it ends at the last @.
+_CREDENTIALS = r"(?s)(?<=://)([^/@\s]*:.*|[^/\s]*)@"
+# As `name=value` or in a dict. A value without quotes has no sure end, so all that follows goes.
+_NAMED_SECRET = (
+    r"""(?is)((?:password|passwd|pwd|secret|token|(?:secret|api|access|private)_?key)"""
+    r"""(?:\s*=|['"]:)\s*)(?:'(?:\\.|[^'\\])*'(?=[,)}])|.*)"""
+)
 
 
 class SchedulerError(Exception):
@@ -76,8 +84,15 @@ def shorten(text: str, limit: int) -> str:
 
 
 def show(value: object) -> str:
-    """Quote a user's value in a message, at a readable length."""
-    return shorten(repr(value), 120)
+    """Quote a user's value in a message, at a readable length and without its secrets."""
+    return shorten(hide_secrets(repr(value)[:10_000]), 120)
+
+
+def hide_secrets(text: str) -> str:
+    """Hide the credentials in URLs, and the values with names such as `password`."""
+    if "=" not in text and ":" not in text:  # Most names and keys, which each run may log.
+        return text
+    return re.sub(_NAMED_SECRET, r"\1***", re.sub(_CREDENTIALS, "***@", text))
 
 
 def summarize(error: BaseException, redact: Callable[[str], str] = str) -> str:

@@ -1,6 +1,7 @@
 """Logging through loguru or the standard library, with the same fields on every record."""
 
 import logging
+import re
 import sys
 import threading
 from collections.abc import Callable
@@ -84,13 +85,14 @@ class Log:
 
         An `exception` or a `stack` follows the message. `stacklevel` is as in `logging`.
         """
+        error = error and _escape_controls(error)
         fields = {"job": job, "run": run, "duration": duration, "error": error}
         logger, origin = self.logger, sys._getframe(stacklevel)  # noqa: SLF001  Documented.
         try:
             if not isinstance(logger, logging.Logger):
                 # Text, because loguru's default sink prints the local variables of an exception.
                 if (tail := stack if exception is None else traceback_of(exception)) is not None:
-                    template, details = template + "\n{}", (*details, tail)
+                    template, details = template + "\n{}", (*details, _escape_controls(tail))
                 logger = logger.patch(_origin_patcher(origin))
                 self._deliver(partial(logger.log, level, template, *details, **fields))
             elif _is_enabled(logger, _LEVELS[level]):
@@ -134,6 +136,11 @@ class Log:
             exception=None if again else error,
             stacklevel=stacklevel + 1,
         )
+
+
+def _escape_controls(text: str) -> str:
+    """Write control characters as escapes, so that no terminal obeys them. Lines and tabs stay."""
+    return re.sub(r"[\0-\x08\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
 
 
 def _is_enabled(logger: logging.Logger, level: int) -> bool:

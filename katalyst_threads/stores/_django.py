@@ -50,7 +50,7 @@ class DjangoStore(Store):
 
     def __repr__(self) -> str:
         assert isinstance(self._backend, DjangoDatabase)
-        return f"DjangoStore({self._backend.alias!r}, namespace={self.namespace!r})"
+        return f"DjangoStore({show(self._backend.alias)}, namespace={self.namespace!r})"
 
 
 class DjangoDatabase(AppDatabase):

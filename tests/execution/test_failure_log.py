@@ -49,3 +49,11 @@ def test_a_repeated_failure_is_an_error_again_after_an_hour(start, clock, store,
     clock.advance(2 * HOUR)
     levels = [each["level"].name for each in logs if "failed" in each["message"]]
     assert levels == ["ERROR", "WARNING", "WARNING"] * 2 + ["ERROR"]
+
+
+def test_an_errors_control_characters_reach_no_terminal(start, clock, logs):
+    start(fixed_rate("job", 60, Body(clock, ValueError("\x1b[2J\x9b\0é"))))
+    clock.advance(0)
+    (message,) = logs.at("ERROR")
+    assert message.splitlines()[0].endswith(r"ValueError: \x1b[2J\x9b\x00é")
+    assert message.replace("\n", "").isprintable()
