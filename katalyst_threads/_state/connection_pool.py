@@ -12,7 +12,7 @@ from .._base.errors import SchedulerStateError, summarize
 from .._base.log import Log
 from .._base.time import SECOND, Micros
 from ..stores._postgres_connection import PostgresConnection
-from ..stores._store import Backend, Connection, RequestRefused, StoreReplaced
+from ..stores._store import Backend, CommandRefused, Connection, RequestRefused, StoreReplaced
 
 T = TypeVar("T")
 
@@ -46,6 +46,7 @@ class ConnectionPool:
         self._keeps_connections = False
         self._reusers = 0
         self._failures = 0
+        self._logged_refusals: set[str] = set()
         # Five connections at most to a server. Two for SQLite, which has one writer at a time.
         self._urgent_turns = threading.Semaphore(2) if backend.has_clock else threading.Lock()
         self._turns = threading.Semaphore(3) if backend.has_clock else threading.Lock()
@@ -107,7 +108,11 @@ class ConnectionPool:
                 return self._use(connection or self._connect(), operation)
             except RequestRefused as error:
                 why = self._backend.redact(str(error))
-                raise StoreRefused(f"The store {self._backend.address} refused: {why}.") from None
+                refusal = f"The store {self._backend.address} refused: {why}."
+                if isinstance(error, CommandRefused) and why not in self._logged_refusals:
+                    self._logged_refusals.add(why)
+                    self._log.emit("ERROR", "{error}", error=refusal)
+                raise StoreRefused(refusal) from None
             except Exception as error:
                 reason = summarize(error, self._backend.redact).rstrip(".")
                 if isinstance(error, StoreReplaced):

@@ -1,11 +1,12 @@
 """Reading which processes are live, and leaving notices for them."""
 
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 from .._base.time import Micros
-from .connection_pool import StoreUnavailable
+from .connection_pool import StoreRefused, StoreUnavailable
 from .document import Change, Document
 from .process_format import (
     ALL_JOBS,
@@ -89,7 +90,8 @@ class ProcessDirectory:
                 roster.ids.pop(each, None)
 
         keys = [document.key for each in ids for document in self._entry(each)]
-        self._client.pool.use(lambda connection: connection.delete(keys))
+        with suppress(StoreRefused):  # That is logged. The keys stay, and are no longer listed.
+            self._client.pool.use(lambda connection: connection.delete(keys))
         self._client.apply_once([Change(self.roster, unlist)])
 
     def _leave_notices(self, entries: Iterable[_Entry], notices: Collection[str]) -> None:

@@ -13,22 +13,62 @@ def masked(url: str) -> str:
     return re.sub(r"(?s)^([\w+]+://)?.*@", r"\1***@", url)
 
 
+def url_text(url: object) -> str:
+    """Give a URL as text. `str()` of SQLAlchemy's `URL` would have *** for the password."""
+    if not hasattr(url, "render_as_string"):
+        return str(url).strip()
+    base, mark, query = url.render_as_string(hide_password=False).partition("?")
+    return f"{base.replace(' ', '%20')}{mark}{query.replace('+', '%20')}"  # libpq knows only %20.
+
+
 class NetworkBackend:
     """A server at a URL."""
 
-    schemes: ClassVar[tuple[str, ...]]
+    schemes: ClassVar[dict[str, str]]
+    """Each scheme that we take, and the driver's name for it. The usual one comes first."""
     has_clock = True
 
-    def __init__(self, url: str) -> None:
-        scheme, _, rest = str(url).strip().partition("://")
-        scheme = scheme.lower().partition("+")[0]  # SQLAlchemy's URLs name a driver.
-        self._url = f"{scheme}://{rest}"
-        self.address = masked(str(url).strip())
-        if scheme not in self.schemes:
-            raise self._bad_url(f"Begin it with {self.schemes[0]}://")
+    def __init__(self, url: object) -> None:
+        url = url_text(url)
+        self.address = masked(url)
+        given, _, rest = url.partition("://")
+        if not (scheme := self._scheme(given.lower())):
+            raise self._bad_url(f"Begin it with one of {'://, '.join(self.schemes)}://")
         # A driver would take part of such a password for the host, and quote it in its errors.
         if rest.count("@") > 1 or re.search("[/?#].*@", rest):
             raise self._bad_url("In a password, write @ as %40, / as %2F, ? as %3F and # as %23")
+        if ":***@" in rest:
+            raise self._bad_url("Its password is ***. Pass SQLAlchemy's URL itself, not str(url)")
+        base, _, query = rest.partition("?")
+        self._url = f"{scheme}://{base}"
+        if not self._is_valid():
+            raise self._bad_url(f"Write {scheme}://user:password@host:port/database")
+        # One option at a time, to name the wrong one without quoting the driver.
+        for option in filter(None, map(self._option, query.split("&"))):
+            self._url += ("&" if "?" in self._url else "?") + option
+            if not self._is_valid():
+                name = option.partition("=")[0]
+                # What follows a password may be the rest of it.
+                which = f"the option {show(name)}" if name in self.address else "a later option"
+                raise self._bad_url(
+                    f"The driver does not know {which} for {scheme}://, or refuses its value. "
+                    "Correct it or remove it"
+                )
+
+    def _scheme(self, given: str) -> str | None:
+        """Give the driver's name for a scheme, if we take it."""
+        return self.schemes.get(given)
+
+    def _option(self, option: str) -> str | None:
+        """Give another tool's `name=value` in the driver's words, or `None` if it needs none."""
+        raise NotImplementedError
+
+    def _parse(self) -> None:
+        """Have the driver check the URL, without connecting."""
+        raise NotImplementedError
+
+    def _is_valid(self) -> bool:
+        """Check the URL and note its passwords. A driver's error may quote one, so none leaves."""
         try:
             parts = urlsplit(self._url)
             passwords = [parts.password or ""]
@@ -38,14 +78,8 @@ class NetworkBackend:
         except SchedulerConfigurationError:
             raise
         except Exception:
-            pass  # Raised below, so that this error, which may quote the password, is not chained.
-        else:
-            return
-        raise self._bad_url(f"Write {self.schemes[0]}://user:password@host:port/database")
-
-    def _parse(self) -> None:
-        """Have the driver check the URL, without connecting."""
-        raise NotImplementedError
+            return False
+        return True
 
     def _bad_url(self, remedy: str) -> SchedulerConfigurationError:
         return SchedulerConfigurationError(

@@ -44,7 +44,18 @@ class PostgresStore(Store):
 class PostgresBackend(NetworkBackend):
     """A PostgreSQL database."""
 
-    schemes = ("postgresql", "postgres")
+    schemes = dict.fromkeys(
+        ("postgresql", "postgres", "postgis", "pgsql", "psql", "timescale", "timescalegis"),
+        "postgresql",
+    )
+
+    def _scheme(self, given: str) -> str | None:
+        name, _, driver = given.partition("+")  # SQLAlchemy's URLs name a driver.
+        return None if driver in ("ssl", "tls") else self.schemes.get(name)
+
+    def _option(self, option: str) -> str | None:
+        # Prisma's. A connection finds out by itself whether it goes through a pooler.
+        return None if option.startswith("pgbouncer=") else option
 
     def _parse(self) -> None:
         try:

@@ -1,21 +1,35 @@
 """Redis, through redis-py: a hash for each key, and a script for each kind of request."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
+from urllib.parse import urlsplit
 
 from .._base.errors import SchedulerConfigurationError, missing_extra
 from .._base.time import SECOND, Duration, Micros
 from ._calls import CallTable
 from ._network import NetworkBackend
 from ._redis_calls import LIST_TASKS, OF_CALLS, RedisCalls
-from ._store import TIMEOUT, Connection, Row, Store, Write
+from ._store import TIMEOUT, CommandRefused, Connection, Row, Store, Write
 
+# Redis does not say which command of a script failed, so the scripts call it through these two.
+# `try` returns the error for a key of the wrong type, and raises any other.
+_PRELUDE = """
+local function checked(command, reply, tolerated)
+    local why = type(reply) == 'table' and reply.err
+    if why and not (tolerated and string.find(why, tolerated)) then
+        error(command .. ' failed: ' .. why, 0)
+    end
+    return reply
+end
+local function call(command, ...) return checked(command, redis.pcall(command, ...)) end
+local function try(command, ...) return checked(command, redis.pcall(command, ...), 'WRONGTYPE') end
+"""
 # A key that holds no hash gives the error as its text, so that only its job counts as damaged.
 _READ = """
-local reply = redis.call('TIME')
+local reply = call('TIME')
 for _, key in ipairs(KEYS) do
-    local row = redis.pcall('HMGET', key, 'version', 'record')
-    if row.err and not string.find(row.err, 'WRONGTYPE') then return row end
+    local row = try('HMGET', key, 'version', 'record')
     reply[#reply + 1] = row.err and {'', row.err} or row
 end
 return reply
@@ -27,19 +41,21 @@ local written = {}
 for i = 0, #KEYS / 2 - 1 do
     local key, extra_key = KEYS[2 * i + 1], KEYS[2 * i + 2]
     local old_version, version, text, extra_text = unpack(ARGV, 4 * i + 1, 4 * i + 4)
-    if (redis.pcall('HMGET', key, 'version')[1] or '') == old_version then
-        redis.call('HSET', key, 'version', version, 'record', text)
+    if (try('HMGET', key, 'version')[1] or '') == old_version then
+        call('HSET', key, 'version', version, 'record', text)
         if extra_key ~= key then
-            redis.call('DEL', extra_key)
-            redis.call('HSET', extra_key, 'version', version, 'record', extra_text)
+            if try('HMGET', extra_key, 'version').err then call('DEL', extra_key) end
+            call('HSET', extra_key, 'version', version, 'record', extra_text)
         end
         written[#written + 1] = i
     end
 end
 return written
 """
-_DELETE = "for _, key in ipairs(KEYS) do redis.pcall('DEL', key) end"
+_DELETE = "for _, key in ipairs(KEYS) do call('DEL', key) end"
 _PREFIX = "katalyst:"
+_NOT_ALLOWED = "[Nn]o permissions|ACL failure|user executing the script can't"
+_ACL = "~katalyst:* +eval +time +hmget +hset +del +zadd +zrem +zrangebylex +zcard +scan +select"
 
 
 class RedisStore(Store):
@@ -75,9 +91,31 @@ class RedisStore(Store):
 class RedisBackend(NetworkBackend):
     """A Redis server."""
 
-    schemes = ("redis", "rediss", "unix")
+    schemes = (
+        dict.fromkeys(("redis", "valkey"), "redis")
+        | dict.fromkeys(("rediss", "valkeys", "redis+ssl", "redis+tls"), "rediss")
+        | dict.fromkeys(("unix", "redis+socket", "redis+unix"), "unix")
+    )
+
+    def _option(self, option: str) -> str | None:
+        name, _, value = option.partition("=")
+        if name == "virtual_host":  # Celery's, as is the next.
+            return f"db={value}"
+        if name == "ssl_cert_reqs":
+            return f"{name}={value.lower().removeprefix('cert_')}"
+        return None if option == "family=0" else option  # ioredis's "IPv4 or IPv6", as here.
 
     def _parse(self) -> None:
+        # redis-py would ignore these mistakes, and go to another socket, host or database.
+        parts = urlsplit(self._url)
+        if parts.scheme == "unix":
+            if parts.hostname not in (None, "localhost"):
+                raise self._bad_url("Write a socket's whole path, as in unix:///run/redis.sock")
+        elif not re.fullmatch(r"/*\d*/*", parts.path):
+            raise self._bad_url(
+                "End it with the database's number, as in redis://host/0, or write "
+                "unix:///run/redis.sock for a socket"
+            )
         try:
             self.connect()  # The socket opens only with the first request.
         except ImportError:
@@ -107,7 +145,7 @@ class _RedisConnection:
         return RedisCalls(self._run)
 
     def read(self, keys: Sequence[str]) -> tuple[dict[str, Row], Micros]:
-        seconds, fraction, *rows = self._run(_READ, keys, [])
+        seconds, fraction, *rows = self._run(_READ, keys, [], PermissionError)
         found = {key: Row(*row) for key, row in zip(keys, rows, strict=True) if row != [None, None]}
         return found, int(seconds) * SECOND + int(fraction)
 
@@ -116,7 +154,7 @@ class _RedisConnection:
         for each in writes:
             keys += [each.key, each.extra_key or each.key]
             values += [each.old_version or "", each.version, each.text, each.extra_text]
-        return {writes[index].key for index in self._run(_SWAP, keys, values)}
+        return {writes[index].key for index in self._run(_SWAP, keys, values, PermissionError)}
 
     def delete(self, keys: Sequence[str]) -> None:
         self._run(_DELETE, keys, [])
@@ -124,10 +162,9 @@ class _RedisConnection:
     def keys(self, prefix: str) -> list[str]:
         cursor, found = "0", set[str]()
         while True:  # A namespace is percent-encoded, so it holds no wildcard.
-            self._connection.send_command(
+            cursor, names = self._send(
                 "SCAN", cursor, "MATCH", f"{_PREFIX}{prefix}*", "COUNT", 1000
             )
-            cursor, names = self._connection.read_response()
             found.update(e.removeprefix(_PREFIX) for e in names if not OF_CALLS.search(e))
             if cursor == "0":
                 return list(found)
@@ -138,7 +175,23 @@ class _RedisConnection:
     def close(self) -> None:
         self._connection.disconnect()
 
-    def _run(self, script: str, keys: Sequence[str], values: Sequence[str | int]) -> Any:
+    def _run(
+        self,
+        script: str,
+        keys: Sequence[str],
+        values: Sequence[str | int],
+        refusal: type[OSError] = CommandRefused,
+    ) -> Any:
         names = [_PREFIX + key for key in keys]
-        self._connection.send_command("EVAL", script, len(names), *names, *values)
-        return self._connection.read_response()
+        return self._send("EVAL", _PRELUDE + script, len(names), *names, *values, refusal=refusal)
+
+    def _send(self, *words: str | int, refusal: type[OSError] = CommandRefused) -> Any:
+        """Send a command. What the ACL forbids is an outage only if no job can run without it."""
+        try:
+            self._connection.send_command(*words)
+            return self._connection.read_response()
+        except Exception as error:
+            if not re.search(_NOT_ALLOWED, str(error)):
+                raise
+            why = re.sub(r" script: [0-9a-f]{40}.*", "", str(error))
+            raise refusal(f"{why}. Allow the Redis user {_ACL}") from None

@@ -14,7 +14,8 @@ from ._sql_calls import row_from
 
 _FIELDS = ", ".join(f"'{name}'" for name in CallRow._fields)
 # A hash may have been evicted, or edited by hand. `load` makes good the fields that place it in a
-# set, and `load_entry` drops an entry that no longer matches its hash.
+# set, and `load_entry` drops an entry that no longer matches its hash. Redis does not undo a
+# script that fails, so `save` adds the new entry first: a refused command then loses no call.
 _COMMON = f"""
 local fields, task = {{{_FIELDS}}}, KEYS[1]
 local function index(phase) return task .. '\\t' .. phase end
@@ -26,7 +27,7 @@ local function values(row)
     return list
 end
 local function load(key)
-    local found, row = redis.pcall('HMGET', hash(key), unpack(fields)), {{}}
+    local found, row = try('HMGET', hash(key), unpack(fields)), {{}}
     if not found[1] then return nil end
     for i, name in ipairs(fields) do row[name] = found[i] or '' end
     row.key, row.revision = key, string.gsub(row.revision, ' ', '')
@@ -36,27 +37,28 @@ local function load(key)
     return row
 end
 local function unindex(row)
-    if row.indexed then redis.call('ZREM', index(row.indexed[1]), row.indexed[2]) end
+    if row.indexed then call('ZREM', index(row.indexed[1]), row.indexed[2]) end
 end
 local function save(row)
     local list = {{}}
     for i, name in ipairs(fields) do list[2 * i - 1], list[2 * i] = name, row[name] end
-    redis.call('HSET', hash(row.key), unpack(list))
-    unindex(row)
-    redis.call('ZADD', index(row.phase), 0, member(row))
+    call('ZADD', index(row.phase), 0, member(row))
+    local old = row.indexed
+    if old and (old[1] ~= row.phase or old[2] ~= member(row)) then unindex(row) end
+    call('HSET', hash(row.key), unpack(list))
 end
 local function delete(row)
-    redis.call('DEL', hash(row.key))
+    call('DEL', hash(row.key))
     unindex(row)
 end
 local function load_entry(phase, entry)
     local row = load(string.match(entry, ' (.*)') or '')
     if row and row.phase == phase and member(row) == entry then return row end
-    redis.call('ZREM', index(phase), entry)
+    call('ZREM', index(phase), entry)
     if row then save(row) end
 end
 local function entries(phase, after, before, limit)
-    return redis.call('ZRANGEBYLEX', index(phase), after, before, 'LIMIT', 0, limit)
+    return call('ZRANGEBYLEX', index(phase), after, before, 'LIMIT', 0, limit)
 end
 """
 _PUT = """
@@ -65,14 +67,14 @@ local row = load(key)
 local live = row and row.phase ~= '2' and row.args ~= ''
 if row and (row.revision == revision or (live and replace == '0')) then return end
 if not (live and schedule ~= '' and row.schedule == schedule) then
-    if not row then redis.call('DEL', hash(key)) end
+    if not row then call('DEL', hash(key)) end
     row = row or {key = key}
     if row.phase ~= '1' then row.phase, row.wake, row.token = '0', due, '' end
     row.revision, row.due, row.started, row.extra_runs, row.state = revision, due, '0', 0, ''
 end
 row.format, row.args, row.schedule, row.end_at = format, args, schedule, end_at
 save(row)
-redis.call('ZADD', string.match(task, '^[^:]*:[^:]*:?') .. '\\ttasks', 0, task)
+call('ZADD', string.match(task, '^[^:]*:[^:]*:?') .. '\\ttasks', 0, task)
 """
 _GET = """
 local row = load(ARGV[1])
@@ -160,7 +162,7 @@ for i = 1, #KEYS do
     task, found[i] = KEYS[i], {}
     for phase = 0, 2 do
         found[i][phase + 1] = string.sub(entries(phase, '-', '+', 1)[1] or ARGV[1], 1, 19)
-        found[i][phase + 4] = redis.call('ZCARD', index(phase))
+        found[i][phase + 4] = call('ZCARD', index(phase))
     end
 end
 return found
@@ -203,10 +205,10 @@ return any
 # Each namespace has a set of the tasks that were given calls, so that none has to be searched for.
 LIST_TASKS = """
 local found, all = {}, KEYS[1] .. '\\ttasks'
-for _, task in ipairs(redis.pcall('ZRANGEBYLEX', all, '-', '+')) do
+for _, task in ipairs(try('ZRANGEBYLEX', all, '-', '+')) do
     local count = 0
-    for phase = 0, 2 do count = count + redis.call('ZCARD', task .. '\\t' .. phase) end
-    if count > 0 then found[#found + 1] = task else redis.pcall('ZREM', all, task) end
+    for phase = 0, 2 do count = count + call('ZCARD', task .. '\\t' .. phase) end
+    if count > 0 then found[#found + 1] = task else try('ZREM', all, task) end
 end
 return found
 """

@@ -46,6 +46,10 @@ class RequestRefused(OSError):
     """The store works, and cannot do this one thing. The message says what to do about it."""
 
 
+class CommandRefused(RequestRefused):
+    """The store's user may not use a command. It is logged, as not every caller can report it."""
+
+
 class CallLocked(RequestRefused):
     """Another transaction has kept a call's row locked for as long as we could wait."""
 

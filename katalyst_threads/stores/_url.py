@@ -1,7 +1,11 @@
 """Making a store from the URL that was given as `store=`."""
 
+import os
+from collections.abc import Mapping
+from urllib.parse import unquote
+
 from .._base.errors import SchedulerConfigurationError, show
-from ._network import masked
+from ._network import masked, url_text
 from ._postgres import PostgresBackend, PostgresStore
 from ._redis import RedisBackend, RedisStore
 from ._sqlite import SQLiteStore
@@ -14,15 +18,21 @@ def database_alias(store: object) -> str | None:
     return alias.strip().removeprefix("//") if word.strip().lower() == "database" else None
 
 
-def open_store(store: str | Store) -> Store:
+def open_store(store: object) -> Store:
     """Take a store as it is, or make one from its URL. Nothing is connected yet."""
     if isinstance(store, Store):
         return store
-    url = str(store).strip()
+    if isinstance(store, Mapping):
+        raise SchedulerConfigurationError(
+            "The store must be a URL, and got a dict. For the app's own database in Django or "
+            'Flask, set KATALYST_STORE = "database", or "database:ALIAS".'
+        )
+    url = url_text(store)
     scheme, _, rest = url.partition("://")
     scheme = scheme.lower().partition("+")[0]
     if scheme == "sqlite" and rest.startswith("/") and "?" not in rest:
-        return SQLiteStore(rest[1:])
+        path = rest[1:]  # Earlier releases did not decode it, and their files must stay in use.
+        return SQLiteStore(path if os.path.exists(os.path.expanduser(path)) else unquote(path))
     if scheme in PostgresBackend.schemes:
         return PostgresStore(url)
     if scheme in RedisBackend.schemes:

@@ -22,7 +22,7 @@ from support import needs, nothing
         ("postgresql//me:PASS@127.0.0.1/db", "postgresql://"),
         ("host=127.0.0.1 password=PASS", "postgresql://"),
         ("postgresql://me:PASS@127.0.0.1:port/db", "host:port"),
-        ("postgresql://me:PASS@127.0.0.1/db?colour=red", "host:port"),
+        ("postgresql://me:PASS@127.0.0.1/db?colour=red", "colour"),
         ("postgresql://me:PASS@PASS@127.0.0.1/db", "%40"),
         ("redis://:PASS/PASS@127.0.0.1", "%2F"),
         ("redis://:PASS@127.0.0.1:99999", "host:port"),
