@@ -11,27 +11,21 @@ from django.core import mail
 from django.core.signals import request_started
 from django.db import connections, reset_queries
 
-from .._base.errors import SchedulerConfigurationError, show
+from .._base.errors import SchedulerConfigurationError
 from .._hosting.hosted_scheduler import SETTINGS, HostedScheduler
 from .._hosting.servers import in_other_command
 from .._scheduler.scheduler import SchedulerOptions, supervisor_of
 from ..stores import DjangoStore
+from ._options import DottedFunction, read_options
 
 
 @functools.cache
 def project_scheduler() -> HostedScheduler:
     """Make the scheduler from the settings."""
-    given = getattr(settings, "KATALYST_OPTIONS", {})
-    known = SchedulerOptions.__annotations__
-    if not isinstance(given, dict) or given.keys() - known.keys():
-        raise SchedulerConfigurationError(
-            f"KATALYST_OPTIONS must be a dict with keys among {', '.join(known)}; "
-            f"got {show(list(given) if isinstance(given, dict) else given)}."
-        )
     options: SchedulerOptions = {
         "time_zone": ZoneInfo(settings.TIME_ZONE) if settings.TIME_ZONE else None
     }
-    options.update(given)  # type: ignore[typeddict-item]
+    options.update(read_options())
     return HostedScheduler(
         (),
         options,
@@ -41,6 +35,15 @@ def project_scheduler() -> HostedScheduler:
         is_testing=_is_testing,
         is_loading=lambda: not apps.ready,
     )
+
+
+def import_dotted_paths() -> None:
+    """Import the functions that the options name, so that a wrong path fails as the apps load."""
+    if hasattr(settings, "KATALYST_OPTIONS"):
+        used = supervisor_of(project_scheduler()).settings
+        for each in (*used.around, *used.listeners, *used.monitors):
+            if isinstance(each, DottedFunction):
+                each.load()
 
 
 def start() -> None:

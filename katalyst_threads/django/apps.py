@@ -4,7 +4,7 @@ from django.apps import AppConfig
 from django.core.signals import request_started
 from django.utils.module_loading import autodiscover_modules
 
-from ._project import warn_if_not_started
+from ._project import import_dotted_paths, warn_if_not_started
 
 
 class KatalystThreadsConfig(AppConfig):
@@ -16,4 +16,5 @@ class KatalystThreadsConfig(AppConfig):
     def ready(self) -> None:
         """Let the project's apps declare their jobs."""
         autodiscover_modules("jobs")
+        import_dotted_paths()
         request_started.connect(warn_if_not_started)
