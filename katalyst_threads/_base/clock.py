@@ -9,7 +9,6 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from functools import partial
 
 from .errors import SchedulerStateError
 from .time import HOUR, NEVER, SECOND, Duration, Micros, duration, micros
@@ -18,11 +17,16 @@ from .time import HOUR, NEVER, SECOND, Duration, Micros, duration, micros
 _TIMER_SLACK = 50 if sys.platform == "linux" else 0
 _LONGEST_WAIT = 24 * HOUR  # Lock.acquire overflows on very long timeouts.
 
-# freezegun stops `time.monotonic_ns`, wherever it was imported, and then no time-out would end.
-if sys.platform == "win32":
-    _monotonic_ns = partial(time.monotonic_ns)
-else:
-    _monotonic_ns = partial(time.clock_gettime_ns, time.CLOCK_MONOTONIC)
+
+class _Real:
+    """freezegun stops `time.monotonic_ns`, and then no timeout would end.
+
+    It may be active already. It replaces the function in every module, but not in a class.
+    """
+
+    monotonic_ns: Callable[[], int] = getattr(
+        sys.modules.get("freezegun.api"), "real_monotonic_ns", time.monotonic_ns
+    )
 
 
 class Waiter:
@@ -52,7 +56,7 @@ class Waiter:
 
         When waits end at the same time on a virtual clock, the `urgent` ones end first.
         """
-        span = until - _monotonic_ns() // 1000
+        span = until - _Real.monotonic_ns() // 1000
         if span > _TIMER_SLACK:
             span = span - _TIMER_SLACK if span < _LONGEST_WAIT else _LONGEST_WAIT
         if span > 0:
@@ -88,7 +92,7 @@ class Clock:
 
     def monotonic_us(self) -> Micros:
         """Read the monotonic clock, in microseconds."""
-        return _monotonic_ns() // 1000
+        return _Real.monotonic_ns() // 1000
 
     def waiter(self, name: str) -> Waiter:
         """Make a waiter that follows this clock."""

@@ -17,12 +17,14 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import attrs
 
+from .._base.clock import Deadline
 from .._base.errors import SchedulerConfigurationError, SchedulerError, show, summarize
 from .._base.validation import check_callable
 from .._jobs.job import Body
@@ -183,8 +185,9 @@ def _django() -> tuple[str, dict[str, object]] | None:
 def _terminate(child: "subprocess.Popen[bytes]") -> None:
     """Send SIGTERM, give the child a moment to exit, then kill it."""
     child.terminate()
-    with suppress(subprocess.TimeoutExpired):
-        child.wait(_TERMINATE_GRACE_SECONDS)
+    deadline = Deadline(_TERMINATE_GRACE_SECONDS)  # freezegun stops the timeout of `child.wait`.
+    while child.poll() is None and deadline.left():
+        time.sleep(0.01)
     _kill(child)
 
 
