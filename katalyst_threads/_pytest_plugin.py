@@ -6,7 +6,7 @@ and nothing here needs a recent pytest or pluggy.
 
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pytest
 
@@ -62,17 +62,16 @@ def pytest_runtest_makereport(item: "pytest.Item", call: "pytest.CallInfo[None]"
 
 def pytest_load_initial_conftests(early_config: "pytest.Config") -> None:
     """Close the schedulers that tests leave running, while they can still write their log."""
-    started_before = _open_schedulers()
+    earlier = sys.modules.get(_SHUTDOWN)
+    spared = [*earlier.open_schedulers(), *earlier.unstarted_with_calls()] if earlier else []
 
     def close_the_rest() -> None:
-        if left := [each for each in _open_schedulers() if each not in started_before]:
-            sys.modules[_SHUTDOWN].close_together(left, logs_stop=False)
+        if shutdown := sys.modules.get(_SHUTDOWN):
+            left = [each for each in shutdown.open_schedulers() if each not in spared]
+            shutdown.close_together(left, logs_stop=False)
+            shutdown.warn_of_unstarted_calls(spared)
 
     early_config.add_cleanup(close_the_rest)
-
-
-def _open_schedulers() -> list[Any]:
-    return sys.modules[_SHUTDOWN].open_schedulers() if _SHUTDOWN in sys.modules else []
 
 
 def _fail_if_any(failures: list[str]) -> None:

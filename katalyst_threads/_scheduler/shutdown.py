@@ -8,7 +8,7 @@ import signal
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 
 from .._base.clock import Deadline
@@ -164,9 +164,16 @@ weakref.finalize(close_all, int).detach()
 atexit.register(close_all)
 
 
+def unstarted_with_calls() -> list[Supervisor]:
+    """List the schedulers whose calls in memory an exit would drop."""
+    return list(_with_calls.copy())
+
+
 @atexit.register
-def _warn_of_unstarted_calls() -> None:
-    for supervisor, master in _with_calls.copy().items():
+def warn_of_unstarted_calls(spared: Container[Supervisor] = ()) -> None:
+    """Warn, once, of the calls in memory that no scheduler was started for."""
+    for supervisor in [each for each in unstarted_with_calls() if each not in spared]:
+        master = _with_calls.pop(supervisor, None)
         was_started = supervisor.started or supervisor.started_in_parent
         if not (was_started or supervisor.closed or master == os.getpid()):
             leftovers.warn_of_dropped_calls(supervisor.log, supervisor.process())

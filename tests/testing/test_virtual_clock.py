@@ -123,9 +123,13 @@ def test_the_plugin_fails_a_test_whose_job_failed_unheard(pytester):
 
         def test_heard(virtual_scheduler):
             virtual_scheduler.jobs(one_time("job", body, on_error=lambda *_: None))
+
+        def test_failed_anyway(virtual_scheduler):
+            virtual_scheduler.jobs(one_time("job", body)).join()
+            assert False
     """)
     result = pytester.runpytest_subprocess()
-    result.assert_outcomes(passed=1, failed=1)
+    result.assert_outcomes(passed=1, failed=2, errors=0)
     result.stdout.fnmatch_lines(["*test_unheard*", "*lost in a thread*"])
 
 
