@@ -1,5 +1,6 @@
 """A TCP proxy on loopback that makes a server distant, and counts the round trips to it."""
 
+import itertools
 import queue
 import socket
 import threading
@@ -49,11 +50,18 @@ class _Link:
     def __init__(self, proxy, client, server):
         self.proxy, self.ends = proxy, (client, server)
         self.dropped = self.awaits_reply = False
+        self._ended = itertools.count(1)
         for source, target in (self.ends, self.ends[::-1]):
             source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             chunks = queue.SimpleQueue()
-            _in_thread(self._receive, source, chunks, source is client)
-            _in_thread(self._send, target, chunks)
+            _in_thread(self._run, self._receive, source, chunks, source is client)
+            _in_thread(self._run, self._send, target, chunks)
+
+    def _run(self, part, *arguments):
+        part(*arguments)
+        if next(self._ended) == 4:  # The last thread closes up, or a long run has no files left.
+            for end in self.ends:
+                end.close()
 
     def _receive(self, source, chunks, is_request):
         with suppress(OSError):

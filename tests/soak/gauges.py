@@ -1,0 +1,26 @@
+"""What must stay flat, and how much each may rise."""
+
+import os
+from pathlib import Path
+
+ALLOWED_RISE = {
+    "Threads": 2,
+    "Open files": 6,
+    "Connections": 3,
+    "Memory, MiB": 4,
+    "Connections of all processes": 8,
+}
+
+
+def read(site):
+    """All but the last are of the process that is never killed."""
+    folder = Path(f"/proc/{site.steady_pid}")
+    status = dict(line.split(":", 1) for line in (folder / "status").read_text().splitlines())
+    connections = site.connections()
+    return {
+        "Threads": int(status["Threads"]),
+        "Open files": len(os.listdir(folder / "fd")),
+        "Connections": connections.get(site.steady_pid, 0),
+        "Memory, MiB": round(int(status["VmRSS"].split()[0]) / 1024, 1),
+        "Connections of all processes": sum(connections.values()),
+    }

@@ -1,0 +1,64 @@
+"""Runs the deployment under traffic and faults, and collects what happened."""
+
+import random
+import time
+from contextlib import ExitStack, suppress
+
+from soak import faults, gauges
+from soak.checks import Evidence, Run
+from soak.deployment import Deployment
+from soak.traffic import Traffic
+from support import eventually
+
+
+def soak(folder, seconds, seed):
+    chance, done, readings = random.Random(seed), [], []
+    with ExitStack() as stack:
+        site = Deployment(folder, stack)
+        traffic, began = Traffic(site, seed), time.time()
+        stack.callback(traffic.stop)
+
+        def calm(length):
+            end = time.time() + length
+            while time.time() < end:
+                time.sleep(0.3)
+                readings.append(gauges.read(site))
+
+        calm(2)
+        for fault in rounds(chance):
+            if len(done) >= len(faults.KINDS) and time.time() > began + seconds:
+                break
+            done.append(fault(site, chance))
+            # A short gap lets a fault land on the recovery from the last one.
+            calm(chance.uniform(0.5, min(15, max(1, seconds / 15))))
+        traffic.finish()
+        ticks, sql = range(int(began) + 1, int(time.time())), site.database.sql
+        with suppress(AssertionError):  # The checks say what is missing.
+            eventually(lambda: calm(0.1) or has_caught_up(sql, ticks), timeout=60)
+        runs = sql(f"SELECT {', '.join(Run._fields)} FROM soak_app_run ORDER BY started")
+        seen = Evidence(
+            ticks=ticks,
+            orders=dict(sql("SELECT id, placed FROM soak_app_order")),
+            runs=[Run(*row) for row in runs],
+            calls_left=[key for (key,) in sql("SELECT key FROM katalyst_calls")],
+            requests=traffic.requests,
+            faults=done,
+            readings=readings,
+            log="".join(path.read_text(errors="replace") for path in folder.glob("*.log")),
+        )
+        # Only now, since stopping interrupts runs, and their repeats would have no fault.
+        for process in (site.steady, site.web, site.worker):
+            process.terminate()
+        return seen
+
+
+def rounds(chance):
+    while True:
+        yield from chance.sample(faults.KINDS, len(faults.KINDS))
+
+
+def has_caught_up(sql, ticks):
+    return sql(
+        "SELECT NOT EXISTS (TABLE katalyst_calls) AND EXISTS"
+        f" (SELECT FROM soak_app_run WHERE kind = 'tick' AND finished AND item >= {ticks[-1]})"
+    )[0][0]

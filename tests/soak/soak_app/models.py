@@ -1,0 +1,19 @@
+from django.db import models
+
+
+class Order(models.Model):
+    """Written in the same transaction as its call, so it says whether that committed."""
+
+    id = models.IntegerField(primary_key=True)
+    placed = models.FloatField()
+
+
+class Run(models.Model):
+    """One start of a body. `item` is the second of a tick, or the order of a call."""
+
+    kind = models.TextField()
+    item = models.BigIntegerField()
+    pid = models.IntegerField()
+    started = models.FloatField()
+    ended = models.FloatField(null=True, db_index=True)
+    finished = models.BooleanField(default=False)

@@ -1,0 +1,15 @@
+import sys
+
+import pytest
+
+from support import ROOT, needs
+from support.servers import program
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the soak reads /proc")
+def test_a_deployment_loses_nothing_under_one_fault_of_each_kind(spawn):
+    for module in ("django", "gunicorn", "psycopg"):
+        needs(module)
+    program("initdb")
+    output = spawn(ROOT / "tests" / "soak", "--minutes=0", "--seed=1").finish(timeout=170)
+    assert "| Faults | 1 delay, 1 deploy, 1 freeze, 1 kill, 1 restart |" in output
