@@ -26,8 +26,10 @@ from .sentence import describe
 
 def suggest_fixes(texts: list[str], dialect: str) -> list[str]:
     """Return sentences to add to the error message for fields that `dialect` rejected."""
-    sentences = []
     lenient_pattern = _try_parse(parse_lenient, texts) if dialect == "katalyst" else None
+    if (dialect == "quartz" or lenient_pattern) and (choice := _either_or_both(texts, dialect)):
+        return choice
+    sentences = []
     if lenient_pattern and (rewritten := _to_default_dialect(lenient_pattern, texts)):
         sentences.append(f"Write '{rewritten}'.")
     for other, parser in PARSERS.items():
@@ -36,13 +38,13 @@ def suggest_fixes(texts: list[str], dialect: str) -> list[str]:
         six_fields = ["0", *expand_macro(texts)] if other == "crontab" else texts
         rewritten = _to_default_dialect(pattern, six_fields) if dialect == "katalyst" else None
         if rewritten and not lenient_pattern:
-            sentences.append(f"Write '{rewritten}'.")
+            sentences += _either_or_both(six_fields, dialect, pattern) or [f"Write '{rewritten}'."]
         sentences.append(f"dialect='{other}' takes the text as it is.")
         if rewritten and pattern.follows_real_time:
             sentences.append("There it also runs in the hour that repeats when clocks go back.")
-        if dialect == "apscheduler":
+        if not rewritten:
             sentences.append(f"There it means: {describe(pattern)}.")
-        elif "crontab" not in (other, dialect) and (warning := weekday_warning(texts)):
+        if dialect == "katalyst" and other == "quartz" and (warning := weekday_warning(texts)):
             sentences.append(warning)
             if rewritten and lenient_pattern:
                 sentences.append(f"For the days that Quartz means, write '{rewritten}'.")
@@ -60,6 +62,42 @@ def suggest_fixes(texts: list[str], dialect: str) -> list[str]:
             "If this is a crontab line, leave out the command and use dialect='crontab'."
         )
     return sentences
+
+
+def _either_or_both(texts: list[str], dialect: str, pattern: Pattern | None = None) -> list[str]:
+    """Give a form for each reading of six fields that restrict both the date and the weekday.
+
+    Debian's cron runs when either matches, and Spring and Jenkins only when both do.
+    """
+    if pattern is None and dialect == "quartz":
+        # Quartz has its own weekday numbers, and refuses the two day fields together.
+        weekly = _try_parse(parse_quartz, ["0", "0", "0", "?", "*", *texts[5:6]])
+        if not (weekly and isinstance(weekly.day_rule, ListedDays)) or texts[5] in "*?":
+            return []
+        texts = [*texts[:5], format_values(weekly.day_rule.weekdays), *texts[6:]]
+    pattern = pattern or _try_parse(parse_lenient, texts)
+    if not (pattern and isinstance(days := pattern.day_rule, ListedDays) and days.either):
+        return []
+    either = _to_default_dialect(pattern, texts)
+    names = ",".join(DAY_NAMES[weekday] for weekday in days.weekdays)
+    second, minute, hour, _, month, _ = str(either).split()
+    weeks = [tuple(range(first, min(first + 7, 32))) for first in range(1, 32, 7)]
+    if days.dates in weeks and len(days.weekdays) == 1:
+        nth = f"{names}#{weeks.index(days.dates) + 1}"
+        both, other = f"{second} {minute} {hour} ? {month} {nth}", "quartz"
+    else:
+        values = (pattern.months, days.dates, pattern.hours, pattern.minutes, pattern.seconds)
+        form = "month={} day={} day_of_week={names} hour={} minute={} second={}"
+        both, other = form.format(*map(format_values, values), names=names.lower()), "apscheduler"
+    return [
+        "It gives both days of the month and days of the week.",
+        f"To run when either matches, write {_in_dialect(str(either), 'katalyst', dialect)}.",
+        f"To run only when both match, write {_in_dialect(both, other, dialect)}.",
+    ]
+
+
+def _in_dialect(text: str, needed: str, given: str) -> str:
+    return f"'{text}'" if needed == given else f"'{text}' with dialect='{needed}'"
 
 
 def _suggest_apscheduler(texts: list[str]) -> list[str]:

@@ -90,15 +90,15 @@ class Field:
             end = (
                 self.parse_value(parts["end"]) if parts["end"] else end if parts["step"] else start
             )
-        return self._range(start, end)[:: self._step(parts["step"] or "1")]
+        return self._range(start, end, self._step(parts["step"] or "1"))
 
-    def _range(self, start: int, end: int) -> list[int]:
+    def _range(self, start: int, end: int, step: int) -> list[int]:
         if self.names == DAY_NAMES and (self.low, self.high) == (0, 7) and end == 0 < start:
             end = 7  # In crontab, Sunday is both 0 and 7. Use 7, so that SAT-SUN is 6-7.
         if start <= end:
-            return list(range(start, end + 1))
+            return list(range(start, end + 1, step))
         last = self.low + len(self.names) - 1 if self.names else self.high
-        values = [*range(start, last + 1), *range(self.low, end + 1)]
+        values = [*range(start, last + 1), *range(self.low, end + 1)][::step]
         if not self.allows_wrapping:
             raise ParseError(
                 f"the range runs backwards; write {format_values(tuple(sorted(values)))}."

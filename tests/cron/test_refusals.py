@@ -47,7 +47,7 @@ def refusal(text, dialect="katalyst"):
 )
 def test_a_suggested_spelling_fires_as_the_text_did_where_it_came_from(text, origin, spelling):
     message = refusal(text)
-    assert re.findall(r"[Ww]rite '(.*?)'\.", message)[-1] == spelling
+    assert re.findall(r"[Ww]rite '([^']*)'\.", message)[-1] == spelling
     assert f"dialect='{origin}' takes the text as it is" in message
     assert fires(spelling) == fires(text, origin)
 
@@ -68,7 +68,7 @@ def test_every_suggestion_for_generated_text_is_right():
         )
         message = " ".join(CronValidator.validate(text))
         if CronValidator.is_valid(text, dialect=origin) and (
-            found := re.findall(r"[Ww]rite '(.*?)'\.", message)
+            found := re.findall(r"[Ww]rite '([^']*)'\.", message)
         ):
             assert fires(found[-1]) == fires(text, origin), message
             checked += 1
@@ -195,3 +195,46 @@ def test_no_string_makes_the_validator_raise(dialect):
             valid += 1
             assert CronExpression(text, dialect=dialect).next_execution_after(datetime(1969, 1, 1))
     assert 10 < valid < 2500
+
+
+def offers(text, dialect):
+    """List the forms that a refusal offers, each with its dialect."""
+    found = re.findall(r"[Ww]rite '(.*?)'(?: with dialect='(\w+)')?", refusal(text, dialect))
+    return [(form, other or dialect) for form, other in found]
+
+
+@pytest.mark.parametrize(
+    ("dialect", "text", "dates", "weekdays"),
+    [
+        ("katalyst", "0 15 7 1-7 * TUE", range(1, 8), [2]),
+        ("katalyst", "15 7 29-31 * 2", range(29, 32), [2]),
+        ("katalyst", "0 15 7 13 * FRI-SUN", [13], [5, 6, 7]),
+        ("katalyst", "0 15 7 */2 * 7", range(1, 32, 2), [7]),
+        ("quartz", "0 15 7 8-14 * 2", range(8, 15), [1]),
+        ("quartz", "0 15 7 1,15 * MON-FRI", [1, 15], range(1, 6)),
+    ],
+)
+def test_two_day_fields_get_a_form_for_either_and_one_for_both(dialect, text, dates, weekdays):
+    assert re.search("either matches, write .* both match, write", refusal(text, dialect))
+    year = [each for each in fires("0 15 7 * * ?") if each.month <= 6]
+    for offer, combine in zip(offers(text, dialect), (any, all), strict=True):
+        days = [
+            each for each in year if combine([each.day in dates, each.isoweekday() in weekdays])
+        ]
+        assert [each for each in fires(*offer) if each <= year[-1]] == days
+
+
+@pytest.mark.parametrize(
+    ("dialect", "text", "advice"),
+    [
+        ("crontab", "0 22-4/2 * * *", "write 0,2,4,22."),
+        ("quartz", "0 0 9 * * 2", "There it means: At 09:00 on Tuesdays."),
+        (
+            "crontab",
+            "0 0 9 ? * 2",
+            "'quartz' takes the text as it is. There it means: At 09:00 on Mondays.",
+        ),
+    ],
+)
+def test_advice_keeps_the_times_or_says_what_they_become(dialect, text, advice):
+    assert advice in refusal(text, dialect)
