@@ -24,6 +24,51 @@ from .pattern import ListedDays, NthWeekday, Pattern, Values
 from .sentence import describe
 
 
+def name_other_format(texts: list[str], dialect: str) -> str | None:
+    """Explain text in a format that no dialect reads, where errors about fields would not help."""
+    text = " ".join(texts)
+    if re.fullmatch(r"RATE ?\(.*\)", text):
+        return "this is an AWS rate, which is no cron schedule; for an interval use fixed_rate."
+    if re.fullmatch(r"AT ?\(.*\)", text):
+        return "this is an AWS time for one run, which is no cron schedule; use one_time."
+    if re.fullmatch(r"(\S+ )?[\d*]+-[\d*,.]+-[\d*,.]+ [\d*,./]+:\S+", text):
+        return (
+            "this is a date and time, as in systemd's OnCalendar. A cron schedule has separate "
+            f"fields: for 02:30 daily, write {_in_dialect('0 30 2 * * ?', 'katalyst', dialect)}."
+        )
+    fields = re.sub(r"^CRON ?\((.*)\)$", r"\1", text).strip("'\" ").split()
+    if len(fields) == 6 and "?" in (fields[2], fields[4]):
+        quartz = ["0", *(fields[:5] if fields[5] == "*" else fields)]
+        if _try_parse(parse_quartz, quartz):
+            return (
+                "this is the format of AWS, which has a year and no seconds, and is in UTC unless "
+                f"a zone is given. Write {_in_dialect(' '.join(quartz), 'quartz', dialect)}."
+            )
+    if len(fields) == 5 and (plain := _without_hashes(fields)) != fields:
+        if pattern := _try_parse(parse_crontab, plain):
+            advice = _either_or_both(["0", *plain], dialect, pattern) or [
+                f"Write {_in_dialect(' '.join(plain), 'crontab', dialect)}, which means: "
+                f"{describe(pattern)}."
+            ]
+            return (
+                "this is the format of Jenkins, which picks a value for H from the job's name. "
+                f"Here the lowest value can take its place. {' '.join(advice)}"
+            )
+    elif fields != texts and text[0] in "'\"C":
+        return "a schedule is its fields alone; leave out the quotes or the cron( ) around them."
+    return None
+
+
+def _without_hashes(texts: list[str]) -> list[str]:
+    """Replace Jenkins' `H`, `H/20`, `H(0-29)` and `H(0-29)/10` by their earliest values."""
+    plain = []
+    for text, field in zip(texts, KATALYST_FIELDS[1:], strict=True):
+        stepped = re.sub(r"\bH(?:\((\d+-\d+)\))?/", lambda found: f"{found[1] or '*'}/", text)
+        ranged = re.sub(r"\bH\((\d+)-\d+\)", r"\1", stepped)
+        plain.append(re.sub(r"\bH\b", str(field.low), ranged))
+    return plain
+
+
 def suggest_fixes(texts: list[str], dialect: str) -> list[str]:
     """Return sentences to add to the error message for fields that `dialect` rejected."""
     lenient_pattern = _try_parse(parse_lenient, texts) if dialect == "katalyst" else None

@@ -9,7 +9,7 @@ import attrs
 
 from .._base.errors import SchedulerValidationError, show
 from .._base.zones import wall_time_of
-from .advice import suggest_fixes
+from .advice import name_other_format, suggest_fixes
 from .apscheduler import join_named_fields
 from .dialects import PARSERS, Dialect
 from .fields import ParseError
@@ -245,6 +245,8 @@ def _parse(text: object, dialect: str) -> Pattern:
     try:
         pattern = PARSERS[dialect](texts)
     except ParseError as error:
+        if explanation := name_other_format(texts, dialect):
+            raise ParseError(explanation) from None
         *others, last = error.args
         raise ParseError(*others, " ".join([last, *suggest_fixes(texts, dialect)])) from None
     if not pattern.ever_fires():

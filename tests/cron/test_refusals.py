@@ -109,6 +109,10 @@ def test_what_has_no_spelling_is_sent_to_its_dialect(text, dialect):
         ("katalyst", None, "is a string"),
         ("crontab", "0 0 30 2 *", "never fires"),
         ("crontab", "@reboot", "one_time"),
+        ("katalyst", "rate(5 minutes)", "AWS rate"),
+        ("katalyst", "at(2027-01-01T09:00:00)", "one_time"),
+        ("katalyst", "Mon *-*-* 02:00:00", "systemd"),
+        ("crontab", '"0 2 * * *"', "leave out the quotes"),
         ("crontab", "0 2 * * * /usr/bin/backup", "leave out the command"),
         ("katalyst", "0 2 * * * /usr/bin/backup", "leave out the command"),
         ("katalyst", "0 0 1, 2 * * ?", "A list has no spaces"),
@@ -238,3 +242,21 @@ def test_two_day_fields_get_a_form_for_either_and_one_for_both(dialect, text, da
 )
 def test_advice_keeps_the_times_or_says_what_they_become(dialect, text, advice):
     assert advice in refusal(text, dialect)
+
+
+@pytest.mark.parametrize(
+    ("dialect", "text", "origin", "offer"),
+    [
+        ("katalyst", "cron(20 6 * * ? *)", "AWS", ("0 20 6 * * ?", "quartz")),
+        ("quartz", "0 18 ? * 2-6 *", "AWS", ("0 0 18 ? * 2-6", "quartz")),
+        ("crontab", "cron(15 10 ? * 6L 2027)", "AWS", ("0 15 10 ? * 6L 2027", "quartz")),
+        ("crontab", "H/20 * * * *", "Jenkins", ("*/20 * * * *", "crontab")),
+        ("katalyst", "H H(2-5) H * *", "Jenkins", ("0 2 1 * *", "crontab")),
+        ("crontab", "cron('H(0-29)/10 9 * * THU')", "Jenkins", ("0-29/10 9 * * THU", "crontab")),
+        ("crontab", "H 9 1-7 * 1", "Jenkins", ("0 0 9 ? * MON#1", "quartz")),
+    ],
+)
+def test_another_tools_format_is_named_and_translated(dialect, text, origin, offer):
+    [error] = CronValidator.validate(text, dialect=dialect)
+    assert origin in error.partition(".")[0]
+    assert offers(text, dialect)[-1] == offer
