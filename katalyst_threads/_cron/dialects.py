@@ -165,9 +165,7 @@ def _check_layout(texts: list[str], fields: Sequence[Field], *allowed: int) -> N
     if len(texts) not in allowed:
         layout = " ".join(field.name for field in fields)
         wanted = " or ".join(map(str, allowed))
-        spaced = any(text.startswith(",") or text.endswith(",") for text in texts)
-        tip = " A list has no spaces." if spaced else ""
-        raise ParseError(f"expected {wanted} fields ({layout}), got {len(texts)}.{tip}")
+        raise ParseError(f"expected {wanted} fields ({layout}), got {len(texts)}.")
 
 
 def _without_question_marks(texts: list[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """The public cron classes: `CronExpression` and `CronValidator`."""
 
+import re
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from math import floor
@@ -61,7 +62,7 @@ class CronExpression:
         except ParseError as error:
             message = f"Bad cron expression {show(text)}: {' '.join(error.args)}"
             raise SchedulerValidationError(message, error.args) from None
-        self.__attrs_init__(" ".join(text.split()), name, pattern)
+        self.__attrs_init__(_tidy(text), name, pattern)
 
     @classmethod
     def from_fields(
@@ -234,6 +235,15 @@ class CronValidator:
         return not CronValidator.validate(text, dialect=dialect)
 
 
+def _tidy(text: str) -> str:
+    """Leave one space between fields, and none inside a list, a range or a step."""
+    text = " ".join(text.split())
+    if "=" in text:
+        return text  # Named fields have their own rules for spaces.
+    # A comma before a lone `*` is a slip, not a list. In Quartz, `/5` is a field of its own.
+    return re.sub(r"(?<=[\w*])(?: ?([,-]) ?|(/) )(?=\w|\*/)", r"\1\2", text)
+
+
 def _parse(text: object, dialect: str) -> Pattern:
     if dialect not in PARSERS:
         raise ParseError(f"unknown dialect {show(dialect)}; use one of {', '.join(PARSERS)}.")
@@ -241,7 +251,7 @@ def _parse(text: object, dialect: str) -> Pattern:
         raise ParseError("an expression is a string, such as '0 0 2 * * ?'.")
     if len(text) > MAX_LENGTH:
         raise ParseError(f"it has {len(text):,} characters; use at most {MAX_LENGTH:,}.")
-    texts = [field.upper() if field.isascii() else field for field in text.split()]
+    texts = [field.upper() if field.isascii() else field for field in _tidy(text).split()]
     try:
         pattern = PARSERS[dialect](texts)
     except ParseError as error:
