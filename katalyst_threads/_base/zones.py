@@ -17,6 +17,7 @@ A UTC offset is always less than a day, so the instant of a wall time `t` is wit
 
 import difflib
 import functools
+import re
 import time
 from datetime import datetime, timedelta, tzinfo
 from typing import TypeAlias
@@ -50,10 +51,38 @@ def resolve_zone(value: object, what: str) -> Zone:
         try:
             return pytz.timezone(name)
         except pytz.UnknownTimeZoneError:
-            cities = [zone for zone in pytz.all_timezones if zone.endswith(f"/{name.title()}")]
-            if similar := cities or difflib.get_close_matches(name, pytz.all_timezones, 1, 0.8):
-                remedy = f"Did you mean {similar[0]!r}?"
+            remedy = _suggest_offset(value) or _suggest_name(name.strip("'\"")) or remedy
     raise SchedulerConfigurationError(f"{what} {show(value)} is not a known time zone. {remedy}")
+
+
+def _suggest_offset(text: str) -> str | None:
+    """Suggest a zone for text such as `GMT+8` or `-05:00`, read as hours ahead of UTC."""
+    form = r"(?:GMT|UTC)?([+-])(0?\d|1[0-4])(?::?([0-5]\d))?"
+    if not (parts := re.fullmatch(form, "".join(text.upper().split()).strip("'\""), re.ASCII)):
+        return None
+    minutes = int(f"{parts[1]}1") * (int(parts[2]) * 60 + int(parts[3] or 0))
+    zone = f"datetime.timezone(timedelta(minutes={minutes}))"
+    if (name := f"Etc/GMT{-minutes / 60 or 0:+g}") in pytz.all_timezones_set:
+        zone = f"{name!r} (these names have the opposite sign)"
+    return f"Use your city's zone, or for that offset all year, {zone}."
+
+
+def _suggest_name(name: str) -> str | None:
+    """Suggest a zone for a city or a slip of the keys, but never another place that looks alike."""
+    name, zones = name.lower(), {zone.lower(): zone for zone in pytz.all_timezones}
+    found = [zone for zone in zones if zone == name] or [
+        zone for zone in zones if zone.endswith(f"/{name}")
+    ]
+    # One character of an offset or an abbreviation changes the time: AEST is far from EST.
+    if not found and "/" in name and not re.search(r"\d", name):
+        city = name.rpartition("/")[2]
+        found = [
+            zone
+            for zone in difflib.get_close_matches(name, zones, 5, 0.8)
+            if (other := zone.rpartition("/")[2])[0] == city[:1]
+            and difflib.get_close_matches(city, [other], 1, 0.8)
+        ]
+    return f"Did you mean {zones[found[0]]!r}?" if found else None
 
 
 def wall_time_of(moment: datetime) -> int:
