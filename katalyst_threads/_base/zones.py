@@ -17,6 +17,7 @@ A UTC offset is always less than a day, so the instant of a wall time `t` is wit
 
 import difflib
 import functools
+import os
 import re
 import time
 from datetime import datetime, timedelta, tzinfo
@@ -83,6 +84,31 @@ def _suggest_name(name: str) -> str | None:
             and difflib.get_close_matches(city, [other], 1, 0.8)
         ]
     return f"Did you mean {zones[found[0]]!r}?" if found else None
+
+
+def system_zone_warning() -> str | None:
+    """Return a warning if `TZ` cannot be loaded, for the C library then uses UTC in silence."""
+    value = os.environ.get("TZ", "")
+    name = value.removeprefix(":")
+    bare = name.strip("'\" \r\n")
+    folders = [os.environ.get("TZDIR") or "/usr/share/zoneinfo", "/etc/zoneinfo"]
+    if (
+        time.timezone
+        or bare.upper().removeprefix("ETC/") in ("", "UTC", "GMT")
+        or re.match(r"([A-Za-z]{3,}|<.+>)[+-]?\d", name)  # A POSIX rule, such as GMT0BST.
+        or any(os.path.isfile(os.path.join(folder, name)) for folder in folders)
+    ):
+        return None
+    if name in pytz.all_timezones_set:
+        remedy = "Install the system's tzdata package"
+    elif bare != name:
+        remedy = "Remove the quotes or white space from the value"
+    else:
+        remedy = "Set TZ to a name such as Europe/Madrid"
+    return (
+        f"Local times are in UTC, because TZ is {show(value)}, which this system cannot load as a "
+        f"time zone. {remedy}, or pass time_zone=."
+    )
 
 
 def wall_time_of(moment: datetime) -> int:

@@ -10,7 +10,15 @@ from typing import NamedTuple, cast
 
 from .._base.errors import SchedulerConfigurationError, SchedulerValidationError, show
 from .._base.time import SECOND, format_duration, micros
-from .._base.zones import DAY, Zone, locate, offset_at, resolve_zone, transition_near
+from .._base.zones import (
+    DAY,
+    Zone,
+    locate,
+    offset_at,
+    resolve_zone,
+    system_zone_warning,
+    transition_near,
+)
 from .._cron.advice import weekday_warning
 from .._cron.dialects import Dialect
 from .._cron.expression import CronExpression, pattern_of
@@ -81,6 +89,8 @@ def preview(text: str, dialect: str, zone_name: str | None, after: str | None, c
         lines.append("There are no more runs.")
     if warning := weekday_warning(expression.text.upper().split()):
         lines += ["", warning]
+    if zone is None and (warning := system_zone_warning()):
+        lines += ["", warning.replace("time_zone=", "--zone")]
     return "\n".join(lines)
 
 

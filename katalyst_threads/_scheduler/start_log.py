@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from .._base.clock import Deadline
 from .._base.errors import show
+from .._base.zones import system_zone_warning
 from .._execution.worker import Worker
 from .._jobs.job import Job, trigger_of
 from .._schedule.triggers import Calls
@@ -26,6 +27,8 @@ def log_start(supervisor: Supervisor) -> None:
     )
     others = f", and {len(jobs) - count} placed elsewhere" if count < len(jobs) else ""
     supervisor.log.emit("INFO", "Scheduler started with {} job(s){}: {}", count, others, mode)
+    if supervisor.settings.zone is None and (warning := system_zone_warning()):
+        supervisor.log.emit("WARNING", "{}", warning)
     supervisor.placement.warn_of_unknown_tags(supervisor.log, jobs)
     warn_of_jobs(supervisor, workers, at_start=True)
     if library := _green_threads():
