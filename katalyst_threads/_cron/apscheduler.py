@@ -41,23 +41,21 @@ class _Field(Field):
         first, last, step = parts.groups()
         start = self.parse_value(first) if first else self.low
         end = self.parse_value(last) if last else start if first and not step else self.high
-        values = self._range(start, end)
-        if not step:
-            return values
         # APScheduler takes an end of 0 for no end when it checks the step, so `0-0/5` passes.
-        if int(step) > (end or self.high) - start:
+        if step and start <= end and int(step) > (end or self.high) - start:
             raise ParseError(
                 f"the step is longer than the range from {start} to {end}; write {start}, or for "
                 "a steady interval use fixed_rate."
             )
-        return values[:: self._step(step)]
+        return self._range(start, end, self._step(step or "1"))
 
-    def _range(self, start: int, end: int) -> list[int]:
+    def _range(self, start: int, end: int, step: int = 1) -> list[int]:
         if start > end:
-            wrapped = format_values((*range(self.low, end + 1), *range(start, self.high + 1)))
+            values = [*range(start, self.high + 1), *range(self.low, end + 1)][::step]
+            wrapped = format_values(tuple(sorted(values)))
             note = ", as the week begins on Monday = 0" if self.name == "day_of_week" else ""
             raise ParseError(f"the range runs backwards{note}; write {wrapped}.")
-        return list(range(start, end + 1))
+        return list(range(start, end + 1, step))
 
     def _forms(self) -> str:
         forms = f"*, a number, a range ({self.low}-{self.low + 4}), a step (*/5)"

@@ -236,6 +236,7 @@ def test_two_day_fields_get_a_form_for_either_and_one_for_both(dialect, text, da
     ("dialect", "text", "advice"),
     [
         ("crontab", "0 22-4/2 * * *", "write 0,2,4,22."),
+        ("apscheduler", "0 22-4/2 * * *", "write 0,2,4,22."),
         ("quartz", "0 0 9 * * 2", "There it means: At 09:00 on Tuesdays."),
         (
             "crontab",
