@@ -38,7 +38,7 @@ def test_the_services_last_write_survives_sigterm(spawn, tmp_path):
 def test_the_flask_apps_own_tests_pass(spawn, tmp_path):
     needs("flask_sqlalchemy")
     folder = shutil.copytree(EXAMPLES / "flask_app", tmp_path / "copy")
-    assert "2 passed" in spawn("-m", "pytest", cwd=folder).finish(timeout=90)
+    assert "3 passed" in spawn("-m", "pytest", cwd=folder).finish(timeout=90)
     assert not list(folder.rglob("jobs.db*"))
 
 

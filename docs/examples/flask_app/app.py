@@ -1,4 +1,4 @@
-"""Reminders that one view schedules and another cancels, and the status page behind a login.
+"""A nightly job, reminders that views schedule and cancel, and the status page behind a login.
 
 It needs Flask-SQLAlchemy, as well as the `flask` extra:
 
@@ -23,13 +23,19 @@ from katalyst_threads.dashboard import dashboard
 from katalyst_threads.flask import FlaskScheduler
 
 db = SQLAlchemy()
-jobs = FlaskScheduler()
+jobs = FlaskScheduler(time_zone="UTC")
 
 
 class Reminder(db.Model):
     id = db.Column(db.Integer, primary_key=True)
     text = db.Column(db.String, nullable=False)
     sent = db.Column(db.Boolean, nullable=False, default=False)
+
+
+@jobs.cron("clear-sent", "0 0 2 * * ?", at_least_once=True)  # Every night at 02:00:00.
+def clear_sent_reminders():
+    db.session.execute(db.delete(Reminder).where(Reminder.sent))
+    db.session.commit()
 
 
 @jobs.task("remind", retry=Retry(attempts=5, delay=60), max_execution_time=30)

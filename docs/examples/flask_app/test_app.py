@@ -1,3 +1,5 @@
+from datetime import timedelta
+
 import pytest
 from app import Reminder, create_app, db, jobs
 
@@ -16,9 +18,18 @@ def sent(app):
         return db.session.scalars(db.select(Reminder.text).where(Reminder.sent)).all()
 
 
+def test_sent_reminders_are_cleared_every_night(app, virtual_clock):
+    with app.app_context():
+        db.session.add(Reminder(text="Old", sent=True))
+        db.session.commit()
+    with simulate(jobs.scheduler_for(app), virtual_clock):
+        virtual_clock.advance(timedelta(days=1))
+    assert sent(app) == []
+
+
 def test_a_reminder_is_sent_when_it_is_due_unless_it_was_cancelled(app, virtual_clock):
     client = app.test_client()
-    with simulate(jobs.scheduler_for(app), virtual_clock):
+    with simulate(jobs.scheduler_for(app), virtual_clock, only="remind"):
         client.post("/reminders", data={"text": "Water the plants", "seconds": 600})
         other = client.post("/reminders", data={"text": "Never mind", "seconds": 600})
         assert client.delete(f"/reminders/{other.json['id']}").status_code == 204
