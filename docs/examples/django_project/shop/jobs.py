@@ -8,7 +8,7 @@ from katalyst_threads.django import scheduler
 from .models import Cart
 
 
-@scheduler.cron("clear-carts", "0 0 2 * * ?")
+@scheduler.cron("clear-carts", "0 0 2 * * ?", at_least_once=True)  # Every night at 02:00:00.
 def clear_abandoned_carts():
     Cart.objects.filter(touched_at__lt=current_run().scheduled_at - timedelta(days=7)).delete()
 
