@@ -136,7 +136,7 @@ class SQLCalls:
         return _only_row(self._run([(self._sql.get, (task, key))])[0])
 
     def page(self, task: str, phase: int, after: CallRow | None, limit: int) -> list[CallRow]:
-        position = (after.wake, after.revision) if after else (-(2**63) + 1, "")
+        position = (after.wake, after.revision) if after else (-(2**63), "")
         (rows,) = self._run([(self._sql.page, (task, phase, *position, limit))])
         return [_row(each) for each in rows]
 

@@ -190,14 +190,14 @@ def test_list_shows_the_state_that_the_running_process_has(command, pair, clock)
     )
     worker.handle("held").pause()
     heading, *rows = command(shell, "list").splitlines()
-    states = [row[heading.index("STATE") :] for row in rows]
+    states = [row[heading.index("STATE") : heading.index("IN WORDS")].rstrip() for row in rows]
     assert states == [f"running in {HERE}", "waiting", "paused"]
 
 
 def test_what_could_not_be_read_is_not_shown_as_fresh(command, make, unavailable):
     shell = make(cron("a", NIGHTLY, nothing), store=unavailable)
     _, row, note = command(shell, "list").splitlines()
-    assert row.endswith("(stale)") and "is unavailable" in note
+    assert "pending (stale)" in row and "is unavailable" in note
     assert "is unavailable" in command(shell, "history", "a", "--json", status=1)
 
 

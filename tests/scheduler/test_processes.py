@@ -89,21 +89,25 @@ def test_run_drains_on_a_signal(program, notes, number):
 
 
 def test_stop_in_a_signal_handler_never_deadlocks(program, notes):
-    """A signal arrives at each line, in turn, that the main thread runs in the library."""
+    """A signal arrives at each line, in turn, that the main thread runs, once for each caller."""
     program("""
         import itertools
         from loguru import logger
 
         logger.remove()
         logger.add(lambda message: None)
+        Scheduler().status()  # Its imports are no lines to interrupt.
 
         def interrupt_at(line):
-            scheduler, seen = Scheduler(), itertools.count()
+            scheduler, seen, places = Scheduler(), itertools.count(), set()
             signal.signal(signal.SIGUSR1, lambda *_: scheduler.stop())
 
             def trace(frame, event, argument):
-                if next(seen) == line:
-                    signal.raise_signal(signal.SIGUSR1)
+                place = (frame.f_code, frame.f_lineno, frame.f_back.f_code)
+                if place not in places:
+                    places.add(place)
+                    if next(seen) == line:
+                        signal.raise_signal(signal.SIGUSR1)
                 return trace
 
             job = fixed_rate("job", 100, lambda: None)

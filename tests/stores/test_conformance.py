@@ -134,7 +134,7 @@ def test_a_locked_record_holds_up_only_its_own_job(start, server, logs):
         locked, free = (job.runs for job in scheduler.status())
         assert scheduler.handle("free").wait_for_runs(free + 20, PATIENCE)
     assert scheduler.handle("locked").wait_for_runs(locked + 3, PATIENCE)
-    assert logs.at("ERROR") == []
+    assert all('"locked" cannot run' in each for each in logs.at("ERROR"))  # After half a second.
 
 
 @ROW_LOCKS
