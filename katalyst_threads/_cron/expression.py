@@ -62,7 +62,7 @@ class CronExpression:
         except ParseError as error:
             message = f"Bad cron expression {show(text)}: {' '.join(error.args)}"
             raise SchedulerValidationError(message, error.args) from None
-        self.__attrs_init__(_tidy(text), name, pattern)
+        self.__attrs_init__(_tidy(text, name), name, pattern)
 
     @classmethod
     def from_fields(
@@ -235,11 +235,11 @@ class CronValidator:
         return not CronValidator.validate(text, dialect=dialect)
 
 
-def _tidy(text: str) -> str:
+def _tidy(text: str, dialect: str) -> str:
     """Leave one space between fields, and none inside a list, a range or a step."""
     text = " ".join(text.split())
-    if "=" in text:
-        return text  # Named fields have their own rules for spaces.
+    if "=" in text or dialect == "apscheduler":
+        return text  # APScheduler has its own rules for spaces.
     # A comma before a lone `*` is a slip, not a list. In Quartz, `/5` is a field of its own.
     return re.sub(r"(?<=[\w*])(?: ?([,-]) ?|(/) )(?=\w|\*/)", r"\1\2", text)
 
@@ -251,7 +251,7 @@ def _parse(text: object, dialect: str) -> Pattern:
         raise ParseError("an expression is a string, such as '0 0 2 * * ?'.")
     if len(text) > MAX_LENGTH:
         raise ParseError(f"it has {len(text):,} characters; use at most {MAX_LENGTH:,}.")
-    texts = [field.upper() if field.isascii() else field for field in _tidy(text).split()]
+    texts = [field.upper() if field.isascii() else field for field in _tidy(text, dialect).split()]
     try:
         pattern = PARSERS[dialect](texts)
     except ParseError as error:

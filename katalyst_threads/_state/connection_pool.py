@@ -47,9 +47,11 @@ class ConnectionPool:
         self._reusers = 0
         self._failures = 0
         self._logged_refusals: set[str] = set()
-        # Five connections at most to a server. Two for SQLite, which has one writer at a time.
+        # Five connections at most to a server. Three for SQLite, which has one writer at a time.
         self._urgent_turns = threading.Semaphore(2) if backend.has_clock else threading.Lock()
         self._turns = threading.Semaphore(3) if backend.has_clock else threading.Lock()
+        # On SQLite a write may be waiting for the transaction of the thread that wants to read.
+        self._reading_turns = self._turns if backend.has_clock else threading.Lock()
         weakref.finalize(self, _close_unless_forked, self._idle, os.getpid()).atexit = False
         _pools[weakref.ref(self, _pools.pop)] = os.getpid()
 
@@ -88,7 +90,7 @@ class ConnectionPool:
         one ahead of them fails. Only one that `writes` can end an outage.
         """
         failures = self._failures
-        with self._urgent_turns if urgent else self._turns:
+        with self._urgent_turns if urgent else self._turns if writes else self._reading_turns:
             if not urgent and self._failures != failures and (outage := self.outage):
                 raise StoreUnavailable(outage)
             result = self._use_any(operation)

@@ -7,12 +7,13 @@ beside a busy thread it takes 5 ms to get it back: too long for a thousand rows.
 import json
 import sqlite3
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from functools import partial
 from typing import Protocol, TypeVar
 
 from ._calls import CallTable
 from ._sql_connection import SQLConnection
-from ._sql_dialects import SQLITE
+from ._sql_dialects import SQLITE, Failure
 from ._sql_session import Execute, InteractiveSession, Rows, Statement, Value, with_placeholders
 from ._store import RequestRefused, Row, Write
 
@@ -78,6 +79,19 @@ class SQLiteConnection(SQLConnection[InteractiveSession]):
                 "Upgrade it, or use another store"
             )
         return super().calls
+
+    def _run_on_calls(self, statements: Sequence[Statement]) -> Sequence[Rows]:
+        """Answer a query of a missing table from an empty one, as creating it needs a lock."""
+        if not statements[0][0].startswith("SELECT"):
+            return super()._run_on_calls(statements)
+        try:
+            return self._session.run(statements)
+        except sqlite3.OperationalError as error:
+            if SQLITE.failure(error) is not Failure.NO_TABLE:
+                raise
+        with closing(sqlite3.connect(":memory:")) as empty:
+            empty.executescript(";".join(SQLITE.create_calls()))
+            return [_execute(empty, *each) for each in statements]
 
     def _read(self, keys: Sequence[str]) -> tuple[dict[str, Row], None]:
         (rows,) = self._session.run([(_READ, [_json(keys)])])

@@ -2,7 +2,6 @@
 
 import pickle
 import random
-import re
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 from itertools import islice, takewhile
@@ -121,7 +120,7 @@ def test_five_fields_agree_with_apscheduler(oracle):
             rng,
             text,
             lambda text=text: CronExpression(text, dialect="apscheduler"),
-            lambda text=text: oracle.from_crontab(re.sub(r"\s*,\s*", ",", text), UTC),
+            lambda text=text: oracle.from_crontab(text, UTC),
         )
         outcomes[outcome] += 1
     print(outcomes)  # Shown by `pytest -rP`.

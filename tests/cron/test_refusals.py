@@ -154,7 +154,6 @@ def test_every_error_is_listed():
         ("crontab", " 05 02 * Jan mon-Fri\n", "5 2 * JAN MON-FRI"),
         ("katalyst", "0 0 8, 20 * * ?", "0 0 8,20 * * ?"),
         ("crontab", "*/ 5 8 ,12 , 20 * * mon - fri", "*/5 8,12,20 * * 1-5"),
-        ("apscheduler", "0 8, 20 * * mon, fri", "0 8,20 * * 0,4"),
         ("quartz", "0 /5 8,  20 * * ?", "0 */5 8,20 * * ?"),
         ("crontab", "@Daily\n", "0 0 * * *"),
         (" Quartz", "0 0 0 lw jan ?", "0 0 0 LW JAN ?"),

@@ -221,7 +221,7 @@ def test_an_apps_file_keeps_its_journal_mode_and_gets_two_connections(start, ser
                 count += each.total_changes >= 0
         return count
 
-    assert 1 <= still_open() <= 2
+    assert 1 <= still_open() <= 3
     scheduler.close(PATIENCE)
     eventually(lambda: still_open() == 0)
     assert server.sql("PRAGMA journal_mode") == [("delete",)]

@@ -3,12 +3,15 @@
 import queue
 import re
 import runpy
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
 from test_in_sqlalchemy import url_of
 
 from katalyst_threads import SchedulerConfigurationError
+from katalyst_threads._scheduler.scheduler import supervisor_of
 from support import PATIENCE, ROOT, needs
 from support.processes import write
 
@@ -115,3 +118,20 @@ def test_the_manuals_filter_keeps_alembic_from_dropping_the_tables(site, databas
         )
     assert "katalyst_jobs" in plain and "katalyst_calls" in plain
     assert "katalyst" not in filtered and "theirs" in filtered
+
+
+@pytest.mark.parametrize("has_table", [False, True])
+def test_on_sqlite_get_does_not_queue_behind_a_write_that_waits_for_the_caller(
+    site, tmp_path, has_table
+):
+    made = site("database", f"sqlite:///{tmp_path}/app.db")
+    calls = supervisor_of(made.scheduler).process().tasks().calls
+    with made.app.app_context(), ThreadPoolExecutor() as pool:
+        if has_table:
+            made.remind.schedule("earlier", after=1000)
+        made.remind.schedule("kept", key="kept", session=made.db.session)
+        is_writing = threading.Event()
+        write = pool.submit(calls.write, lambda table: is_writing.set() or table.purge("task", 0))
+        assert is_writing.wait(PATIENCE) and made.remind.get("kept") is None
+        made.db.session.commit()
+        write.result(PATIENCE)
