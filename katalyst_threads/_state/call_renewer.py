@@ -50,7 +50,7 @@ class CallRenewer:
         """Renew a call's lease until it is dropped."""
         with self._lock:
             self._held[held.claim.lease.token] = held
-            self.timer.start()
+            self.timer.start(held.claim.expires)
 
     def drop(self, token: str) -> None:
         """Stop renewing a lease."""

@@ -84,11 +84,11 @@ class LeaseRenewer:
         self._check_at = NEVER
         self.timer = RenewalTimer(client.clock, client.lease_length, self.waiter)
 
-    def hold(self, document: Document[Any], held: Renewable) -> None:
+    def hold(self, document: Document[Any], held: Renewable, expires: Micros) -> None:
         """Renew something until it is released or dropped."""
         with self._lock:
             self._held[document] = held
-            self.timer.start()
+            self.timer.start(expires)
 
     def drop(self, document: Document[Any]) -> None:
         """Stop renewing something that needs no release."""

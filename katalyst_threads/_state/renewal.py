@@ -14,13 +14,15 @@ class RenewalTimer:
         self.due_at = NEVER
         self._clock = clock
         self._lease_length = lease_length
+        self._trusted_for = lease_length * 9 // 10
         self._waiter = waiter
         self._wall_offset = clock.wall_us() - clock.monotonic_us()
 
-    def start(self) -> None:
-        """Note that a lease has been taken."""
-        if self.due_at == NEVER:
-            self.restart(any_held=True)
+    def start(self, expires: Micros) -> None:
+        """Note that a lease has been taken. Its time counts from the request, which may be slow."""
+        asked = min(expires - self._trusted_for, self._clock.monotonic_us())
+        if (due_at := asked + self._lease_length // 3) < self.due_at:
+            self.due_at = due_at
             self._waiter.wake()
 
     def restart(self, *, any_held: bool) -> None:
@@ -40,7 +42,7 @@ class RenewalTimer:
 
     def trusted_until(self, time: StoreTime) -> Micros:
         """Give when a run must stop, if its lease was last written on the basis of this read."""
-        return time.asked + self._lease_length * 9 // 10
+        return time.asked + self._trusted_for
 
     def note_result(self, held: Expiring, is_ours: bool, time: StoreTime) -> None:
         """Move the end of a lease after its renewal. One that has run out stays so."""

@@ -290,7 +290,7 @@ class SharedLedger:
             expires=self._renewer.timer.trusted_until(time),
         )
         held = HeldLease(self._renewer, self.document, self._claim, self._wake)
-        self._renewer.hold(self.document, held)
+        self._renewer.hold(self.document, held, self._claim.expires)
         return self._claim
 
     def _end_wait_for_lease(self) -> bool:

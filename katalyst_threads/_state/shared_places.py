@@ -106,7 +106,7 @@ class SharedPlaces:
             if not taken:
                 del self._ours[place.token]
             if taken or change.unconfirmed:
-                self._renewer.hold(self._document, self)
+                self._renewer.hold(self._document, self, place.expires)
         self._log_new_damage()
         return taken
 

@@ -9,9 +9,11 @@ from functools import partial
 import pytest
 from loguru import logger
 
-from katalyst_threads import fixed_rate, one_time
+from katalyst_threads import ConcurrencyLimit, fixed_rate, one_time
 from katalyst_threads._execution.runner import Runner
 from katalyst_threads.stores import SQLiteStore
+from katalyst_threads.stores._sql_calls import SQLCalls
+from katalyst_threads.stores._sqlite_connection import SQLiteConnection
 from support import PATIENCE, START, Body, boom, eventually, nothing, outcomes
 
 
@@ -219,3 +221,25 @@ def test_a_shared_jobs_log_records_name_its_thread(start, clock, logs):
     start(fixed_rate("job", 1, boom))
     clock.advance(0)
     assert {each["thread"].name for each in logs if each["extra"]["job"]} == {"job"}
+
+
+@pytest.mark.parametrize("held", ["lease", "call", "place"])
+def test_a_slow_claim_is_renewed_before_it_runs_out(make, clock, path, monkeypatch, held):
+    scheduler, body = make(store=SQLiteStore(path, lease=30, poll=None)), Body(clock, 60)
+    if held == "call":
+        scheduler.task("job")(body).schedule()
+        owner, request = SQLCalls, "advance"
+    else:
+        limited = {"per_process": True, "concurrency": ConcurrencyLimit("one")}
+        scheduler.jobs(fixed_rate("job", 3600, body, **(limited if held == "place" else {})))
+        owner, request = SQLiteConnection, "swap"
+    write, delays = getattr(owner, request), [20_000_000]
+
+    def slow_at_first(*arguments):
+        clock._timeline.now += delays.pop() if delays else 0
+        return write(*arguments)
+
+    monkeypatch.setattr(owner, request, slow_at_first)
+    scheduler.start()
+    clock.advance(100)
+    assert (body.starts, outcomes(scheduler)) == ([20], ["success"])
