@@ -196,8 +196,14 @@ def test_a_task_with_threads_stands_in_for_max_instances(clock):
 def test_flask_apscheduler_opens_no_app_context():
     flask, seen, ran = needs("flask"), [], threading.Event()
     jobs = needs("flask_apscheduler").APScheduler(app=flask.Flask(__name__))
+    # A job that repeats, because APScheduler's removal of a finished one races with its shutdown.
     jobs.add_job(
-        "job", lambda: (seen.append(flask.has_app_context()), ran.set()), misfire_grace_time=None
+        "job",
+        lambda: (seen.append(flask.has_app_context()), ran.set()),
+        trigger="interval",
+        days=1,
+        next_run_time=datetime.now(),
+        misfire_grace_time=None,
     )
     jobs.start(), ran.wait(PATIENCE), jobs.shutdown()
     assert seen == [False]

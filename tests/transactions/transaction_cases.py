@@ -157,7 +157,7 @@ class OnEveryDatabase:
 
     def test_on_sqlite_it_waits_for_another_writer(self, app, remind):
         only_on(app, "sqlite")
-        keys(remind)
+        remind.unschedule(remind.schedule())
         app.sql("SELECT * FROM katalyst_calls")  # Now this connection knows that the table exists.
         path = app.sql("PRAGMA database_list")[0][2]
         with closing(sqlite3.connect(path, check_same_thread=False)) as other:
