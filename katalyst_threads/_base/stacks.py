@@ -17,20 +17,20 @@ _MOST_FRAMES = 40
 
 def stacks_of(thread_ids: Iterable[int | None]) -> list[str]:
     """Give each thread's stack as text, which is empty for a thread that has ended."""
-    frames = _current_frames()
+    frames = current_frames()
     try:
         return [_stack_of(frames[each]) if each in frames else "" for each in thread_ids]
     finally:
         frames.clear()  # It refers to this frame, and that cycle would keep the locals alive.
 
 
-def _current_frames() -> dict[int, FrameType]:
+def current_frames() -> dict[int, FrameType]:
     """Call `sys._current_frames`, with the garbage collector off.
 
     On Python 3.11 that call holds the lock on the list of threads. A collection inside it can run
     Python code and give up the GIL, and the process deadlocks if a thread then starts or ends.
     """
-    steps: list[Any] = [gc.isenabled, gc.disable, sys._current_frames]  # noqa: SLF001  Documented.
+    steps: list[Any] = [gc.isenabled, gc.disable, sys._current_frames]  # noqa: SLF001, TID251
     # One call into C, so that no other thread can turn the collector back on in between.
     results: list[Any] = list(map(operator.call, steps))
     if results[0]:

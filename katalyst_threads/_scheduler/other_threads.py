@@ -19,6 +19,8 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from .._base.stacks import current_frames
+
 _THREAD_POOLS, _PROCESS_POOLS = "concurrent.futures.thread", "concurrent.futures.process"
 _POLL_SECONDS = 0.05
 
@@ -132,7 +134,7 @@ def _tasks_by_pool() -> list[list[Future[object]]]:
 def _work_items(thread: threading.Thread) -> list[Any]:
     if (pending := getattr(thread, "pending_work_items", None)) is not None:  # A process pool's.
         return list(pending.copy().values())
-    top = sys._current_frames().get(thread.ident or 0)  # noqa: SLF001
+    top = current_frames().get(thread.ident or 0)
     return [
         frame.f_locals.get("work_item")
         for frame, _ in (traceback.walk_stack(top) if top else ())
