@@ -11,8 +11,7 @@ def post_worker_init(worker: object) -> None:
     Args:
         worker: gunicorn's worker, which is not used.
     """
-    from ._hosting.hosted_scheduler import (
-        start_all,  # Not in gunicorn's master.
-    )
+    # Imported here, because gunicorn's master reads the config file too.
+    from ._hosting.hosted_scheduler import start_all
 
     start_all()

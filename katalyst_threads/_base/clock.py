@@ -15,6 +15,7 @@ from .time import HOUR, NEVER, SECOND, Duration, Micros, duration, micros
 
 # Linux may fire a timer 50 microseconds late and mostly does, so ask for that much less.
 _TIMER_SLACK = 50 if sys.platform == "linux" else 0
+_SMALLEST_STEP = SECOND // 10
 _LONGEST_WAIT = 24 * HOUR  # Lock.acquire overflows on very long timeouts.
 
 
@@ -93,6 +94,14 @@ class Clock:
     def monotonic_us(self) -> Micros:
         """Read the monotonic clock, in microseconds."""
         return _Real.monotonic_ns() // 1000
+
+    def wall_offset(self) -> Micros:
+        """Give how far the wall clock is ahead of the monotonic. Only a step changes that."""
+        return self.wall_us() - self.monotonic_us()
+
+    def was_stepped(self, earlier_offset: Micros) -> bool:
+        """Tell whether the wall clock was stepped, or the host suspended, since a `wall_offset`."""
+        return abs(self.wall_offset() - earlier_offset) > _SMALLEST_STEP
 
     def waiter(self, name: str) -> Waiter:
         """Make a waiter that follows this clock."""

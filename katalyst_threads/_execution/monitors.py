@@ -1,12 +1,12 @@
 """Entering and leaving users' monitors, which watch a run and can change nothing about it."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any
 
 from .._base.errors import builtin_attribute
 from .run_context import Attempt
-from .settings import Monitor
+from .settings import Around
 from .user_code import invoke_callback
 
 
@@ -18,9 +18,9 @@ class EnteredMonitors:
         self._run = run
         self._entered: list[tuple[str, AbstractContextManager[object]]] = []
         for context in settings.host_contexts:
-            self._enter("The framework's context", lambda run, context=context: context())  # type: ignore[misc]
+            self._enter("The framework's context", context)
         for number, monitor in enumerate(settings.monitors, 1):
-            self._enter(f"Monitor {number}", monitor)
+            self._enter(f"Monitor {number}", partial(monitor, run))
 
     def exit(self, error: BaseException | None) -> None:
         """Leave them, last first, each with the error that ended the run."""
@@ -28,9 +28,9 @@ class EnteredMonitors:
             source, context = self._entered.pop()
             self._invoke(f"{source}, on exit,", partial(_exit, context, error))
 
-    def _enter(self, source: str, monitor: Monitor) -> None:
+    def _enter(self, source: str, make_context: Around) -> None:
         def enter() -> None:
-            context = monitor(self._run)
+            context = make_context()
             if not isinstance(context, AbstractContextManager):
                 raise TypeError("it must return a context manager; use contextlib.contextmanager.")
             context.__enter__()
@@ -38,7 +38,7 @@ class EnteredMonitors:
 
         self._invoke(source, enter)
 
-    def _invoke(self, source: str, call: Any) -> None:
+    def _invoke(self, source: str, call: Callable[[], None]) -> None:
         invoke_callback(self._run.job, source, call, self._run.count, self._run)
 
 

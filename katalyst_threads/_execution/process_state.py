@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from .._state.call_renewer import CallRenewer
     from .._state.lease_renewer import LeaseRenewer
     from .._state.process_directory import ProcessDirectory
+    from .._state.store_client import StoreClient
     from ..stores._memory import MemoryStore
     from .concurrency import Limiter
 
@@ -44,6 +45,8 @@ class ProcessState:
         self.watchdog = Watchdog(clock, events)
         self.wake_queue = WakeQueue(clock)
         self.log_thread = LogThread(settings.log)
+        self.client: StoreClient | None = None
+        """Like the next two, it is there only with a store."""
         self.renewer: LeaseRenewer | None = None
         self.directory: ProcessDirectory | None = None
         self.memory: MemoryStore | None = None
@@ -76,7 +79,7 @@ class ProcessState:
         from .._state.process_directory import ProcessDirectory
         from .._state.store_client import StoreClient
 
-        client = StoreClient(store, self.settings.clock, self.log_thread)
+        self.client = client = StoreClient(store, self.settings.clock, self.log_thread)
         self.renewer, self.directory = LeaseRenewer(client), ProcessDirectory(client)
 
     def _make_call_renewer(self) -> "CallRenewer":
@@ -85,8 +88,8 @@ class ProcessState:
         from .._state.store_client import StoreClient
         from ..stores._memory import MemoryStore
 
-        if self.renewer:
-            return CallRenewer(CallClient(self.renewer.client))
+        if self.client:
+            return CallRenewer(CallClient(self.client))
         self.memory = self.memory or MemoryStore()
         return CallRenewer(
             CallClient(StoreClient(self.memory, self.settings.clock, self.log_thread))

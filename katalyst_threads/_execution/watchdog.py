@@ -14,7 +14,6 @@ from .._schedule.record import Outcome
 from .events import Events, RunStuck
 from .run_context import Attempt
 
-_SMALLEST_STEP = SECOND // 10
 _TIME_TO_REACT = SECOND // 2
 
 
@@ -29,7 +28,7 @@ class Watchdog:
         self._next_check: Micros = 0
         self._clock = clock
         self._events = events
-        self._wall_offset = self._read_wall_offset()
+        self._wall_offset = clock.wall_offset()
 
     def watch(self, attempt: Attempt) -> None:
         """Note where an attempt is at its time limit, and report it if it goes on after that."""
@@ -47,15 +46,15 @@ class Watchdog:
 
         If it were stepped back before the next check, nothing would wake the job to correct it.
         """
-        if abs(self._read_wall_offset() - self._wall_offset) > _SMALLEST_STEP:
+        if self._clock.was_stepped(self._wall_offset):
             return min(until, self._clock.monotonic_us() + self._clock.step_check_interval)
         return until
 
     def check_and_wait(self) -> None:
         """Check once for a step of the clock and for stuck bodies, then wait for the next check."""
         interval = self._clock.step_check_interval
-        if abs((offset := self._read_wall_offset()) - self._wall_offset) > _SMALLEST_STEP:
-            self._wall_offset = offset
+        if self._clock.was_stepped(self._wall_offset):
+            self._wall_offset = self._clock.wall_offset()
             if interval != NEVER:  # A virtual clock wakes the jobs itself, in a fixed order.
                 for waiter in self.wall_clock_waiters.copy():
                     waiter.wake()
@@ -74,9 +73,6 @@ class Watchdog:
         self._next_check = min([now + interval, *limits])
         del attempts, expired
         self.waiter.wait(self._next_check)
-
-    def _read_wall_offset(self) -> Micros:
-        return self._clock.wall_us() - self._clock.monotonic_us()
 
     def _report_stuck(self, now: Micros) -> None:
         late = [each for each in self._timed_attempts.copy() if each.limit + _TIME_TO_REACT <= now]

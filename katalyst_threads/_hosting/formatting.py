@@ -48,9 +48,9 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
-def format_count(count: int, noun: str) -> str:
-    """Write a count with its noun, as in "1 run" and "2 runs"."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def counted(number: int, singular: str, plural: str | None = None) -> str:
+    """Write a number with its noun: `1 run`, `2 runs`."""
+    return f"{number:,} {singular if number == 1 else plural or singular + 's'}"
 
 
 def printable(text: str) -> str:

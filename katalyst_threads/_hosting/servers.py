@@ -18,7 +18,7 @@ _LOADERS = {
 
 def modules_on_stack() -> list[str]:
     """Name the module of each call that led here."""
-    return [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None)]
+    return [module for module, _ in _calls_on_stack()]
 
 
 def _calls_on_stack() -> list[tuple[str, str]]:

@@ -24,7 +24,7 @@ def scheduler_problems(supervisor: Supervisor, *, in_command: bool) -> Iterator[
     if supervisor.stopped or not (supervisor.started or runs_elsewhere):
         reason = "it has stopped" if supervisor.stopped else "it was not started in this process"
         yield f"The scheduler is not running: {reason}."
-    if process.renewer and (outage := process.renewer.client.pool.outage):
+    if process.client and (outage := process.client.pool.outage):
         yield outage
 
 

@@ -95,9 +95,9 @@ def orphan_warnings(supervisor: Supervisor, processes: Sequence[LiveProcess]) ->
 
 
 def _client_of(supervisor: Supervisor) -> StoreClient:
-    if not (renewer := supervisor.process().renewer):
+    if not (client := supervisor.process().client):
         raise SchedulerStateError("There is no store, so nothing is stored that could be orphaned.")
-    return renewer.client
+    return client
 
 
 def _declared(supervisor: Supervisor, processes: Sequence[LiveProcess]) -> set[str]:

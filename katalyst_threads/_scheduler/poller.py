@@ -25,8 +25,8 @@ class Poller:
     """It is apart from the threads that renew leases, because it reads stacks and source files."""
 
     def __init__(self, process: ProcessState, registry: Registry) -> None:
-        assert process.renewer and process.directory and process.store and process.store.poll
-        self._client = process.renewer.client
+        assert process.client and process.directory and process.store and process.store.poll
+        self._client = process.client
         self.announcer = Announcer(self._client, process.directory, process.name)
         self.waiter = self._client.clock.waiter("katalyst-poller")
         self._interval = micros(process.store.poll)

@@ -84,10 +84,10 @@ def _schema(supervisor: Supervisor) -> str:
 
     Only the server can tell it, and `start()` waits no more than a moment for that.
     """
-    renewer = supervisor.process().renewer
-    if not (renewer and str(renewer.client.store).lower().startswith("postg")):
+    client = supervisor.process().client
+    if not (client and str(client.store).lower().startswith("postg")):
         return ""
-    pool, deadline = renewer.client.pool, Deadline(_LONGEST_WAIT_FOR_SCHEMA)
+    pool, deadline = client.pool, Deadline(_LONGEST_WAIT_FOR_SCHEMA)
     while pool.schema is None and not pool.outage and deadline.left():
         time.sleep(0.005)
     return f", in schema {schema}" if (schema := pool.schema_or_log_later()) else ""

@@ -78,7 +78,7 @@ def report_on(supervisor: Supervisor, *, in_command: bool = False) -> Report:
     with process.lock:
         workers, live = list(supervisor.registry.latest.values()), supervisor.registry.live.copy()
     ledgers = [worker.ledger for worker in workers]
-    with process.renewer.client.pool.reusing_connections() if process.renewer else nullcontext():
+    with process.client.pool.reusing_connections() if process.client else nullcontext():
         stale = refresh_ledgers(ledgers)
         stale |= refresh_tasks([e.task_view for e in ledgers if isinstance(e, TaskLedger)])
         processes, warnings = _read_processes(supervisor)

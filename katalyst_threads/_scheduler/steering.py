@@ -112,7 +112,7 @@ def steer(
     return [*(_describe_pause(each, action) for each in workers), *left_alone, *warnings]
 
 
-def find_workers(supervisor: Supervisor, name: str | None, tag: str | None) -> list[Worker]:
+def find_workers(supervisor: Supervisor, name: str | None, tag: str | None = None) -> list[Worker]:
     """Look up a job by its name, or several by a tag."""
     with supervisor.process().lock:
         if name is not None and tag is None:

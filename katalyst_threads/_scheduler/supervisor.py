@@ -161,8 +161,8 @@ class Supervisor:
 
     def keep_connections(self) -> None:
         """Keep the store's connections open between requests, even if no job runs here."""
-        if not self.stopped and (renewer := self.process().renewer):
-            renewer.client.keep_connections()
+        if not self.stopped and (client := self.process().client):
+            client.keep_connections()
 
     def cancel(self, workers: Sequence[Worker]) -> None:
         """Cancel some jobs for good."""
@@ -207,8 +207,8 @@ class Supervisor:
                 leftovers.warn_of_dropped_calls(log, self._process)
             if self.started and logs_stop:
                 log.emit("INFO", "Scheduler stopped")
-        if (renewer := self._process.renewer) and not self.serving:
-            renewer.client.pool.keep_connections(False)
+        if (client := self._process.client) and not self.serving:
+            client.pool.keep_connections(False)
         log_thread.finish(deadline)
         return tuple(dict.fromkeys(worker.name for worker in stuck))
 

@@ -21,6 +21,7 @@ from ..stores._app_database import AppDatabase
 from ..stores._calls import FAILED, RUNNING, WAITING, CallRow, CallTable
 from ..stores._store import backend_of
 from .shutdown import warn_of_calls_at_exit
+from .steering import find_workers
 from .supervisor import Supervisor
 from .transactions import Transaction, open_transaction
 
@@ -206,6 +207,14 @@ class TaskCalls:
                 self._supervisor.log.failure(what, error, job=self._job.name)
 
         transaction.on_commit(write_or_log)
+
+
+def calls_of(supervisor: Supervisor, name: str) -> TaskCalls:
+    """Give the calls of the task with this name, for the page and the commands."""
+    (worker,) = find_workers(supervisor, name)
+    if not worker.is_task:
+        raise SchedulerConfigurationError(f'Job "{worker.name}" is no task, so it has no calls.')
+    return TaskCalls(supervisor, worker.job)
 
 
 def _soonest(call: Call) -> float:

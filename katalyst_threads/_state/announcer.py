@@ -115,8 +115,8 @@ class Announcer:
 
     def _must_read(self, now: Micros) -> bool:
         """Read now and then, to learn the store's time and to find the dead processes."""
-        before, self._wall_offset = self._wall_offset, self._client.clock.wall_us() - now
-        was_suspended = abs(self._wall_offset - before) > SECOND // 10
+        clock = self._client.clock
+        was_suspended, self._wall_offset = clock.was_stepped(self._wall_offset), clock.wall_offset()
         is_due = now - self._read_at >= min(self._lifetime, _LONGEST_WITHOUT_READING)
         # A process that keeps crashing may not live until the next read, so it looks early.
         is_due |= self._reads == 1 and bool(self._directory.reads(self.id))

@@ -89,9 +89,9 @@ class CallClient:
         now = self.clock.monotonic_us()
         if not self._has_clock:
             return StoreTime(self.clock.wall_us(), now, now)
-        read, wall_offset = self.client.last_time, self.clock.wall_us() - now
-        was_suspended = abs(wall_offset - self._wall_offset) > SECOND // 10
+        read, was_suspended = self.client.last_time, self.clock.was_stepped(self._wall_offset)
         if read is None or was_suspended or now - read.answered > _TIME_GOES_STALE:
+            wall_offset = self.clock.wall_offset()
             change = Change[TaskRecord, None](queue.history.document, None, urgent=True)
             self.client.apply([change])
             if isinstance(change.error, StoreUnavailable):

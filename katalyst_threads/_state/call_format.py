@@ -20,7 +20,7 @@ from .._schedule.record import Tally
 from .._schedule.triggers import Cron, FixedRate
 from ..stores._calls import CallRow
 from .extra_formats import run_from_json, run_to_json
-from .json_format import DAMAGED, to_json
+from .json_format import DAMAGED, dump, to_json
 
 FORMAT = 1
 
@@ -133,14 +133,13 @@ _TASK_NUMBERS = ("last_started", "given_up_tick", "given_up_at")
 def encode_task(record: TaskRecord) -> tuple[str, None]:
     """Write a task's record."""
     fields = {
-        "format": FORMAT,
         **record.unknown,
         **{name: getattr(record.tally, name) for name in _TALLY_NUMBERS},
         **{name: getattr(record, name) for name in _TASK_NUMBERS},
         "batches": record.batches,
         "history": [run_to_json(run._replace(traceback=None)) for run in record.tally.history],
     }
-    return to_json(fields), None
+    return dump(fields), None
 
 
 def decode_task(text: str | None, _: str | None) -> TaskRecord:

@@ -6,6 +6,7 @@ from typing import Generic, NamedTuple, Protocol, Self, TypeVar
 import attrs
 
 from .._base.time import Micros
+from .connection_pool import RETRY_INTERVAL
 
 
 class Copyable(Protocol):
@@ -72,6 +73,11 @@ class Document(Generic[Value]):
     """Why its text could not be decoded."""
     locked_since: Micros | None = None
     """Since when another transaction has kept it from being written, on the monotonic clock."""
+
+    @property
+    def retry_interval(self) -> Micros:
+        """How long to wait after a failure. Damage needs a person, so it is checked less often."""
+        return 10 * RETRY_INTERVAL if self.damage else RETRY_INTERVAL
 
 
 @attrs.define(eq=False)

@@ -54,7 +54,7 @@ class LocalLedger:
 
     def begin(self) -> None:
         with self._lock:
-            self._wall_offset = self._clock.wall_us() - self._clock.monotonic_us()
+            self._wall_offset = self._clock.wall_offset()
             rules.register_dates(self._record, self.schedule, self._now())
             if self._record.anchor is None:
                 self._record.anchor = self._now()

@@ -16,7 +16,7 @@ class RenewalTimer:
         self._lease_length = lease_length
         self._trusted_for = lease_length * 9 // 10
         self._waiter = waiter
-        self._wall_offset = clock.wall_us() - clock.monotonic_us()
+        self._wall_offset = clock.wall_offset()
 
     def start(self, expires: Micros) -> None:
         """Note that a lease has been taken. Its time counts from the request, which may be slow."""
@@ -37,7 +37,7 @@ class RenewalTimer:
     def is_due(self) -> bool:
         """Tell whether to renew now. A step forward of the wall clock shortens SQLite's leases."""
         now = self._clock.monotonic_us()
-        before, self._wall_offset = self._wall_offset, self._clock.wall_us() - now
+        before, self._wall_offset = self._wall_offset, self._clock.wall_offset()
         return now >= self.due_at or self._wall_offset - before > self._lease_length // 10
 
     def trusted_until(self, time: StoreTime) -> Micros:

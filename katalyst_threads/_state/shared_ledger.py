@@ -21,7 +21,6 @@ from .._schedule.record import SUCCESS, FinishedRun, Lease, Record
 from .._schedule.rules import Claimant, Schedule
 from ..stores._store import key_in
 from .batch import DocumentLocked
-from .connection_pool import RETRY_INTERVAL
 from .document import Change, Document
 from .lease_renewer import HeldLease, LeaseRenewer, Release, apply_releases
 from .ledger import OVERSLEPT, Claim, Ledger, LedgerView
@@ -101,7 +100,7 @@ class SharedLedger:
         is_fresh, self._just_released = self._just_released or self._end_wait_for_lease(), False
         if is_fresh and not manual and (wait := self._wait_without_reading()):
             return wait
-        self._wall_offset = self._clock.wall_us() - self._clock.monotonic_us()
+        self._wall_offset = self._clock.wall_offset()
         token = f"{self._process}/{secrets.token_hex(8)}"
         releases = self._renewer.pending_releases(self.document.key)
         change = Change(self.document, partial(self._claim_rule, token, manual, releases))
@@ -248,8 +247,7 @@ class SharedLedger:
         if not isinstance(change.error, SchedulerError) and change.error is not None:
             raise change.error
         self._may_have_missed_ticks = True
-        wait = 10 * RETRY_INTERVAL if self.document.damage else RETRY_INTERVAL
-        return WaitUntil(self._clock.monotonic_us() + wait)
+        return WaitUntil(self._clock.monotonic_us() + self.document.retry_interval)
 
     def _after_claim(
         self, change: Change[Record, Decision], manual: bool
@@ -311,7 +309,7 @@ class SharedLedger:
     def _wait_without_reading(self) -> WaitUntil | None:
         """Work out the next wait from the record as it has just been seen, to save a read."""
         now, seen = self._clock.monotonic_us(), self.document.last_seen
-        stepped = abs(self._clock.wall_us() - now - self._wall_offset) > SECOND // 10
+        stepped = self._clock.was_stepped(self._wall_offset)
         if stepped or self._may_have_missed_ticks or self._store_offset is None or seen is None:
             return None
         record = seen.value

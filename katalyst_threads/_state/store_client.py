@@ -41,7 +41,7 @@ class StoreClient:
         """Guards the queue and `_in_flight`."""
         self._queue: list[AnyChange] = []
         self._in_flight: _Latch | None = None
-        self._largest_offset = None if backend.has_clock else clock.wall_us() - clock.monotonic_us()
+        self._largest_offset = None if backend.has_clock else clock.wall_offset()
         self._no_takeover_until = 0
         self.last_time: StoreTime | None = None
         """As of the last read."""

@@ -51,11 +51,8 @@ class _Run(NamedTuple):
     turn: Turn
 
     def finish(self, after: Next, now: Micros) -> Finish:
-        row, phase, served = (
-            self.row,
-            FAILED if after.failed else WAITING,
-            self.turn.extra_runs_served,
-        )
+        row, served = self.row, self.turn.extra_runs_served
+        phase = FAILED if after.failed else WAITING
         changes = (after.tick, phase, after.due, served, encode_state(after.state))
         return Finish(row.key, row.token, NEVER, now, row.revision, *changes)
 
@@ -204,8 +201,7 @@ class TaskLedger:
             read_at = queue.record_read_at
             self.calls.read_records([queue])
             if queue.history.document.damage or queue.record_read_at == read_at:
-                wait = RETRY_INTERVAL * (10 if queue.history.document.damage else 1)
-                return WaitUntil(self._clock.monotonic_us() + wait)
+                return WaitUntil(self._clock.monotonic_us() + queue.history.document.retry_interval)
             self.calls.survey([queue])
         if self._has_failed:  # Or each try would leave one more claim to undo.
             self._renewer.undo_claims(queue)
@@ -291,11 +287,8 @@ class TaskLedger:
             why = f"Its arguments do not fit the task's signature in this process: {misfit}."
             if (after := rules.offer_again(call, turn, now)) is None:
                 return self._refuse(claimed, why, now)
-            why = (
-                ""
-                if call.state.misfit_since
-                else f"{why} It is offered again each minute for an hour."
-            )
+            is_first = not call.state.misfit_since
+            why = f"{why} It is offered again each minute for an hour." if is_first else ""
         else:
             return None
         self._finish(claimed.finish(after, now))
@@ -386,6 +379,6 @@ class TaskLedger:
                 self._renewer.write_later(self.queue, unanswered.token)
         if row and time:
             self._taken = _Taken(row, time)
-        return (
-            bool(tries) if finished is False else finished
-        )  # A try that got no reply may have ended it.
+        if finished is False and tries:  # A try that got no reply may have ended it.
+            return True
+        return finished

@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from .._base.errors import SchedulerConfigurationError, SchedulerError
+from .._base.errors import SchedulerError
 from .._hosting.formatting import format_datetime, format_relative
 from .._jobs.reports import Call
 from .._scheduler.status import JobReport
-from .._scheduler.supervisor import Supervisor
-from .._scheduler.task_calls import TaskCalls
+from .._scheduler.task_calls import calls_of
 from ._context import Context
 from ._controls import call_controls
 from ._html import Html, section, table, table_row, tag
@@ -16,15 +15,6 @@ from ._run_error import run_error
 from ._view import View, row_id
 
 _MOST_CALLS = 10
-
-
-def calls_of(supervisor: Supervisor, name: str) -> TaskCalls:
-    """Give the calls of the task with this name, or raise `SchedulerError`."""
-    with supervisor.process().lock:
-        worker = supervisor.registry.named(name)
-    if not worker.is_task:
-        raise SchedulerConfigurationError(f'Job "{worker.name}" is no task, so it has no calls.')
-    return TaskCalls(supervisor, worker.job)
 
 
 def call_sections(context: Context, job: JobReport, view: View) -> Iterator[Html]:

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from .._base.stacks import stacks_of
-from .._hosting.formatting import format_datetime, format_relative, format_timedelta
+from .._hosting.formatting import counted, format_datetime, format_relative, format_timedelta
 from .._jobs.reports import RunRecord
 from .._scheduler.status import JobReport
 from ._calls import call_sections
 from ._context import Context
-from ._html import Html, counted, section, shortened, table, table_row, tag
+from ._html import Html, section, shortened, table, table_row, tag
 from ._run_error import run_error
 from ._view import View, row_id
 

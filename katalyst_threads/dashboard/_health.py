@@ -2,9 +2,10 @@
 
 from collections import Counter
 
+from .._hosting.formatting import counted
 from .._jobs.reports import JobState
 from .._scheduler.status import Report
-from ._html import Html, counted, shortened, tag
+from ._html import Html, shortened, tag
 from ._view import View, row_id
 
 _MOST_SENTENCES = 5

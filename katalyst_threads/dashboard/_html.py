@@ -64,11 +64,6 @@ def element_id(kind: str, *names: str) -> str:
     return f"{kind}-{hashlib.sha256(text).hexdigest()[:12]}"
 
 
-def counted(number: int, singular: str, plural: str | None = None) -> str:
-    """Write a number with its noun: `1 run`, `2 runs`."""
-    return f"{number:,} {singular if number == 1 else plural or singular + 's'}"
-
-
 def shortened(text: str, length: int) -> str:
     """Cut a text that is longer than `length`."""
     return text if len(text) <= length else text[: length - 1] + "…"

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
+from .._hosting.formatting import counted
 from .._jobs.reports import JobState
 from .._scheduler.status import JobReport
-from ._html import Html, counted, tag
+from ._html import Html, tag
 from ._view import View, row_id
 
 _MOST_ROWS = 50

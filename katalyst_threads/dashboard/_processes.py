@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from .._hosting.formatting import format_relative
+from .._hosting.formatting import counted, format_relative
 from .._jobs.reports import ProcessStatus
 from .._scheduler.status import Report
-from ._html import Html, counted, shortened, table, table_row, tag
+from ._html import Html, shortened, table, table_row, tag
 from ._view import View
 
 _SHOWN_AT_FIRST = 10

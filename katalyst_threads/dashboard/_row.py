@@ -4,14 +4,14 @@ import math
 from collections import Counter
 from datetime import datetime, timedelta
 
-from .._hosting.formatting import format_datetime, format_relative, format_timedelta
+from .._hosting.formatting import counted, format_datetime, format_relative, format_timedelta
 from .._jobs.reports import JobState, JobStatus
 from .._schedule.record import Outcome
 from .._scheduler.status import JobReport
 from ._context import Context
 from ._controls import job_controls
 from ._details import details
-from ._html import Html, counted, shortened, tag
+from ._html import Html, shortened, tag
 from ._view import View, row_id
 
 _BAR_HEIGHTS = 8  # page.css has a class for each height, h1 to h8.

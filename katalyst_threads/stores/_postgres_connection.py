@@ -1,12 +1,11 @@
 """Reading and swapping records in PostgreSQL: one statement for each, whatever the driver."""
 
-import json
 from collections.abc import Sequence
 
 from .._base.time import Micros
 from ._sql_connection import SQLConnection
 from ._sql_dialects import POSTGRESQL
-from ._sql_session import Rows, Session
+from ._sql_session import Rows, Session, as_json
 from ._store import Row, Write
 
 _READ = """SELECT key, version, record, (extract(epoch FROM clock_timestamp()) * 1000000)::bigint
@@ -38,8 +37,6 @@ _UPDATE = """UPDATE katalyst_jobs SET version = $3, record = $4 WHERE key = (
     SELECT key FROM katalyst_jobs WHERE key = $1 AND version = $2 FOR UPDATE SKIP LOCKED)
     RETURNING key"""
 
-_json = json.JSONEncoder(ensure_ascii=False).encode
-
 
 class PostgresConnection(SQLConnection[Session]):
     """A connection to PostgreSQL."""
@@ -48,12 +45,12 @@ class PostgresConnection(SQLConnection[Session]):
     update_one = _UPDATE
 
     def _read(self, keys: Sequence[str]) -> tuple[dict[str, Row], Micros]:
-        rows = self._run(_READ, _json(keys))
+        rows = self._run(_READ, as_json(keys))
         return {key: Row(version, text) for key, version, text, _ in rows if key}, int(rows[0][3])
 
     def _swap_many(self, writes: Sequence[Write]) -> set[str]:
         new_keys = {each.key: None for each in writes if each.old_version is None}
-        rows = self._run(_SWAP, _json([each._asdict() for each in writes]), _json(new_keys))
+        rows = self._run(_SWAP, as_json([each._asdict() for each in writes]), as_json(new_keys))
         return {key for (key,) in rows}
 
     def _run(self, statement: str, *values: str) -> Rows:

@@ -1,6 +1,7 @@
 """Running SQL on one connection, whatever its driver."""
 
 import functools
+import json
 import re
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -14,6 +15,9 @@ Statement: TypeAlias = tuple[str, Sequence[Value]]
 Rows: TypeAlias = Sequence[Sequence[Any]]
 Execute: TypeAlias = Callable[[str, Sequence[Value]], Rows]
 Run: TypeAlias = Callable[[Sequence[Statement]], Sequence[Rows]]
+
+as_json = json.JSONEncoder(ensure_ascii=False).encode
+"""Many keys or rows go to the database as one value."""
 
 
 class Session(Protocol):

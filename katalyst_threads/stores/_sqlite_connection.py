@@ -14,7 +14,15 @@ from typing import Protocol, TypeVar
 from ._calls import CallTable
 from ._sql_connection import SQLConnection
 from ._sql_dialects import SQLITE, Failure
-from ._sql_session import Execute, InteractiveSession, Rows, Statement, Value, with_placeholders
+from ._sql_session import (
+    Execute,
+    InteractiveSession,
+    Rows,
+    Statement,
+    Value,
+    as_json,
+    with_placeholders,
+)
 from ._store import RequestRefused, Row, Write
 
 T = TypeVar("T")
@@ -27,8 +35,6 @@ _UPDATE = "UPDATE katalyst_jobs SET version = $3, record = $4 WHERE key = $1 AND
 _WRITE = """INSERT OR REPLACE INTO katalyst_jobs (key, version, record)
     SELECT json_extract(value, '$[0]'), json_extract(value, '$[1]'), json_extract(value, '$[2]')
     FROM json_each($1)"""
-
-_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 class Database(Protocol):
@@ -94,7 +100,7 @@ class SQLiteConnection(SQLConnection[InteractiveSession]):
             return [_execute(empty, *each) for each in statements]
 
     def _read(self, keys: Sequence[str]) -> tuple[dict[str, Row], None]:
-        (rows,) = self._session.run([(_READ, [_json(keys)])])
+        (rows,) = self._session.run([(_READ, [as_json(keys)])])
         return {key: Row(*row) for key, row in json.loads(rows[0][0]).items()}, None
 
     def _swap_many(self, writes: Sequence[Write]) -> set[str]:
@@ -102,11 +108,11 @@ class SQLiteConnection(SQLConnection[InteractiveSession]):
 
 
 def _swap_in_transaction(writes: Sequence[Write], execute: Execute) -> set[str]:
-    versions = json.loads(execute(_VERSIONS, [_json([each.key for each in writes])])[0][0])
+    versions = json.loads(execute(_VERSIONS, [as_json([each.key for each in writes])])[0][0])
     allowed = [each for each in writes if versions.get(each.key) == each.old_version]
     rows = [(each.key, each.version, each.text) for each in allowed]
     rows += [(each.extra_key, each.version, each.extra_text) for each in allowed if each.extra_key]
-    execute(_WRITE, [_json(rows)])
+    execute(_WRITE, [as_json(rows)])
     return {each.key for each in allowed}
 
 

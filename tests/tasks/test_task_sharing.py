@@ -13,6 +13,7 @@ from katalyst_threads._jobs.job import task_job
 from katalyst_threads._scheduler.scheduler import supervisor_of
 from katalyst_threads._state.call_client import CallClient
 from katalyst_threads._state.document import StoreTime
+from katalyst_threads.testing import VirtualClock
 from support import START, Body, boom, eventually, nothing, outcomes
 from support.calls import UnreliableStore, edit_call
 from support.mishaps import deaf_sleep
@@ -128,7 +129,7 @@ def test_a_slow_reply_does_not_set_the_stores_clock_back(make, server):
     store = UnreliableStore(server.store())
     store.has_clock = True
     calls = supervisor_of(make(clock=None, store=store)).process().tasks().calls
-    calls.clock = SimpleNamespace(monotonic_us=lambda: 0, wall_us=lambda: 0)
+    calls.clock = VirtualClock(START)
     calls.client.apply = lambda changes: None
     times = []
     for now, asked in [(500, -2), (500, -2), (470, -60), (505, -2), (100, -2)]:

@@ -16,7 +16,7 @@ from ..._scheduler.placement import Placement, placement_from_text
 from ..._scheduler.scheduler import Scheduler, supervisor_of
 from ..._scheduler.status import report_on
 from ..._scheduler.steering import Action, steer
-from ..formatting import format_count, format_datetime, printable, printable_table
+from ..formatting import counted, format_datetime, printable, printable_table
 from .command import FAILED, Result, Target
 
 
@@ -78,7 +78,7 @@ def orphans(scheduler: Scheduler, *, remove: str | None) -> str:
         gone = remove_orphan(supervisor, remove)
         parts = ["its record"] if gone.has_record else []
         counts = {"waiting call": gone.waiting_calls, "failed call": gone.failed_calls}
-        parts += [format_count(count, noun) for noun, count in counts.items() if count]
+        parts += [counted(count, noun) for noun, count in counts.items() if count]
         return printable(f'Removed "{gone.name}": {", ".join(parts) or "its calls"}.')
     rows = [["NAME", "RECORD", "LAST RUN", "WAITING CALLS", "FAILED CALLS"]]
     for each in find_orphans(supervisor):

@@ -11,7 +11,7 @@ from ..._jobs.reports import Health, ProcessStatus
 from ..._scheduler.scheduler import Scheduler, supervisor_of
 from ..._scheduler.status import report_on
 from ..._scheduler.supervisor import Supervisor
-from ..formatting import as_json, format_count, format_relative, printable, printable_table
+from ..formatting import as_json, counted, format_relative, printable, printable_table
 from .command import FAILED, Result
 
 _SET_A_STORE = "Give the scheduler one, with store= or, in Flask and Django, KATALYST_STORE."
@@ -70,7 +70,7 @@ def _as_json(found: _Findings) -> str:
 
 def _as_text(found: _Findings, now: datetime) -> str:
     problems = found.health.problems
-    lines = [f"Not healthy: {format_count(len(problems), 'problem')}." if problems else "Healthy."]
+    lines = [f"Not healthy: {counted(len(problems), 'problem')}." if problems else "Healthy."]
     lines += [printable(f"Problem: {each}") for each in problems]
     lines += [printable(f"Warning: {each}") for each in found.health.warnings]
     rows = [["PROCESS", "STARTED", "SEEN", "JOBS"]]

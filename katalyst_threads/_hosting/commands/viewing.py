@@ -5,13 +5,12 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
 
-from ..._base.errors import SchedulerConfigurationError, shorten
-from ..._execution.worker import Worker
+from ..._base.errors import shorten
 from ..._jobs.reports import JobState, JobStatus, RunRecord
 from ..._scheduler.scheduler import Scheduler, supervisor_of
 from ..._scheduler.status import JobReport, report_on
-from ..._scheduler.supervisor import Supervisor
-from ..._scheduler.task_calls import TaskCalls
+from ..._scheduler.steering import find_workers
+from ..._scheduler.task_calls import calls_of
 from ..formatting import (
     as_json,
     format_datetime,
@@ -59,7 +58,7 @@ def listing(scheduler: Scheduler, *, json_wanted: bool) -> str:
 def history(scheduler: Scheduler, name: str, *, json_wanted: bool) -> Result:
     """Describe a job's latest runs and its latest failures, oldest first."""
     supervisor = supervisor_of(scheduler)
-    name = _worker_named(supervisor, name).name
+    name = find_workers(supervisor, name)[0].name
     jobs = report_on(supervisor, in_command=True).jobs
     job = next(each for each in jobs if each.status.name == name)
     if job.status.stale:
@@ -77,10 +76,8 @@ def history(scheduler: Scheduler, name: str, *, json_wanted: bool) -> Result:
 def calls(scheduler: Scheduler, name: str, *, failed: bool, json_wanted: bool) -> str:
     """Describe a task's calls, as a table or as JSON."""
     supervisor = supervisor_of(scheduler)
-    worker = _worker_named(supervisor, name)
-    if not worker.is_task:
-        raise SchedulerConfigurationError(f'Job "{worker.name}" is no task. Use `list` for it.')
-    found = TaskCalls(supervisor, worker.job).in_state("failed" if failed else None)
+    (worker,) = find_workers(supervisor, name)
+    found = calls_of(supervisor, name).in_state("failed" if failed else None)
     if json_wanted:
         return json.dumps([as_json(call) for call in found], indent=2)
     zone = worker.job.config.time_zone or supervisor.settings.zone
@@ -94,11 +91,6 @@ def calls(scheduler: Scheduler, name: str, *, failed: bool, json_wanted: bool) -
         return "\n".join(printable_table(rows))
     why = "" if supervisor.settings.store else _NO_STORE
     return f'Task "{worker.name}" has no {"failed " * failed}calls.{why}'
-
-
-def _worker_named(supervisor: Supervisor, name: str) -> Worker:
-    with supervisor.process().lock:
-        return supervisor.registry.named(name)
 
 
 def _why_stale(job: JobReport) -> str:
