@@ -10,9 +10,8 @@ else:
     def __getattr__(name: str) -> object:
         if name == "__all__" or not name.startswith("_"):
             api = _import_module("._api", __name__)
-            globals().update({each: getattr(api, each) for each in ("__all__", *api.__all__)})
-        if name in globals():
-            return globals()[name]
+            if name in ("__all__", *api.__all__):
+                return globals().setdefault(name, getattr(api, name))
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -1,5 +1,8 @@
 """Everything that `katalyst_threads` exports."""
 
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
+
 from ._base.errors import (
     JobCancelled,
     JobNotFoundError,
@@ -13,7 +16,6 @@ from ._base.errors import (
     SchedulerValidationError,
 )
 from ._cron.expression import CronExpression, CronValidator
-from ._execution.in_subprocess import in_subprocess
 from ._execution.run_context import Run, current_run, sleep
 from ._jobs.job import Job, cron, fixed_delay, fixed_rate, one_time
 from ._jobs.options import ConcurrencyLimit, Retry, ScheduleConfig
@@ -22,9 +24,25 @@ from ._schedule.record import Outcome
 from ._scheduler.handle import JobHandle
 from ._scheduler.scheduler import Scheduler
 from ._scheduler.task import Task
-from ._services.application import Application
-from ._services.discovery import discover
-from ._services.service import Service
+
+if TYPE_CHECKING:
+    from ._execution.in_subprocess import in_subprocess
+    from ._services.application import Application
+    from ._services.discovery import discover
+    from ._services.service import Service
+else:
+    _IMPORTED_ON_USE = {
+        "Application": "._services.application",
+        "Service": "._services.service",
+        "discover": "._services.discovery",
+        "in_subprocess": "._execution.in_subprocess",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _IMPORTED_ON_USE:
+            raise AttributeError(name)
+        return getattr(_import_module(_IMPORTED_ON_USE[name], __package__), name)
+
 
 __all__ = [
     "Application",

@@ -88,6 +88,15 @@ def show(value: object) -> str:
     return shorten(hide_secrets(repr(value)[:10_000]), 120)
 
 
+def did_you_mean(given: object, known: Iterable[str]) -> str | None:
+    """Suggest the name that is nearest to a mistyped one, whatever its letter case."""
+    from difflib import get_close_matches
+
+    by_case = {each.lower(): each for each in known}
+    near = get_close_matches(str(given).lower(), by_case, 1)
+    return f"Did you mean {by_case[near[0]]!r}?" if near else None
+
+
 def hide_secrets(text: str) -> str:
     """Hide the credentials in URLs, and the values with names such as `password`."""
     if "=" not in text and ":" not in text:  # Most names and keys, which each run may log.

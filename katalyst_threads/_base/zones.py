@@ -15,7 +15,6 @@ Times are whole seconds, which keeps the cron search fast:
 A UTC offset is always less than a day, so the instant of a wall time `t` is within `t ± DAY`.
 """
 
-import difflib
 import functools
 import os
 import re
@@ -70,6 +69,8 @@ def _suggest_offset(text: str) -> str | None:
 
 def _suggest_name(name: str) -> str | None:
     """Suggest a zone for a city or a slip of the keys, but never another place that looks alike."""
+    import difflib
+
     name, zones = name.lower(), {zone.lower(): zone for zone in pytz.all_timezones}
     found = [zone for zone in zones if zone == name] or [
         zone for zone in zones if zone.endswith(f"/{name}")

@@ -5,7 +5,7 @@ command are subscribers. The events of the rules, in `_schedule.decisions`, are 
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import attrs
 
@@ -17,8 +17,7 @@ from .job_context import JobContext
 Event = TypeVar("Event")
 
 
-@attrs.define
-class RetryScheduled:
+class RetryScheduled(NamedTuple):
     """An attempt failed, and the next begins after `delay`."""
 
     claim: Claim
@@ -42,15 +41,13 @@ class RunEnded:
         return self.error if self.run.outcome in (Outcome.FAILURE, Outcome.TIMEOUT) else None
 
 
-@attrs.define
-class RunRecorded:
+class RunRecorded(NamedTuple):
     """A run is in the job's history, and its lease is released."""
 
     run: FinishedRun
 
 
-@attrs.define
-class RunStuck:
+class RunStuck(NamedTuple):
     """A body is still running after its time limit. This one is not emitted on the job's thread."""
 
     number: int

@@ -3,11 +3,14 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
+from typing import TypeAlias
 
 from .._base.errors import builtin_attribute
-from .run_context import Attempt
+from .run_context import Attempt, Run
 from .settings import Around
 from .user_code import invoke_callback
+
+Monitor: TypeAlias = Callable[[Run], AbstractContextManager[object]]
 
 
 class EnteredMonitors:

@@ -112,7 +112,7 @@ def _ticks_missed(job: JobContext, event: TicksMissed) -> None:
     job.log.emit(
         "WARNING",
         'Job "{job}" skipped {} missed run(s), the first due {} ago, at {}. {}',
-        event.count,
+        event.ticks,
         format_approximate(event.lateness),
         as_datetime(event.first),
         job.schedule.trigger.missed_rule(),

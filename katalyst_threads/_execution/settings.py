@@ -16,18 +16,17 @@ from ..stores._store import Store
 
 if TYPE_CHECKING:
     from .._scheduler.scheduler import Scheduler
-    from .run_context import Run
+    from .monitors import Monitor
 
 Around: TypeAlias = Callable[[], AbstractContextManager[object]]
 Listener: TypeAlias = Callable[[RunRecord], object]
-Monitor: TypeAlias = Callable[["Run"], AbstractContextManager[object]]
 
 
-@attrs.frozen
 class HostContext:
     """Marks the `around` that is a web framework's context, which listeners and monitors get."""
 
-    factory: Around
+    def __init__(self, factory: Around) -> None:
+        self.factory = factory
 
     def __call__(self) -> AbstractContextManager[object]:
         return self.factory()
@@ -43,7 +42,7 @@ class Settings:
     log: Log
     around: tuple[Around, ...]
     listeners: tuple[Listener, ...]
-    monitors: tuple[Monitor, ...]
+    monitors: tuple["Monitor", ...]
     store: Store | None
     concurrency: ConcurrencyLimit | None
     scheduler: "Scheduler"

@@ -16,9 +16,9 @@ from .._base.errors import SchedulerConfigurationError, SchedulerValidationError
 from .._base.time import NEVER, Duration, Micros, duration, micros
 from .._base.zones import Zone, resolve_zone
 from .._cron.expression import CronExpression
-from .._schedule.calls import NO_END
 from .._schedule.record import Record
 from .._schedule.triggers import Cron, FixedRate, OnceAt
+from .._schedule.window import NO_END
 from .job import check_datetime, parse_expression
 from .options import MAX_NAME
 

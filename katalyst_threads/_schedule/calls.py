@@ -13,7 +13,6 @@ from .rules import MOST_TRIES
 from .triggers import Cron, FixedRate
 
 FAILED_CALLS_STAY = 30 * 24 * HOUR
-NO_END = NEVER - 1
 
 _MISFIT_INTERVAL, _MISFIT_PATIENCE = MINUTE, HOUR
 

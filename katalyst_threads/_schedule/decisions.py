@@ -1,6 +1,6 @@
 """What the rules answer when a process asks for a run, and what they found on the way."""
 
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import attrs
 
@@ -8,31 +8,27 @@ from .._base.time import Micros
 from .record import FinishedRun, Lease
 
 
-@attrs.frozen
-class TicksMissed:
+class TicksMissed(NamedTuple):
     """Ticks passed while no process could run them, and will not be made up."""
 
-    count: int
+    ticks: int
     first: Micros
     lateness: Micros
 
 
-@attrs.frozen
-class ScheduleRestarted:
+class ScheduleRestarted(NamedTuple):
     """The clock moved so far back that the schedule begins again."""
 
     step_back: Micros
 
 
-@attrs.frozen
-class RunLost:
+class RunLost(NamedTuple):
     """A lease ran out before its holder recorded the run."""
 
     run: FinishedRun
 
 
-@attrs.frozen
-class RunGivenUp:
+class RunGivenUp(NamedTuple):
     """The run of an `at_least_once` job was lost too often to be tried again."""
 
     tick: Micros
@@ -40,8 +36,7 @@ class RunGivenUp:
     key: str | None = None
 
 
-@attrs.frozen
-class CallNotRun:
+class CallNotRun(NamedTuple):
     """A call of a task was claimed, and its body not called."""
 
     key: str

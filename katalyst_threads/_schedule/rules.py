@@ -5,8 +5,6 @@ I/O, clock or lock. So a store can apply a rule again after a conflict, and a te
 through any order of events.
 """
 
-import hashlib
-
 import attrs
 
 from .._base.time import HOUR, NEVER, SECOND, Micros
@@ -63,6 +61,8 @@ class Schedule:
         """Add a tick's jitter. It is a hash, so all processes with the record agree on it."""
         if not self.jitter:
             return tick
+        import hashlib  # It loads OpenSSL, which is slow, and few jobs have jitter.
+
         digest = hashlib.sha256(f"{self.name} {record.anchor} {tick}".encode()).digest()
         return tick + int.from_bytes(digest) % self.jitter
 

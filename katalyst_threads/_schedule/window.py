@@ -9,6 +9,9 @@ from .._base.errors import SchedulerConfigurationError
 from .._base.time import NEVER, Micros, micros
 from .._base.zones import Zone, in_zone
 
+NO_END = NEVER - 1
+"""The `end_at` of a call that has none. A tick of `NEVER` is still after it."""
+
 
 @attrs.frozen
 class Window:

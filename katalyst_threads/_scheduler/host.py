@@ -1,12 +1,10 @@
 """What a scheduler needs to know of the web app or the test that it lives in."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
-import attrs
 
-
-@attrs.frozen(kw_only=True)
-class Host:
+class Host(NamedTuple):
     """The defaults are those of a plain `Scheduler`, which only its owner starts."""
 
     is_web_app: bool = False

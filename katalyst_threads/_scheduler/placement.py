@@ -1,18 +1,15 @@
 """Which of a scheduler's jobs this process runs."""
 
-import difflib
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-import attrs
-
-from .._base.errors import show
+from .._base.errors import did_you_mean, show
 from .._base.log import Log
 from .._jobs.job import Job
 from .._jobs.options import check_tags
 
 
-@attrs.frozen
-class Placement:
+class Placement(NamedTuple):
     """The jobs with any of `only`, if there are such tags, and none of `skip`."""
 
     only: frozenset[str] = frozenset()
@@ -25,14 +22,11 @@ class Placement:
 
     def warn_of_unknown_tags(self, log: Log, jobs: Sequence[Job]) -> None:
         """Warn of each of its tags that no job has."""
-        known = {tag.lower(): tag for job in jobs for tag in job.config.tags}
+        known = [tag for job in jobs for tag in job.config.tags]
         for option, tags in (("only_tags", self.only), ("skip_tags", self.skip)):
-            for tag in sorted(tags.difference(*(job.config.tags for job in jobs))):
-                near = difflib.get_close_matches(tag.lower(), known, 1)
-                hint = f" Did you mean {known[near[0]]!r}?" if near else ""
-                log.emit(
-                    "WARNING", "No job has the tag {}, which is in {}.{}", show(tag), option, hint
-                )
+            for tag in sorted(tags.difference(known)):
+                warning = f"No job has the tag {show(tag)}, which is in {option}."
+                log.emit("WARNING", "{}", f"{warning} {did_you_mean(tag, known) or ''}".rstrip())
 
 
 def placement_of(only: str | Iterable[str] | None, skip: str | Iterable[str] | None) -> Placement:

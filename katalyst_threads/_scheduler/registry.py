@@ -1,10 +1,9 @@
 """Which jobs a scheduler knows. The lock of the `ProcessState` guards all of it."""
 
-import difflib
 from collections import OrderedDict
 from collections.abc import Sequence
 
-from .._base.errors import JobNotFoundError, SchedulerConfigurationError, show
+from .._base.errors import JobNotFoundError, SchedulerConfigurationError, did_you_mean, show
 from .._execution.worker import Worker
 from .._jobs.job import Job
 from .._jobs.options import ConcurrencyLimit
@@ -103,9 +102,6 @@ class Registry:
 
 
 def _not_found(relation: str, wanted: object, known: list[str]) -> JobNotFoundError:
-    by_case = {each.lower(): each for each in known[-200:]}
-    if near := difflib.get_close_matches(str(wanted).lower(), by_case, 1):
-        hint = f"Did you mean {by_case[near[0]]!r}?"
-    else:
-        hint = f"There are: {show(known[:20])}." if known else "There are none."
+    listed = f"There are: {show(known[:20])}." if known else "There are none."
+    hint = did_you_mean(wanted, known[-200:]) or listed
     return JobNotFoundError(f"No job {relation} {show(wanted)}. {hint}")

@@ -15,8 +15,9 @@ from .._base.time import Duration, duration
 from .._base.validation import as_tuple, check_callable
 from .._base.zones import resolve_zone
 from .._execution.job_context import settings_of_this_thread
+from .._execution.monitors import Monitor
 from .._execution.run_context import CURRENT_ATTEMPT
-from .._execution.settings import Around, Listener, Monitor, Settings
+from .._execution.settings import Around, Listener, Settings
 from .._jobs.job import Job, as_jobs
 from .._jobs.options import ConcurrencyLimit, check_concurrency
 from .._jobs.reports import Health, JobStatus, ProcessStatus

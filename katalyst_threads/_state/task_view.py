@@ -9,6 +9,7 @@ from .._base.time import NEVER, Micros, as_datetime
 from .._jobs.reports import Call, run_record
 from .._schedule import calls as rules
 from .._schedule.record import Lease
+from .._schedule.window import NO_END
 from ..stores._calls import FAILED, RUNNING, WAITING, CallRow
 from .call_client import CallClient, TaskQueue
 from .call_format import DamagedCall, decode_call, decode_state
@@ -103,7 +104,7 @@ def as_call(task: str, row: CallRow | None, now: Micros) -> Call | None:
         after = rules.move_on(call, rules.turn_at(call, row.started), None)
         next_run = after.due if after.due <= call.end_at else NEVER
     schedule = str(call.repetition or "once")
-    if call.end_at != rules.NO_END and (end := _when(call.end_at)):
+    if call.end_at != NO_END and (end := _when(call.end_at)):
         schedule += f" until {end:%Y-%m-%d %H:%M:%S} UTC"
     last_run = call.state.last_run
     return Call(

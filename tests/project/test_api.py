@@ -1,5 +1,6 @@
 import inspect
 import re
+import typing
 
 import pytest
 
@@ -24,7 +25,8 @@ def test_every_export_has_a_docstring_and_is_in_the_reference(suffix):
     module, reference = needs(f"katalyst_threads{suffix}"), (ROOT / "docs" / "api.md").read_text()
     for name in module.__all__:
         assert re.search(rf"`(\w+\.)*{name}\b", reference), name
-        if inspect.isclass(value := vars(module).get(name)):
+        # Django's scheduler needs settings, and is no class.
+        if name != "scheduler" and inspect.isclass(value := getattr(module, name)):
             members = {
                 key: each
                 for key, each in vars(value).items()
@@ -33,6 +35,19 @@ def test_every_export_has_a_docstring_and_is_in_the_reference(suffix):
             for key, member in members.items():
                 if inspect.isfunction(member) or isinstance(member, property):
                     assert member.__doc__ and re.search(rf"\b{key}\b", reference), f"{name}.{key}"
+
+
+@pytest.mark.parametrize("suffix", ["", ".testing", ".stores", ".dashboard", ".flask"])
+def test_annotations_resolve_at_run_time_as_dependency_injection_needs(suffix):
+    module, unresolved = needs(f"katalyst_threads{suffix}"), set()
+    for export in (getattr(module, name) for name in module.__all__):
+        methods = inspect.getmembers(export, inspect.isfunction)
+        for each in [export, *(fn for name, fn in methods if name[0] != "_" or name == "__init__")]:
+            try:
+                typing.get_type_hints(each)
+            except NameError:
+                unresolved.add(each.__qualname__)
+    assert unresolved <= {"SQLAlchemyStore.__init__"}  # It must not import SQLAlchemy.
 
 
 @pytest.mark.parametrize(
@@ -63,11 +78,12 @@ def test_users_code_passes_strict_mypy_and_a_misspelt_option_fails_it(spawn, tmp
     )
 
 
-def test_a_scheduler_without_a_store_or_tasks_imports_neither(script):
+def test_a_small_program_imports_no_store_task_or_service(script):
     program = """
         import sys
         from katalyst_threads import Scheduler, one_time
         Scheduler([one_time("job", print)]).run()
-        print("loaded:", [each for each in sys.modules if "sqlite" in each or "_state.store" in each])
+        unused = ("sqlite", "_state.store", "_schedule.calls", "_services", "in_subprocess")
+        print("loaded:", [each for each in sys.modules if any(part in each for part in unused)])
     """
     assert "loaded: []" in script(program).finish()
