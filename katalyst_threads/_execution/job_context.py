@@ -13,7 +13,8 @@ from .cancellation import Cancellation
 from .failure_log import FailureLog
 from .settings import Settings
 
-_this_thread = threading.local()
+_JOB = "_katalyst_job"
+"""An attribute of the thread. A `threading.local` would cost each job half a kilobyte more."""
 
 
 class JobContext:
@@ -87,16 +88,16 @@ class JobContext:
 
     def adopt_thread(self) -> None:
         """Mark the calling thread as this job's, so that it is never made to wait for the job."""
-        _this_thread.job = self
+        setattr(threading.current_thread(), _JOB, self)
 
 
 def job_of_this_thread(settings: Settings) -> JobContext | None:
     """Give the job that the calling thread works for, if its scheduler has these settings."""
-    job: JobContext | None = getattr(_this_thread, "job", None)
+    job: JobContext | None = getattr(threading.current_thread(), _JOB, None)
     return job if job and job.settings is settings and job.pid == os.getpid() else None
 
 
 def settings_of_this_thread() -> Settings | None:
     """Give the settings of the scheduler that the calling thread works for, if any."""
-    job: JobContext | None = getattr(_this_thread, "job", None)
+    job: JobContext | None = getattr(threading.current_thread(), _JOB, None)
     return job.settings if job else None

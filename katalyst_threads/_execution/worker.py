@@ -21,6 +21,23 @@ from .user_code import invoke_callback
 class Worker:
     """A job's life cycle. It has one loop or, if it is a task, one for each of its threads."""
 
+    __slots__ = (
+        "_completion_callbacks",
+        "_loops_left",
+        "_phase",
+        "_process",
+        "_shared",
+        "_starts_paused",
+        "cancellation",
+        "context",
+        "is_task",
+        "job",
+        "ledger",
+        "loops",
+        "name",
+        "request",
+    )
+
     ledger: Ledger
 
     def __init__(
@@ -33,7 +50,7 @@ class Worker:
         self._shared = shared
         self.request: RunRequest = replaces.request if replaces else RunRequest()
         self._phase = Phase.PENDING
-        self._completion_callbacks: list[Callable[[], object]] = []
+        self._completion_callbacks: tuple[Callable[[], object], ...] = ()
         self._starts_paused = replaces.ledger.paused if replaces else job.config.start_paused
         self._set_up(process, replaces.ledger if replaces else None)
 
@@ -208,7 +225,7 @@ class Worker:
         """Call `callback` once: when the job ends, or now if it has."""
         with self._process.lock:
             if not self.ended:
-                self._completion_callbacks.append(callback)
+                self._completion_callbacks += (callback,)
                 return
         invoke_callback(self.context, "A completion callback", callback)
 
@@ -233,7 +250,7 @@ class Worker:
         with self._process.lock:
             if self.ended:
                 return False
-            callbacks, self._completion_callbacks = self._completion_callbacks, []
+            callbacks, self._completion_callbacks = self._completion_callbacks, ()
             self._phase = Phase.CALLING_BACK if callbacks else Phase.ENDED
         self.context.wake_others()
         if callbacks:

@@ -1,12 +1,12 @@
 """A job's unsuccessful runs, which are kept after successes push them out of its history."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import attrs
 
 from .._base.time import Micros
-from .record import HISTORY, SUCCESS, FinishedRun
+from .record import HISTORY, NO_FIELDS, SUCCESS, FinishedRun
 
 
 @attrs.define
@@ -16,7 +16,7 @@ class Failures:
     Whoever reads it adds the job's present history to a copy.
     """
 
-    runs: list[FinishedRun] = attrs.Factory(list)
+    runs: tuple[FinishedRun, ...] = ()
     """The latest runs that did not succeed, oldest first."""
     last_success: FinishedRun | None = None
     first_failure: FinishedRun | None = None
@@ -25,12 +25,12 @@ class Failures:
     """Identifies the record that these belong to. A different value means that it was deleted."""
     total: int = 0
     """How many runs had not succeeded, as of the last update."""
-    unknown: dict[str, Any] = attrs.Factory(dict)
+    unknown: Mapping[str, Any] = NO_FIELDS
     """Stored fields that a later release wrote."""
 
     def copy(self) -> "Failures":
         """Make a copy that can be updated."""
-        return attrs.evolve(self, runs=self.runs.copy())
+        return attrs.evolve(self)
 
     def update(self, runs: Iterable[FinishedRun]) -> None:
         """Take in runs, in any order. Of two versions of a run, the more detailed stays."""
@@ -47,4 +47,4 @@ class Failures:
         candidates = [self.first_failure, *ordered]
         failed = [run for run in candidates if run and run.failed and run.number > since]
         self.first_failure = min(failed, key=lambda run: run.number, default=None)
-        self.runs = ordered[-HISTORY:]
+        self.runs = tuple(ordered[-HISTORY:])

@@ -4,8 +4,10 @@ A *tick* is an instant at which a job is due. The record holds only facts about 
 next tick. So any process can work out what comes next, even one with a changed schedule.
 """
 
+from collections.abc import Mapping
 from enum import StrEnum
 from operator import attrgetter
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import attrs
@@ -13,6 +15,7 @@ import attrs
 from .._base.time import Micros
 
 HISTORY = 20
+NO_FIELDS: Mapping[str, Any] = MappingProxyType({})
 
 
 class Outcome(StrEnum):
@@ -145,7 +148,7 @@ class Progress:
     """The lease whose holder is waiting under a concurrency limit now."""
     queued_attempt: int = 0
     """The attempt that it waits to begin."""
-    unknown: dict[str, Any] = attrs.Factory(dict)
+    unknown: Mapping[str, Any] = NO_FIELDS
     """Stored fields that a later release wrote."""
 
 

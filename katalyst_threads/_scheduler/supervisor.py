@@ -11,7 +11,6 @@ import time
 import weakref
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import TYPE_CHECKING, TypeAlias
 
 from .._base.clock import Deadline, Waiter
@@ -38,7 +37,8 @@ if TYPE_CHECKING:
     from .._state.lease_renewer import LeaseRenewer
     from .poller import Poller
 
-_Spawn: TypeAlias = Callable[[Waiter, Callable[[], None]], threading.Thread]
+_Spawn: TypeAlias = Callable[..., threading.Thread]
+"""Starts a thread, given its waiter, its function and the arguments of that."""
 
 
 class Supervisor:
@@ -144,7 +144,7 @@ class Supervisor:
         with self._starting_threads() as (process, spawn):
             if self.started:
                 return False
-            spawn(process.watchdog.waiter, partial(self._run_watchdog, process))
+            spawn(process.watchdog.waiter, self._run_watchdog, process)
             if renewer := process.renewer:
                 self._start_helper(renewer, spawn)
                 polls = renewer.client.store.poll is not None
@@ -245,12 +245,12 @@ class Supervisor:
         """Hold the lock, and give a way to start threads that go on only if the block succeeds."""
         process, threads, succeeded = self.process(), [], False
 
-        def spawn(waiter: Waiter, target: Callable[[], None]) -> threading.Thread:
+        def spawn(waiter: Waiter, target: Callable[..., None], *args: object) -> threading.Thread:
             def run_if_all_started() -> None:
                 with process.lock:
                     pass
                 if succeeded:
-                    target()
+                    target(*args)
 
             threads.append(thread := waiter.start(run_if_all_started))
             self._threads.add(thread)
@@ -281,7 +281,7 @@ class Supervisor:
         worker.cancel(reason)
 
     def _start_helper(self, helper: "LeaseRenewer | CallRenewer | Poller", spawn: _Spawn) -> None:
-        spawn(helper.waiter, partial(helper.serve, self._needs_helpers))
+        spawn(helper.waiter, helper.serve, self._needs_helpers)
         self._process.watchdog.wall_clock_waiters[helper.waiter] = None
 
     def _start_workers(self, workers: list[Worker], spawn: _Spawn) -> None:
@@ -291,9 +291,9 @@ class Supervisor:
             self._start_helper(self._process.tasks(), spawn)
         for worker in workers:
             namesakes = self.registry.live.get(worker.name, ())
-            serve = partial(self._serve, worker, [each for each in namesakes if each is not worker])
+            earlier = tuple(each for each in namesakes if each is not worker)
             threads.append(
-                [spawn(loop.context.waiter, partial(serve, loop)) for loop in worker.loops]
+                [spawn(e.context.waiter, self._serve, worker, earlier, e) for e in worker.loops]
             )
         self._renews_calls |= is_first_task
         self.serving += len(workers)
@@ -314,7 +314,7 @@ class Supervisor:
         """Keep renewing after `stop()`, so that a run which has not ended keeps its lease."""
         return not self.stopped or self.serving > 0
 
-    def _serve(self, worker: Worker, predecessors: list[Worker], loop: JobLoop) -> None:
+    def _serve(self, worker: Worker, predecessors: Sequence[Worker], loop: JobLoop) -> None:
         try:
             worker.serve(loop, predecessors)
         finally:

@@ -69,7 +69,7 @@ def decode_failures(text: str | None) -> Failures:
 def _failures_from(fields: dict[str, Any]) -> Failures:
     success, failure = fields.pop("last_success"), fields.pop("first_failure")
     return Failures(
-        [run_from_json(each) for each in fields.pop("runs")],
+        tuple(map(run_from_json, fields.pop("runs"))),
         success and run_from_json(success),
         failure and run_from_json(failure),
         take(fields, "anchor", int | None),

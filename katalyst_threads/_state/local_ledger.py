@@ -1,5 +1,6 @@
 """The ledger of a job whose record is in this process's memory."""
 
+import sys
 import threading
 
 from .._base.clock import Clock
@@ -32,7 +33,7 @@ class LocalLedger:
         self.schedule = schedule
         self.follows_wall_clock = schedule.trigger.follows_wall_clock
         self._clock = clock
-        self._claimant = Claimant(token=f"{process}/")
+        self._claimant = Claimant(token=sys.intern(f"{process}/"))
         self._wall_offset = 0
         if isinstance(replaces, LocalLedger):
             self._lock, self._record, self._failures = replaces.hand_over()

@@ -63,7 +63,7 @@ def _belong_to(failures: Failures, record: Record) -> bool:
 
 def _add_runs(runs: list[FinishedRun], record: Record, failures: Failures, now: Micros) -> None:
     if not _belong_to(failures, record):
-        failures.runs, failures.total = [], 0
+        failures.runs, failures.total = (), 0
         failures.last_success = failures.first_failure = None
     failures.update([*record.tally.history, *runs])
     failures.anchor = record.anchor
