@@ -9,7 +9,7 @@ from functools import partial
 import pytest
 
 from katalyst_threads._base.time import NEVER
-from katalyst_threads._schedule.calls import NO_END
+from katalyst_threads._schedule.window import NO_END
 from katalyst_threads._state.call_format import new_id
 from katalyst_threads.stores._calls import FAILED, RUNNING, WAITING, CallRow, Finish, Take
 from katalyst_threads.stores._memory import MemoryStore
