@@ -238,6 +238,8 @@ class MariaDB(Server):
         super().__init__()
         self.url = f"mysql://tester:{PASSWORD}@127.0.0.1:{self.port}/shop"
         self.options = ["--no-defaults", f"--datadir={self.folder / 'data'}"]
+        # A server that starts deletes the temporary tables in its tmpdir, even another server's.
+        self.options += [f"--tmpdir={self.folder}"]
         self.options += ["--innodb-flush-log-at-trx-commit=0", "--skip-log-bin"]  # For speed.
         self.options += ["--user=root"] * (os.geteuid() == 0)
         self.options += ["--innodb-log-file-size=16M"] * (not mysql)
