@@ -3,12 +3,14 @@ import sqlite3
 import sys
 import traceback
 from contextlib import closing
+from datetime import timedelta
 
 import pytest
 
 from katalyst_threads import Scheduler, SchedulerConfigurationError, SchedulerStateError, fixed_rate
 from katalyst_threads.stores import RedisStore, SQLiteStore
 from support import needs, nothing
+from support.servers import KINDS, on
 
 
 @pytest.mark.parametrize(
@@ -64,6 +66,11 @@ def test_a_network_store_hides_its_password_and_refuses_a_virtual_clock(clock):
 def test_bad_options_are_refused(options):
     with pytest.raises(SchedulerConfigurationError, match=next(iter(options))):
         SQLiteStore("jobs.db", **options)
+
+
+@on(*KINDS, "django-sqlite", "sqlalchemy-sqlite")
+def test_every_store_polls_once_a_second_by_default(server):
+    assert server.store().poll == timedelta(seconds=1)
 
 
 def test_a_relative_path_is_fixed_when_the_store_is_made(make, clock, tmp_path, monkeypatch):
