@@ -2,7 +2,10 @@
 
 To store a new release's surface, run this at its commit, with the `test` extra installed:
 
-    python tests/project/released_api.py
+    python tests/project/released_api.py COMMIT
+
+That writes tests/data/released-api-COMMIT.json. Add COMMIT to `RELEASES` in tests/support/released.py.
+First make sure that this reader sees all that the release adds. An earlier release's file never changes.
 
 A surface is a dict of parts, and a part is a dict of facts. A fact is one of:
 
@@ -27,6 +30,7 @@ import subprocess
 import sys
 from contextlib import contextmanager, redirect_stdout, suppress
 from datetime import UTC, datetime
+from functools import partial
 from importlib import import_module
 from importlib.metadata import EntryPoint
 from inspect import Parameter
@@ -34,6 +38,7 @@ from logging.handlers import BufferingHandler
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
+from urllib.parse import urlencode
 from wsgiref.util import setup_testing_defaults
 
 from loguru import logger
@@ -43,13 +48,19 @@ from katalyst_threads.dashboard import dashboard
 from katalyst_threads.testing import VirtualClock
 
 ROOT = Path(__file__).parents[2]
-FILE = ROOT / "tests" / "data" / "released-api.json"
 START = datetime(2026, 1, 1, tzinfo=UTC)
+SAME_ORIGIN = {"HTTP_SEC_FETCH_SITE": "same-origin"}
+FORM = "application/x-www-form-urlencoded"
 
 # The limits that docs/api.md sets.
-NO_CONSTRUCTOR = {"Job", "JobHandle", "Run"}
-ONLY_MEMBERS = {"VirtualClock": {"advance", "jump", "now", "monotonic"}}
+NO_CONSTRUCTOR = {"Job", "JobHandle", "Run", "Task"}
+ONLY_MEMBERS = {"VirtualClock": {"advance", "advance_to", "jump", "now", "monotonic"}}
+NOT_FOR_TASKS = {"initial_delay", "jitter", "per_process"}
 DEVELOPERS_EXTRAS = {"bench", "lint", "test"}
+
+
+def file_of(commit):
+    return ROOT / "tests" / "data" / f"released-api-{commit}.json"
 
 
 # Comparing.
@@ -135,6 +146,8 @@ def spell_out(facts, name, source, call, *arguments):
     if stars:
         words = [] if "*" in head else ["*"]
         for option, value in keywords_of(source).items():
+            if name.endswith(".task") and option in NOT_FOR_TASKS:
+                continue  # A task takes these only at their defaults.
             with suppress(TypeError):
                 call(*arguments, **{option: value})
                 words += [] if option in parse(facts[name]) else [f"[{option}]"]
@@ -143,7 +156,7 @@ def spell_out(facts, name, source, call, *arguments):
 
 def spell_out_jobs(facts, prefix, owner, *body):
     schedules = {"cron": ["0 0 2 * * ?"], "fixed_rate": [1], "fixed_delay": [1], "one_time": []}
-    for kind, schedule in schedules.items():
+    for kind, schedule in (schedules | {"task": []}).items():
         call = getattr(owner, kind, None)
         spell_out(facts, prefix + kind, kt.ScheduleConfig, call, "job", *schedule, *body)
 
@@ -182,7 +195,21 @@ def describe(name, value):
             facts[f"{name}.{key}"] = "attribute"
     if hasattr(value, "__enter__") and hasattr(value, "__exit__"):
         facts[f"with {name}"] = "context manager"
+    if "__contains__" in dir(value):
+        facts[f"in {name}"] = "container"
+    if "__call__" in dir(value):
+        facts[f"{name}, called"] = signature(value.__call__, skip=1)
     return facts
+
+
+def accepted(call, words):
+    """List those of the words that `call` does not refuse."""
+    found = []
+    for word in words.split():
+        with suppress(kt.SchedulerError):
+            call(word)
+            found.append(word)
+    return found
 
 
 def exports(suffix=""):
@@ -217,12 +244,14 @@ def usage(arguments, flags):
     return f"({', '.join([*words, '*', *flags] if flags else words)})"
 
 
-def argparse_commands(name, parser):
+def argparse_commands(name, parser, ignored=()):
     facts, arguments, flags = {}, [], []
     for action in parser._actions:
         if isinstance(action.choices, dict):
             for word, command in action.choices.items():
-                facts |= argparse_commands(f"{name} {word}", command)
+                facts |= argparse_commands(f"{name} {word}", command, ignored)
+        elif action.dest in ignored:
+            continue
         elif action.option_strings:
             value = "" if action.nargs == 0 else " VALUE"
             flags += [written(each + value, not action.required) for each in action.option_strings]
@@ -244,7 +273,7 @@ def click_commands(name, command):
     return {name: usage(arguments, flags), **facts}
 
 
-def command(*arguments, scheduler=None):
+def command(*arguments, scheduler=None, status=0):
     """Run `katalyst-threads` in this process, where the TARGET `sample:it` is `scheduler`."""
     with (
         mock.patch.object(sys, "argv", ["katalyst-threads", *arguments]),
@@ -253,7 +282,7 @@ def command(*arguments, scheduler=None):
     ):
         sys.modules["sample"] = SimpleNamespace(it=scheduler, __spec__=None)
         try:
-            assert not entry_points()["console_scripts katalyst-threads"]()
+            assert (entry_points()["console_scripts katalyst-threads"]() or 0) == status
         finally:
             del sys.modules["sample"]
     return output.getvalue()
@@ -266,10 +295,13 @@ def command(*arguments, scheduler=None):
 def at_work(scheduler, clock):
     """Run jobs that between them give a value to every field."""
     scheduler.jobs(
-        kt.fixed_rate("good", 10, lambda: kt.sleep(3), tags="tag"),
+        kt.fixed_rate("good", 10, lambda: kt.sleep(3), tags="tag", description="Text"),
         kt.fixed_rate("bad", 5, lambda: 1 / 0),
     )
+    task = scheduler.task("task")(lambda: 1 / 0)
     with scheduler:
+        task.schedule(key="failed")
+        task.schedule(key="repeating", every=10)
         clock.advance(11)
         yield scheduler
 
@@ -291,6 +323,17 @@ def json_keys(value, path=""):
     return sorted(set().union(*found))
 
 
+def json_of_commands(run):
+    """`run(word, *arguments, status=0)` gives what a command prints about the sample."""
+    printed = {
+        "list": run("list", "--json"),
+        "history": run("history", "task", "--json"),
+        "calls": run("calls", "task", "--json"),
+        "health": run("health", "--json", status=1),
+    }
+    return {f"{word} --json keys": json_keys(json.loads(text)) for word, text in printed.items()}
+
+
 def in_manual(pattern):
     pages = "".join(page.read_text() for page in (ROOT / "docs").rglob("*.md"))
     return sorted(set(re.findall(pattern, pages)))
@@ -307,8 +350,27 @@ def routes(get):
     return facts
 
 
-def wsgi_get(app, route):
-    environ, start_response = {"PATH_INFO": route}, mock.Mock()
+def actions(post):
+    """`post(body)` sends a form to the sample's `/action`, and gives the status."""
+    forms = [
+        *({"job": "good", "action": each} for each in ("pause", "resume", "run-now", "senseless")),
+        {"job": "unknown", "action": "pause"},
+        *(
+            {"job": "task", "action": each, "key": "repeating"}
+            for each in ("run-now", "unschedule")
+        ),
+        {"job": "task", "action": "run-now", "key": "unknown"},
+    ]
+    return {f"POST /action {body}": str(post(body)) for body in map(urlencode, forms)}
+
+
+def wsgi_post(app, body):
+    sent = {"CONTENT_LENGTH": str(len(body)), "wsgi.input": io.BytesIO(body.encode())}
+    return wsgi_get(app, "/action", REQUEST_METHOD="POST", **SAME_ORIGIN, **sent)[0]
+
+
+def wsgi_get(app, route, **more):
+    environ, start_response = {"PATH_INFO": route, **more}, mock.Mock()
     setup_testing_defaults(environ)
     body = b"".join(app(environ, start_response))
     status, headers = start_response.call_args.args
@@ -324,7 +386,7 @@ def settings_read(make):
     """Find where each setting is read from: there, `make(config)` refuses a senseless value."""
     facts = {}
     for name in in_manual(r"KATALYST_[A-Z_]+"):
-        bad = {name: "senseless"}
+        bad = {name: "senseless" * 30}  # Too long even for a tag.
         for source, config, environment in (("config", bad, {}), ("environment", {}, bad)):
             try:
                 with mock.patch.dict(os.environ, environment):
@@ -348,6 +410,16 @@ def core():
     spell_out_jobs(facts, "", kt, print)
     spell_out_jobs(facts, "Scheduler.", scheduler)
     spell_out(facts, "Scheduler.copy", kt.Scheduler, scheduler.copy)
+    facts["dialect values"] = [
+        *accepted(lambda word: kt.CronExpression("0 0 2 * * ?", dialect=word), "katalyst quartz"),
+        *accepted(lambda word: kt.CronExpression("0 2 * * *", dialect=word), "crontab apscheduler"),
+    ]
+    facts["missed values"] = accepted(
+        lambda word: kt.cron("job", "0 0 2 * * ?", print, missed=word), "latest all"
+    )
+    with sample() as working:
+        task = working.task("idle")(lambda: None)
+        facts["Task.calls states"] = accepted(task.calls, "waiting running failed")
     report = kt.discover(scheduler, Shop())
     facts |= describe("discover's report", type(report))
     return facts | describe("discover's entry", type(report.registrations[0]))
@@ -380,15 +452,23 @@ def command_line():
         kind, "parse_known_args", autospec=True, side_effect=kind.parse_known_args
     )
     with sample() as scheduler, spy as parsing:
-        listing = command("list", "sample:it", "--json", scheduler=scheduler)
+        printed = json_of_commands(
+            lambda word, *rest, status=0: command(
+                word, "sample:it", *rest, scheduler=scheduler, status=status
+            )
+        )
     facts = argparse_commands("katalyst-threads", parsing.call_args_list[0].args[0])
-    return facts | {"list --json keys": json_keys(json.loads(listing))}
+    for dialect in ("postgresql", "mysql", "sqlite"):
+        tables = re.findall(r"CREATE TABLE (?:IF NOT EXISTS )?(\w+)", command("schema", dialect))
+        facts[f"schema {dialect} tables"] = tables
+    return facts | printed
 
 
 def status_page():
     with sample() as scheduler:
-        app = dashboard(scheduler, authorize=lambda environ: True)
-        facts = exports(".dashboard") | routes(lambda route: wsgi_get(app, route))
+        app = dashboard(scheduler, authorize=lambda environ: True, control=lambda environ: True)
+        facts = exports(".dashboard") | routes(partial(wsgi_get, app))
+        facts |= actions(partial(wsgi_post, app))
     with kt.Scheduler([kt.fixed_rate("good", 60, lambda: None)]) as scheduler:
         status, *_ = wsgi_get(dashboard(scheduler, authorize=lambda environ: True), "/health")
     return facts | {"GET /health, when all is well": str(status)}
@@ -413,11 +493,18 @@ def prometheus():
     from katalyst_threads.prometheus import SchedulerCollector
 
     with sample() as scheduler:
-        return exports(".prometheus") | {
-            each.name: f"{metric.type} {{{', '.join(sorted(each.labels))}}}"
-            for metric in SchedulerCollector(scheduler).collect()
-            for each in metric.samples
-        }
+        metrics = list(SchedulerCollector(scheduler).collect())
+    samples = [(metric.type, each) for metric in metrics for each in metric.samples]
+    states = {each.labels["state"] for _, each in samples if "state" in each.labels}
+    return {
+        **exports(".prometheus"),
+        **{each.name: f"{kind} {{{', '.join(sorted(each.labels))}}}" for kind, each in samples},
+        "state values": sorted(states),
+    }
+
+
+def sentry():
+    return exports(".sentry")
 
 
 def flask():
@@ -430,6 +517,11 @@ def flask():
         app.config.update(config)
         return app, FlaskScheduler(app, **options).scheduler_for(app)
 
+    def run(*arguments, status=0):
+        result = app.test_cli_runner().invoke(args=["scheduler", *arguments])
+        assert result.exit_code == status, result.output
+        return result.stdout
+
     facts, clock = exports(".flask"), VirtualClock(START)
     spell_out(facts, "FlaskScheduler", kt.Scheduler, FlaskScheduler)
     spell_out_jobs(facts, "FlaskScheduler.", FlaskScheduler())
@@ -437,9 +529,8 @@ def flask():
         facts |= settings_read(make)
         app, scheduler = make({}, clock=clock, logger=logger)
     with at_work(scheduler, clock):
-        listing = app.test_cli_runner().invoke(args=["scheduler", "list", "--json"]).stdout
-    facts |= click_commands("flask scheduler", app.cli.commands["scheduler"])
-    return facts | {"list --json keys": json_keys(json.loads(listing))}
+        printed = json_of_commands(run)
+    return facts | click_commands("flask scheduler", app.cli.commands["scheduler"]) | printed
 
 
 def django():
@@ -453,7 +544,13 @@ def django():
 def django_in_this_process():
     from django import setup
     from django.conf import settings
-    from django.core.management import call_command, get_commands, load_command_class
+    from django.core.management import (
+        BaseCommand,
+        CommandError,
+        call_command,
+        get_commands,
+        load_command_class,
+    )
     from django.test import RequestFactory, override_settings
 
     import katalyst_threads.django as glue
@@ -469,12 +566,27 @@ def django_in_this_process():
         if os.waitpid(child, 0)[1]:
             raise kt.SchedulerConfigurationError(config)
 
-    def get(route):
-        for pattern in glue.dashboard_urls(authorize=lambda request: True):
-            if match := pattern.resolve(route[1:]):
-                response = match.func(RequestFactory().get(route), **match.kwargs)
+    def answer(request):
+        for pattern in glue.dashboard_urls(authorize=lambda _: True, control=lambda _: True):
+            if match := pattern.resolve(request.path[1:]):
+                response = match.func(request, **match.kwargs)
                 return response.status_code, response["Content-Type"], response.content
         return 404, "", b""
+
+    def get(route):
+        return answer(RequestFactory().get(route))
+
+    def post(body):
+        return answer(RequestFactory().post("/action", body, FORM, **SAME_ORIGIN))[0]
+
+    def run(*arguments, status=0):
+        output, found = io.StringIO(), 0
+        try:
+            call_command("scheduler", *arguments, stdout=output)
+        except CommandError as error:
+            found = error.returncode
+        assert found == status, output.getvalue()
+        return output.getvalue()
 
     clock = VirtualClock(START)
     options = keywords_of(kt.Scheduler) | {"clock": clock, "logger": logger}
@@ -484,16 +596,32 @@ def django_in_this_process():
     settings.KATALYST_OPTIONS = options
     with at_work(glue.scheduler, clock):
         facts |= {"KATALYST_OPTIONS keys": list(options)} | exports(".django") | routes(get)
-        listing = call_command("scheduler", "list", "--json", stdout=io.StringIO())
+        printed = json_of_commands(run)
+        facts |= actions(post)
     parser = argparse.ArgumentParser()  # A bare one, without the flags that Django adds.
     load_command_class(get_commands()["scheduler"], "scheduler").add_arguments(parser)
-    facts |= argparse_commands("manage.py scheduler", parser)
-    return facts | {"list --json keys": json_keys(json.loads(listing))}
+    # Each command takes Django's flags too. They vary with its version, so one stands for all.
+    djangos = {each.dest for each in BaseCommand().create_parser("", "")._actions}
+    facts |= argparse_commands("manage.py scheduler", parser, djangos - {"help", "settings"})
+    for word, each in parser._actions[-1].choices.items():
+        flags = [action.dest for action in each._actions if action.option_strings]
+        facts[f"call_command {word} keywords"] = [name for name in flags if name not in djangos]
+    return facts | printed
 
 
 PARTS = {
     each.__name__: each
-    for each in (core, packaging, command_line, status_page, log_fields, prometheus, flask, django)
+    for each in (
+        core,
+        packaging,
+        command_line,
+        status_page,
+        log_fields,
+        prometheus,
+        sentry,
+        flask,
+        django,
+    )
 }
 
 
@@ -519,4 +647,7 @@ if __name__ == "__main__":
         print(json.dumps(django_in_this_process()))
     else:
         assert Path(kt.__file__).is_relative_to(ROOT), f"another copy is installed: {kt.__file__}"
-        FILE.write_text(as_text({name: read() for name, read in PARTS.items()}))
+        (commit,) = sys.argv[1:]
+        text = as_text({name: read() for name, read in PARTS.items()})
+        with file_of(commit).open("x") as file:
+            file.write(text)

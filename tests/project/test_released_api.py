@@ -1,8 +1,6 @@
 """What has been released stays: it may be added to, but nothing in it may go or change.
 
-The surface is in tests/data/released-api.json. To store that of a new release, run at its commit:
-
-    python tests/project/released_api.py
+Each release's surface is in tests/data/released-api-COMMIT.json. released_api.py says how to add one.
 
 The data says only that a parameter is optional. What leaving it out does is tested here.
 """
@@ -12,32 +10,47 @@ import enum
 import json
 import re
 import sqlite3
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, nullcontext
 from datetime import UTC, datetime, timedelta
-from functools import partial
+from functools import cache, partial
 from types import SimpleNamespace
 
 import attrs
 import pytest
 import released_api
-from released_api import FILE, PARTS, breaks, command, describe, json_keys, signature
+from released_api import PARTS, breaks, command, describe, file_of, json_keys, signature
 
 import katalyst_threads as kt
 from katalyst_threads import stores
-from katalyst_threads.testing import VirtualClock
-from support import PATIENCE, START, Body, needs, nothing, outcomes
+from katalyst_threads.dashboard import dashboard
+from katalyst_threads.testing import VirtualClock, simulate
+from support import PATIENCE, START, Body, boom, needs, nothing, outcomes
+from support.released import RELEASES
 
-RELEASED = json.loads(FILE.read_text())
-PACKAGES = {"prometheus": "prometheus_client", "flask": "flask", "django": "django"}
+RELEASED = {commit: json.loads(file_of(commit).read_text()) for commit in RELEASES}
+PACKAGES = {
+    "prometheus": "prometheus_client",
+    "sentry": "sentry_sdk",
+    "flask": "flask",
+    "django": "django",
+}
 
 
-@pytest.mark.parametrize("part", RELEASED)
-def test_nothing_that_was_released_has_gone_or_changed(part):
+@cache
+def present(part):
+    return PARTS[part]()
+
+
+@pytest.mark.parametrize(
+    ("release", "part"), [(release, part) for release in RELEASED for part in RELEASED[release]]
+)
+def test_nothing_that_was_released_has_gone_or_changed(release, part):
     if part in PACKAGES:
         needs(PACKAGES[part])
-    assert breaks(RELEASED[part], PARTS[part]()) == []
+    assert breaks(RELEASED[release][part], present(part)) == []
 
 
 def test_what_the_data_cannot_say_of_errors():
@@ -106,6 +119,8 @@ BREAKS = {
     "method removed": (members(go=lambda self: 0), members()),
     "property made a method": (members(ok=property()), members(ok=lambda self: 0)),
     "no longer static": (members(go=staticmethod(nothing)), members(go=lambda self: 0)),
+    "no longer callable": (members(__call__=lambda self: 0), members()),
+    "no longer a container": (members(__contains__=lambda self, name: 0), members()),
     "base removed": (error(kt.SchedulerError, ValueError), error(kt.SchedulerError)),
     "enum value changed": (states(A="a"), states(A="b")),
     "flag renamed": (flags("--for"), flags("--during")),
@@ -345,10 +360,11 @@ def test_a_job_is_shared_in_the_default_namespace_with_a_lease_of_30_seconds(
     ("kind", "package", "url"),
     [("PostgresStore", "psycopg", "postgresql:///?host={}"), ("RedisStore", "redis", "unix://{}")],
 )
-def test_the_other_stores_have_the_same_namespace_and_lease(kind, package, url, tmp_path):
+def test_the_other_stores_have_the_same_namespace_lease_and_poll(kind, package, url, tmp_path):
     needs(package)
     store = getattr(stores, kind)(url.format(tmp_path))  # Nothing connects yet.
     assert (store.namespace, store.lease) == ("default", timedelta(seconds=30))
+    assert store.poll == timedelta(seconds=1)
 
 
 def test_an_application_makes_its_scheduler_and_nothing_unregistered_is_resolved(make):
@@ -387,3 +403,240 @@ def test_the_cron_command_shows_the_next_five_runs_in_the_katalyst_dialect():
 def test_the_list_command_gives_json_only_when_asked(make):
     output = command("list", "sample:it", scheduler=make(kt.one_time("nightly", nothing)))
     assert "nightly" in output and not output.startswith("[")
+
+
+# What an omitted argument does, of those that came with fda48e7.
+
+
+def test_a_job_starts_unpaused_and_has_no_description_or_end(declare, clock):
+    job = declare("fixed_rate", timedelta(days=3650))
+    clock.advance(timedelta(days=36500))
+    assert (len(job.starts), job.scheduler.status()[0].description) == (11, None)
+
+
+def test_cron_makes_up_only_the_latest_match(declare, clock):
+    job = declare("cron", "0 0 1-3 * * ?", max_lateness=None)
+    clock.jump(timedelta(hours=4))
+    assert [run.scheduled_at.hour for run in job.scheduler.status()[0].history] == [3]
+
+
+def test_cron_with_at_least_once_makes_up_a_match_of_any_age(declare, clock):
+    job = declare("cron", "0 0 1 1 1 ?", at_least_once=True)
+    clock.jump(timedelta(days=300))
+    assert len(job.starts) == 1
+
+
+def test_one_time_runs_however_late(declare):
+    assert declare("one_time", at=START - timedelta(days=3650)).starts == [0]
+
+
+def test_replacing_a_job_cancels_its_run_which_is_not_repeated(start, clock):
+    body = Body(clock, 10)
+    job = kt.cron("job", "1 0 0 * * ?", body)
+    scheduler = start(job)
+    clock.advance(2)
+    scheduler.jobs(job, replace=True)
+    clock.advance(3600)
+    assert (body.starts, outcomes(scheduler)) == ([1], ["cancelled"])
+
+
+def test_run_returns_once_all_jobs_have_ended(make):
+    scheduler = make(kt.one_time("job", nothing), clock=None)
+    thread = threading.Thread(target=scheduler.run)
+    thread.start()
+    thread.join(PATIENCE)
+    assert not thread.is_alive() and outcomes(scheduler) == ["success"]
+
+
+def test_a_scheduler_runs_jobs_of_every_tag_all_at_once(start, clock):
+    body = Body(clock, *[10] * 40)
+    start(*(kt.one_time(f"job {n}", body, tags=f"tag {n}") for n in range(40)))
+    clock.advance(0)
+    assert body.starts == [0] * 40
+
+
+def test_a_limit_has_one_place_which_all_processes_share(start, clock, tmp_path):
+    body, url = Body(clock, 10, 10), f"sqlite:///{tmp_path}/jobs.db"
+    for name in "ab":
+        start(kt.fixed_rate(name, 3600, body, concurrency=kt.ConcurrencyLimit("one")), store=url)
+        clock.advance(0)
+    clock.advance(30)
+    assert body.starts == [0, pytest.approx(10.5, abs=0.5)]
+
+
+def test_from_fields_gives_any_value_to_larger_fields_and_the_least_to_smaller_ones():
+    times = kt.CronExpression.from_fields(hour=9).upcoming(START)
+    assert [next(times) - START, next(times) - START] == [timedelta(hours=9), timedelta(hours=33)]
+
+
+@pytest.fixture(params=["decorator", "flask"])
+def declare_task(request, make, clock):
+    """Start one task, in Kolkata's time zone, declared in each way."""
+
+    def declare_task(body, **options):
+        if request.param == "decorator":
+            scheduler = make(time_zone="Asia/Kolkata")
+            task = scheduler.task("task", **options)(body)
+        else:
+            app = needs("flask").Flask(__name__)
+            jobs = needs("katalyst_threads.flask").FlaskScheduler(
+                app, store=None, clock=clock, time_zone="Asia/Kolkata"
+            )
+            task, scheduler = jobs.task("task", **options)(body), jobs.scheduler_for(app)
+            request.addfinalizer(scheduler.close)
+        scheduler.start()
+        return task
+
+    return declare_task
+
+
+def test_a_task_runs_one_call_at_a_time_however_late_and_does_not_retry(declare_task, clock):
+    task = declare_task(body := Body(clock, 10**6, ValueError()))
+    task.schedule(key="slow")
+    task.schedule(key="late", after=1)
+    clock.advance(10**6 + 3600)
+    assert (body.starts, task.get("late").state) == ([0, 10**6], "failed")
+
+
+def test_a_task_starts_an_interrupted_call_again(make, clock, tmp_path):
+    body = Body(clock, 10)
+    for is_first in (True, False):
+        with make(store=f"sqlite:///{tmp_path}/jobs.db") as scheduler:
+            task = scheduler.task("task")(body)
+            if is_first:
+                task.schedule()
+            clock.advance(1)
+    assert body.starts == [0, 1]
+
+
+def test_a_call_runs_once_and_at_once_under_a_new_key(declare_task, clock):
+    task = declare_task(body := Body(clock))
+    assert task.schedule() != task.schedule()
+    clock.advance(3600)
+    assert body.starts == [0, 0]
+
+
+def test_a_call_replaces_the_one_with_its_key(declare_task):
+    task = declare_task(lambda word: None)
+    for word in ("old", "new"):
+        task.schedule(word, key="key", after=10)
+    assert task.get("key").args == ("new",)
+
+
+def test_a_repeating_call_waits_one_period_and_has_no_end(declare_task, clock):
+    task = declare_task(body := Body(clock))
+    task.schedule(key="key", every=10**8)
+    clock.advance(10**9)
+    assert body.starts == [n * 10**8 for n in range(1, 11)]
+
+
+def test_a_call_takes_its_tasks_zone(declare_task):
+    task = declare_task(nothing)
+    task.schedule(key="key", cron="0 0 9 * * ?")
+    assert task.get("key").next_run_at == START + timedelta(hours=3.5)
+
+
+def test_calls_and_its_command_give_those_in_every_state(start, clock):
+    scheduler = start()
+    task = scheduler.task("task")(Body(clock, ValueError(), 10))
+    for after in (0, 1, 60):
+        task.schedule(after=after)
+    clock.advance(2)
+    listed = json.loads(command("calls", "sample:it", "task", "--json", scheduler=scheduler))
+    assert [call.state for call in task.calls()] == ["running", "waiting", "failed"]
+    assert [call["state"] for call in listed] == ["running", "waiting", "failed"]
+
+
+@pytest.mark.parametrize("words", [["history", "task"], ["calls", "task"], ["health"]])
+def test_the_other_commands_give_json_only_when_asked(words):
+    with released_api.sample() as scheduler:
+        status = int(words == ["health"])  # Without --local, it sees the failing job.
+        output = command(words[0], "sample:it", *words[1:], scheduler=scheduler, status=status)
+    assert "ZeroDivisionError" in output and output[0] not in "[{"
+
+
+def test_the_orphans_command_removes_nothing(make, clock, tmp_path):
+    url = f"sqlite:///{tmp_path}/jobs.db"
+    with make(kt.fixed_rate("renamed", 60, nothing), store=url):
+        clock.advance(0)
+    for _ in range(2):
+        assert "renamed" in command("orphans", "sample:it", scheduler=make(store=url))
+
+
+def test_simulate_runs_every_job_and_no_monitor(make, clock):
+    body, watched = Body(clock), []
+    jobs = [kt.one_time(name, body) for name in "ab"]
+    with simulate(make(*jobs, monitors=[lambda run: nullcontext(watched.append(run))]), clock):
+        clock.advance(0)
+    assert (body.starts, watched) == ([0, 0], [])
+
+
+@pytest.mark.parametrize("kind", ["SQLiteStore", "DjangoStore", "SQLAlchemyStore"])
+def test_a_file_and_an_apps_database_have_the_same_namespace_lease_and_poll(kind, tmp_path):
+    given = [tmp_path / "jobs.db"] if kind == "SQLiteStore" else []
+    if kind == "DjangoStore":
+        needs("django")
+    if kind == "SQLAlchemyStore":
+        given = [needs("sqlalchemy").create_engine(f"sqlite:///{tmp_path}/jobs.db")]
+    store = getattr(stores, kind)(*given)  # Nothing connects yet.
+    assert (store.namespace, store.lease.seconds, store.poll) == (
+        "default",
+        30,
+        timedelta(seconds=1),
+    )
+
+
+def test_django_stores_in_the_default_database_and_its_page_is_guarded_and_read_only(script):
+    needs("django")
+    program = """
+        import django
+        from django.conf import settings
+        from django.db import connections
+        from django.test import RequestFactory
+        from katalyst_threads.stores import DjangoStore
+
+        settings.configure(
+            INSTALLED_APPS=["katalyst_threads.django"],
+            DATABASES={
+                name: {"ENGINE": "django.db.backends.sqlite3", "NAME": f"{name}.db"}
+                for name in ("other", "default")
+            },
+            KATALYST_STORE=DjangoStore(),
+        )
+        django.setup()
+        from katalyst_threads.django import dashboard_urls, scheduler
+
+        def status(request, authorized):
+            urls = dashboard_urls(authorize=lambda request: authorized)
+            (match,) = filter(None, (each.resolve(request.path[1:]) for each in urls))
+            return match.func(request, **match.kwargs).status_code
+
+        scheduler.task("task")(lambda: None).schedule()
+        assert [name for name in connections if connections[name].introspection.table_names()] == ["default"]
+        form, requests = {"job": "task", "action": "pause"}, RequestFactory(HTTP_SEC_FETCH_SITE="same-origin")
+        print("statuses:", status(requests.get("/health"), False), status(requests.post("/action", form), True))
+    """
+    assert "statuses: 403 403" in script(program).finish()
+
+
+def test_the_status_page_is_read_only(start):
+    app = dashboard(start(kt.fixed_rate("job", 60, nothing)), authorize=lambda environ: True)
+    assert released_api.wsgi_post(app, "job=job&action=pause") == 403
+
+
+def test_the_sentry_monitor_sends_check_ins(start, clock):
+    sdk, kinds = needs("sentry_sdk"), []
+
+    class InMemory(sdk.transport.Transport):
+        def capture_envelope(self, envelope):
+            kinds.extend(item.type for item in envelope.items)
+
+    sdk.init("http://key@127.0.0.1/1", transport=InMemory, default_integrations=False)
+    try:
+        monitor = needs("katalyst_threads.sentry").SentryMonitor()
+        start(kt.cron("job", "0 1 0 * * ?", boom), monitors=[monitor])
+        clock.advance(60)
+    finally:
+        sdk.get_client().close()
+        sdk.Scope.get_global_scope().set_client(None)
+    assert sorted(kinds) == ["check_in", "check_in", "event"]
