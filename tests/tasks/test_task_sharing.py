@@ -47,13 +47,18 @@ def web(process):
     return process(lambda *args: None, started=False)
 
 
-def lose_one_reply(store, method, *, then_down=False):
+def lose_one_reply(store, method, *, about="", then_down=False):
+    """Lose the reply to the next such request that mentions `about`. Return a list that gets it."""
+    lost = []
+
     def loses_reply(name, *args):
-        if name == method:
+        if name == method and about in str(args):
             store.loses_reply, store.down = lambda *_: False, then_down
-        return name == method
+            lost.append(args)
+        return bool(lost)
 
     store.loses_reply = loses_reply
+    return lost
 
 
 def test_processes_run_different_calls_side_by_side(process, web, clock):
@@ -333,12 +338,39 @@ def test_runs_whose_save_got_no_reply_count_once_and_keep_their_tracebacks(
     process, web, clock, then_down
 ):
     worker = process(boom)
-    lose_one_reply(worker.store, "swap", then_down=then_down)
+    lost = lose_one_reply(worker.store, "swap", about='"failures":1', then_down=then_down)
     web.task.schedule(), clock.advance(1)
     worker.store.down = False
     clock.advance(2)
     (status,) = web.scheduler.status()
     assert (status.runs, "in boom" in status.recent_failures[0].traceback) == (1, True)
+    assert lost
+
+
+def test_a_renewal_that_failed_is_tried_again_soon(process, web, clock):
+    worker = process(body := Body(clock, 100))
+    worker.task.schedule(), clock.advance(1)
+    worker.store.refused = {"renew"}  # At 10 s and at 20 s. At 30 s it would be too late.
+    clock.advance(24)
+    worker.store.refused = set()
+    clock.advance(100)
+    assert (body.starts, outcomes(web.scheduler)) == ([0], ["success"])
+
+
+def test_a_call_is_not_taken_back_if_it_is_renewed_after_it_was_found_expired(
+    process, web, server, clock
+):
+    first, renewals = process(body := Body(clock, 1000)), []
+    web.task.schedule(key=1), clock.advance(1), first.die()
+
+    def renew_after_the_read(name, *args):
+        if name == "page" and not renewals:
+            renewals.append(clock.monotonic())
+            edit_call(server, 1, wake=clock.wall_us() + 30_000_000)
+
+    process(body).store.loses_reply = renew_after_the_read
+    clock.advance(100)
+    assert (renewals, body.starts) == ([30], [0, 60])
 
 
 def test_a_call_that_does_not_fit_is_offered_again_and_uses_no_attempt(process, web, clock):
