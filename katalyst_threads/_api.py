@@ -16,17 +16,17 @@ from ._base.errors import (
     SchedulerValidationError,
 )
 from ._cron.expression import CronExpression, CronValidator
-from ._execution.run_context import Run, current_run, sleep
+from ._engine.run_context import Run, current_run, sleep
 from ._jobs.job import Job, cron, fixed_delay, fixed_rate, one_time
 from ._jobs.options import ConcurrencyLimit, Retry, ScheduleConfig
 from ._jobs.reports import Call, Health, JobState, JobStatus, ProcessStatus, RunRecord
-from ._schedule.record import Outcome
+from ._rules.record import Outcome
 from ._scheduler.handle import JobHandle
 from ._scheduler.scheduler import Scheduler
-from ._scheduler.task import Task
+from ._tasks.task import Task
 
 if TYPE_CHECKING:
-    from ._execution.in_subprocess import in_subprocess
+    from ._engine.in_subprocess import in_subprocess
     from ._services.application import Application
     from ._services.discovery import discover
     from ._services.service import Service
@@ -35,7 +35,7 @@ else:
         "Application": "._services.application",
         "Service": "._services.service",
         "discover": "._services.discovery",
-        "in_subprocess": "._execution.in_subprocess",
+        "in_subprocess": "._engine.in_subprocess",
     }
 
     def __getattr__(name: str) -> object:

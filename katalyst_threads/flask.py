@@ -18,7 +18,7 @@ from ._hosting.hosted_scheduler import HostedScheduler, show_log
 from ._jobs.job import Job, as_jobs
 from ._scheduler.scheduler import Scheduler, SchedulerOptions, supervisor_for_calls, supervisor_of
 from ._scheduler.supervisor import Supervisor
-from ._scheduler.task import Decorators
+from ._tasks.task import Decorators
 from .stores import SQLAlchemyStore
 from .stores._url import database_alias
 

@@ -15,6 +15,7 @@ from katalyst_threads.testing import VirtualClock
 from support import PATIENCE, START, Gate
 from support.processes import Process, write
 from support.servers import KINDS, SERVERS, Through
+from support.wire import wire  # noqa: F401
 
 
 def pytest_sessionstart(session):

@@ -16,7 +16,7 @@ from .._base.errors import (
 from .._hosting.commands import COMMANDS, MISUSED, Command, Result, Target
 from .._scheduler.scheduler import Scheduler
 from .._services.application import Application, declare_jobs
-from ..stores._sql_dialects import DIALECTS
+from ..stores._sql.dialects import DIALECTS
 from .preview import preview
 from .target import load
 

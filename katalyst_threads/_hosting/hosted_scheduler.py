@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from .._base.errors import SchedulerConfigurationError, SchedulerError, show
 from .._base.validation import as_tuple
-from .._execution.settings import Around, HostContext
+from .._engine.settings import Around, HostContext
 from .._jobs.job import Job
 from .._scheduler.handle import JobHandle
 from .._scheduler.host import Host

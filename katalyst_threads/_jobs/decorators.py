@@ -10,7 +10,7 @@ import attrs
 from .._base.time import Duration
 from .._cron.dialects import Dialect
 from .._cron.expression import CronExpression
-from .._schedule.triggers import Missed, Overrun
+from .._rules.triggers import Missed, Overrun
 from .job import Body, Job, cron, fixed_delay, fixed_rate, one_time
 from .options import JobOptions, ScheduleConfig
 

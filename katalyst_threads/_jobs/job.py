@@ -14,7 +14,7 @@ from .._base.validation import check_callable
 from .._base.zones import locate
 from .._cron.dialects import Dialect
 from .._cron.expression import CronExpression
-from .._schedule.triggers import (
+from .._rules.triggers import (
     MAX_LATENESS,
     Calls,
     Cron,
@@ -26,7 +26,7 @@ from .._schedule.triggers import (
     Overrun,
     Trigger,
 )
-from .._schedule.window import ALWAYS, Window
+from .._rules.window import ALWAYS, Window
 from .options import JobOptions, ScheduleConfig, TaskOptions
 
 Body: TypeAlias = Callable[[], object]

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import attrs
 
 from .._base.time import as_datetime, as_timedelta
-from .._schedule.record import FinishedRun, Outcome
+from .._rules.record import FinishedRun, Outcome
 
 
 class JobState(StrEnum):

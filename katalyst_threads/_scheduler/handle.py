@@ -8,7 +8,7 @@ from .._base.clock import Deadline, Waiter
 from .._base.errors import SchedulerConfigurationError, is_interrupt, show
 from .._base.time import Duration
 from .._base.validation import check_callable
-from .._execution.worker import Worker
+from .._engine.worker import Worker
 from . import steering
 from .supervisor import Supervisor
 

@@ -4,16 +4,16 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 
 from .._base.stacks import stacks_of
 from .._base.time import MINUTE, micros
-from .._execution.process_state import ProcessState
-from .._execution.snapshot import RunInFlight
-from .._execution.worker import Worker
-from .._schedule.record import Record
-from .._state.announcer import Announcer
-from .._state.connection_pool import StoreUnavailable
-from .._state.document import Change
-from .._state.process_format import ALL_JOBS, JobList, LongRun
-from .._state.shared_ledger import SharedLedger
-from .._state.task_ledger import TaskLedger
+from .._engine.facts import RunInFlight
+from .._engine.runtime import ProcessState
+from .._engine.worker import Worker
+from .._fleet.heartbeat_writer import Announcer
+from .._fleet.process_format import ALL_JOBS, JobList, LongRun
+from .._records.ledger import SharedLedger
+from .._rules.record import Record
+from .._shared.connection_pool import StoreUnavailable
+from .._shared.document import Change
+from .._tasks.ledger import TaskLedger
 from .registry import Registry
 
 BY_HANDLE = "its handle"

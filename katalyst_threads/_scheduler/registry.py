@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 
 from .._base.errors import JobNotFoundError, SchedulerConfigurationError, did_you_mean, show
-from .._execution.worker import Worker
+from .._engine.worker import Worker
 from .._jobs.job import Job
 from .._jobs.options import ConcurrencyLimit
 

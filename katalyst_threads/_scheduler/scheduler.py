@@ -14,13 +14,14 @@ from .._base.log import Log, Logger
 from .._base.time import Duration, duration
 from .._base.validation import as_tuple, check_callable
 from .._base.zones import resolve_zone
-from .._execution.job_context import settings_of_this_thread
-from .._execution.monitors import Monitor
-from .._execution.run_context import CURRENT_ATTEMPT
-from .._execution.settings import Around, Listener, Settings
+from .._engine.job_context import settings_of_this_thread
+from .._engine.monitors import Monitor
+from .._engine.run_context import CURRENT_ATTEMPT
+from .._engine.settings import Around, Listener, Settings
 from .._jobs.job import Job, as_jobs
 from .._jobs.options import ConcurrencyLimit, check_concurrency
 from .._jobs.reports import Health, JobStatus, ProcessStatus
+from .._tasks.task import Decorators
 from ..stores._store import Store, backend_of
 from .handle import JobHandle
 from .placement import placement_of
@@ -28,7 +29,6 @@ from .shutdown import close_at_exit, grace_deadline, stopping_on_signals
 from .start_log import log_start, warn_if_nothing_to_run, warn_of_jobs
 from .steering import find_workers, pass_on_requests
 from .supervisor import Supervisor
-from .task import Decorators
 
 IMPORTING_TARGET = ContextVar("katalyst_importing_target", default=False)
 """Set while the command line imports its target, so that a `start()` there starts nothing."""
@@ -305,13 +305,13 @@ class Scheduler(Decorators):
 
         Shared jobs are read from the store. While that is unavailable, they are `stale`.
         """
-        from .status import report_on
+        from .._status.job_report import report_on
 
         return tuple(job.status for job in report_on(self._supervisor).jobs)
 
     def health(self) -> Health:
         """Say what needs attention, if anything. Like `status`, it reads the store."""
-        from .status import report_on
+        from .._status.job_report import report_on
 
         return report_on(self._supervisor).health
 
@@ -321,7 +321,7 @@ class Scheduler(Decorators):
         Raises:
             SchedulerStateError: If the store is unavailable.
         """
-        from .processes import live_processes, process_status
+        from .._status.processes import live_processes, process_status
 
         return tuple(map(process_status, live_processes(self._supervisor)))
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 
 from .._base.clock import Deadline
-from . import leftovers, other_threads
+from . import close_log, interpreter_exit
 from .supervisor import Supervisor
 
 # Not a WeakSet, which cannot be copied safely while other threads add to it.
@@ -115,7 +115,7 @@ def _end_by_signal(number: int) -> None:
 
 @functools.cache
 def _add_thread_hook() -> None:
-    other_threads.call_before_pools_close(_close_before_pools)
+    interpreter_exit.call_before_pools_close(_close_before_pools)
 
 
 @functools.cache
@@ -127,7 +127,7 @@ def _add_multiprocessing_hook(pid: int) -> None:
 
 
 def _close_unless_threads_serve() -> None:
-    if not other_threads.ServingThreads().exist():
+    if not interpreter_exit.ServingThreads().exist():
         close_all()
 
 
@@ -135,19 +135,19 @@ def _close_before_pools() -> None:
     """Wait for the threads that still serve, then drain while the pools are open."""
     if number := _exit_signals.get(os.getpid()):
         _drain()
-        if other_threads.ServingThreads().exist():
+        if interpreter_exit.ServingThreads().exist():
             _end_by_signal(number)
     elif open_schedulers():
-        serving = other_threads.ServingThreads()
+        serving = interpreter_exit.ServingThreads()
         try:
-            with other_threads.main_thread_ended() as can_wait:
+            with interpreter_exit.main_thread_ended() as can_wait:
                 if can_wait or not serving.exist():
                     try:
                         serving.wait()
                     finally:  # Ctrl-C ends the wait, and the jobs are still drained.
                         _drain()
         except BaseException:
-            other_threads.close_process_pools()
+            interpreter_exit.close_process_pools()
             raise
 
 
@@ -176,4 +176,4 @@ def warn_of_unstarted_calls(spared: Container[Supervisor] = ()) -> None:
         master = _with_calls.pop(supervisor, None)
         was_started = supervisor.started or supervisor.started_in_parent
         if not (was_started or supervisor.closed or master == os.getpid()):
-            leftovers.warn_of_dropped_calls(supervisor.log, supervisor.process())
+            close_log.warn_of_dropped_calls(supervisor.log, supervisor.process())

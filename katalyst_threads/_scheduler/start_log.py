@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from .._base.clock import Deadline
 from .._base.errors import show
 from .._base.zones import system_zone_warning
-from .._execution.worker import Worker
+from .._engine.worker import Worker
 from .._jobs.job import Job, trigger_of
-from .._schedule.triggers import Calls
+from .._rules.triggers import Calls
 from .supervisor import Supervisor
 
 _LONGEST_WAIT_FOR_SCHEMA = 0.25

@@ -5,11 +5,11 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Literal, TypeAlias, cast
 
 from .._base.errors import SchedulerConfigurationError, SchedulerError, SchedulerStateError, show
-from .._execution.worker import Worker
+from .._engine.worker import Worker
 from .supervisor import Supervisor
 
 if TYPE_CHECKING:
-    from .._state.shared_ledger import SharedLedger
+    from .._records.ledger import SharedLedger
 
 Action: TypeAlias = Literal["pause", "resume", "run-now"]
 
@@ -178,7 +178,7 @@ def _describe_pause(worker: Worker, action: Action) -> str:
 
 
 def _describe_requests(supervisor: Supervisor, workers: Sequence[Worker]) -> list[str]:
-    from .processes import live_processes
+    from .._status.processes import live_processes
 
     running = {worker.name for worker in workers if worker.runs_here}
     with suppress(SchedulerStateError):

@@ -16,25 +16,25 @@ from typing import TYPE_CHECKING, TypeAlias
 from .._base.clock import Deadline, Waiter
 from .._base.errors import SchedulerConfigurationError, SchedulerStateError
 from .._base.time import Micros
-from .._execution.callbacks import subscribe_callbacks
-from .._execution.cancellation import CancelReason
-from .._execution.events import Events, on_new_scheduler
-from .._execution.job_context import job_of_this_thread
-from .._execution.loop import JobLoop
-from .._execution.process_state import ProcessState
-from .._execution.run_log import subscribe_log
-from .._execution.settings import Settings
-from .._execution.worker import Worker
+from .._engine.callbacks import subscribe_callbacks
+from .._engine.cancellation import CancelReason
+from .._engine.events import Events, on_new_scheduler
+from .._engine.job_context import job_of_this_thread
+from .._engine.loop import JobLoop
+from .._engine.run_log import subscribe_log
+from .._engine.runtime import ProcessState
+from .._engine.settings import Settings
+from .._engine.worker import Worker
 from .._jobs.job import Job, trigger_of
 from ..stores._store import backend_of
-from . import leftovers
+from . import close_log
 from .host import Host
 from .placement import Placement
 from .registry import Registry
 
 if TYPE_CHECKING:
-    from .._state.call_renewer import CallRenewer
-    from .._state.lease_renewer import LeaseRenewer
+    from .._records.lease_watcher import LeaseRenewer
+    from .._tasks.call_leases import CallRenewer
     from .poller import Poller
 
 _Spawn: TypeAlias = Callable[..., threading.Thread]
@@ -198,13 +198,13 @@ class Supervisor:
         stuck = [each for each in self.registry.all_live() if each.busy_threads]
         log_thread = self._process.log_thread
         log = log_thread.log_without_waiting
-        leftovers.warn_of_stuck_runs(log, stuck)
+        close_log.warn_of_stuck_runs(log, stuck)
         if is_first_close:
             ours = [e for e in workers if self.placement.includes(e.job) or not e.is_shared]
-            leftovers.warn_of_dropped_jobs(log, ours)
+            close_log.warn_of_dropped_jobs(log, ours)
             if not self.host.is_under_test():
-                leftovers.warn_of_dropped_requests(log, workers)
-                leftovers.warn_of_dropped_calls(log, self._process)
+                close_log.warn_of_dropped_requests(log, workers)
+                close_log.warn_of_dropped_calls(log, self._process)
             if self.started and logs_stop:
                 log.emit("INFO", "Scheduler stopped")
         if (client := self._process.client) and not self.serving:

@@ -1,7 +1,7 @@
 """The buttons that change a job or a call. `_actions.py` carries out what they post."""
 
 from .._jobs.reports import Call, JobState
-from .._scheduler.status import JobReport
+from .._status.job_report import JobReport
 from ._html import Html, tag
 from ._view import View, row_id
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from .._base.stacks import stacks_of
 from .._hosting.formatting import counted, format_datetime, format_relative, format_timedelta
 from .._jobs.reports import RunRecord
-from .._scheduler.status import JobReport
+from .._status.job_report import JobReport
 from ._calls import call_sections
 from ._context import Context
 from ._html import Html, section, shortened, table, table_row, tag

@@ -4,7 +4,7 @@ from collections import Counter
 
 from .._hosting.formatting import counted
 from .._jobs.reports import JobState
-from .._scheduler.status import Report
+from .._status.job_report import Report
 from ._html import Html, shortened, tag
 from ._view import View, row_id
 

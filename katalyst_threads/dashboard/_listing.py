@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from .._hosting.formatting import counted
 from .._jobs.reports import JobState
-from .._scheduler.status import JobReport
+from .._status.job_report import JobReport
 from ._html import Html, tag
 from ._view import View, row_id
 

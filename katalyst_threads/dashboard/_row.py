@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 
 from .._hosting.formatting import counted, format_datetime, format_relative, format_timedelta
 from .._jobs.reports import JobState, JobStatus
-from .._schedule.record import Outcome
-from .._scheduler.status import JobReport
+from .._rules.record import Outcome
+from .._status.job_report import JobReport
 from ._context import Context
 from ._controls import job_controls
 from ._details import details

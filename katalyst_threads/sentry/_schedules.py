@@ -19,7 +19,7 @@ from .._cron.expression import pattern_of
 from .._cron.fields import format_values
 from .._cron.pattern import IsoWeekPattern, ListedDays, MixedDays, Pattern, Values
 from .._jobs.options import ScheduleConfig
-from .._schedule.triggers import Cron, FixedDelay, FixedRate, Trigger
+from .._rules.triggers import Cron, FixedDelay, FixedRate, Trigger
 
 if TYPE_CHECKING:
     from sentry_sdk._types import MonitorConfig

@@ -6,9 +6,9 @@ from urllib.parse import unquote
 
 from .._base.errors import SchedulerConfigurationError, show
 from ._network import masked, url_text
-from ._postgres import PostgresBackend, PostgresStore
-from ._redis import RedisBackend, RedisStore
-from ._sqlite import SQLiteStore
+from ._postgres.store import PostgresBackend, PostgresStore
+from ._redis.store import RedisBackend, RedisStore
+from ._sqlite.store import SQLiteStore
 from ._store import Store
 
 

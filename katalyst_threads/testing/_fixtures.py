@@ -8,8 +8,8 @@ from .._base.clock import REAL_CLOCK, Clock
 from .._base.errors import SchedulerConfigurationError, missing_extra
 from .._base.time import SECOND, as_timedelta
 from .._base.tracebacks import traceback_of
-from .._execution.events import RunEnded, on_new_scheduler
-from .._execution.job_context import JobContext
+from .._engine.events import RunEnded, on_new_scheduler
+from .._engine.job_context import JobContext
 from ._virtual_clock import VirtualClock
 
 

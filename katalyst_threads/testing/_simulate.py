@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 import attrs
 
 from .._base.errors import SchedulerConfigurationError, SchedulerStateError, show
-from .._execution.monitors import Monitor
+from .._engine.monitors import Monitor
 from .._scheduler.host import Host
 from .._scheduler.scheduler import (
     Scheduler,

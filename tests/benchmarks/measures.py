@@ -138,7 +138,7 @@ def year(expression):
 
 def counted_requests():
     """Give a list that grows by one with each read or swap of records."""
-    from katalyst_threads._state.batch import Batch
+    from katalyst_threads._shared.batch import Batch
 
     requests = []
     for name in ("_read", "_write"):

@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from katalyst_threads import CronExpression, CronValidator, SchedulerValidationError
-from katalyst_threads._schedule.triggers import Cron
+from katalyst_threads._rules.triggers import Cron
 from support import needs
 
 from_fields = CronExpression.from_fields

@@ -83,7 +83,7 @@ def test_a_small_program_imports_no_store_task_or_service(script):
         import sys
         from katalyst_threads import Scheduler, one_time
         Scheduler([one_time("job", print)]).run()
-        unused = ("sqlite", "_state.store", "_schedule.calls", "_services", "in_subprocess")
+        unused = ("sqlite", "_shared", "_records", "_tasks.rules", "_services", "in_subprocess")
         print("loaded:", [each for each in sys.modules if any(part in each for part in unused)])
     """
     assert "loaded: []" in script(program).finish()

@@ -235,7 +235,7 @@ def test_nothing_that_only_posix_has_is_needed(script, notes):
         del os.fork, os.register_at_fork, os.killpg, signal.SIGKILL, signal.SIGHUP
 
         from katalyst_threads import Scheduler, _cli, dashboard, one_time, stores, testing
-        from katalyst_threads._execution import subprocess_child
+        from katalyst_threads._engine import subprocess_child
 
         Scheduler([one_time("job", lambda: open("notes", "w").write("ran"))]).run()
     """).finish()

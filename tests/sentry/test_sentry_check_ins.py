@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from katalyst_threads import CronExpression, Retry, cron, fixed_delay, fixed_rate, one_time, sleep
-from katalyst_threads._execution.run_context import Attempt
+from katalyst_threads._engine.run_context import Attempt
 from support import PATIENCE, Body, boom, needs, nothing
 
 SentryMonitor = needs("katalyst_threads.sentry").SentryMonitor

@@ -13,7 +13,7 @@ import pytest
 
 from katalyst_threads import SchedulerStateError, current_run, fixed_rate, one_time, sleep
 from katalyst_threads.stores import DjangoStore, SQLAlchemyStore
-from katalyst_threads.stores._sql_dialects import MYSQL
+from katalyst_threads.stores._sql.dialects import MYSQL
 from katalyst_threads.stores._store import Write, backend_of
 from support import PATIENCE, eventually, needs, nothing, outcomes
 from support.frameworks import alias, engine, store_through
@@ -198,7 +198,7 @@ def test_a_process_that_freezes_in_a_write_loses_its_row_locks(server, monkeypat
         if not is_free():
             freed.append(eventually(is_free))
 
-    monkeypatch.setattr("katalyst_threads.stores._mysql_connection._insert", freeze)
+    monkeypatch.setattr("katalyst_threads.stores._mysql.connection._insert", freeze)
     with suppress(Exception), closing(backend_of(server.store()).connect()) as connection:
         connection.swap([Write("job", "v1", "v2", "", "extra")])
     assert freed

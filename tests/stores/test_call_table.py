@@ -9,10 +9,10 @@ from functools import partial
 import pytest
 
 from katalyst_threads._base.time import NEVER
-from katalyst_threads._schedule.window import NO_END
-from katalyst_threads._state.call_format import new_id
+from katalyst_threads._rules.window import NO_END
+from katalyst_threads._tasks.call_format import new_id
 from katalyst_threads.stores._calls import FAILED, RUNNING, WAITING, CallRow, Finish, Take
-from katalyst_threads.stores._memory import MemoryStore
+from katalyst_threads.stores._sqlite.memory import MemoryStore
 from katalyst_threads.stores._store import backend_of
 from support import PATIENCE
 from support.calls import edit_call

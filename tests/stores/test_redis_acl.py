@@ -6,8 +6,8 @@ from contextlib import closing
 import pytest
 
 from katalyst_threads import ConcurrencyLimit, SchedulerStateError, fixed_rate
-from katalyst_threads._scheduler.orphans import find_orphans, remove_orphan
 from katalyst_threads._scheduler.scheduler import supervisor_of
+from katalyst_threads._status.orphans import find_orphans, remove_orphan
 from katalyst_threads.stores import RedisStore
 from katalyst_threads.stores._store import RequestRefused, backend_of
 from support import PATIENCE, ROOT, boom, eventually, nothing

@@ -6,7 +6,7 @@ import pytest
 
 from katalyst_threads import current_run
 from katalyst_threads._scheduler.scheduler import supervisor_of
-from katalyst_threads._state.connection_pool import StoreUnavailable
+from katalyst_threads._shared.connection_pool import StoreUnavailable
 
 STORED = pytest.mark.parametrize("store", ["sqlite"], indirect=True)
 IN_MEMORY = pytest.mark.parametrize("store", ["memory"], indirect=True)

@@ -11,8 +11,8 @@ import pytest
 from katalyst_threads import Retry, SchedulerStateError, current_run, sleep
 from katalyst_threads._jobs.job import task_job
 from katalyst_threads._scheduler.scheduler import supervisor_of
-from katalyst_threads._state.call_client import CallClient
-from katalyst_threads._state.document import StoreTime
+from katalyst_threads._shared.document import StoreTime
+from katalyst_threads._tasks.call_client import CallClient
 from katalyst_threads.testing import VirtualClock
 from support import START, Body, boom, eventually, nothing, outcomes
 from support.calls import UnreliableStore, edit_call

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import pytest
 
 from katalyst_threads import Retry, SchedulerStateError, current_run, sleep
-from katalyst_threads.stores._memory import MemoryStore
+from katalyst_threads.stores._sqlite.memory import MemoryStore
 from support import START, boom
 from support.calls import UnreliableStore
 

@@ -20,7 +20,7 @@ FROZEN = """
             from katalyst_threads import Scheduler
         freeze_time("2020-01-01").start()
         from katalyst_threads import *
-        from katalyst_threads.stores import _sqlite
+        from katalyst_threads.stores._sqlite import store as _sqlite
 
         scheduler = Scheduler(grace=0.1).start()
         stuck = scheduler.jobs(one_time("stuck", threading.Event().wait))
@@ -28,7 +28,7 @@ FROZEN = """
         assert scheduler.jobs(fixed_rate("often", 0.02, lambda: None)).wait_for_runs(3)
         assert scheduler.jobs(one_time("slow", lambda: sleep(60), max_execution_time=0.05)).join()
 
-        sys.modules["katalyst_threads._execution.in_subprocess"]._TERMINATE_GRACE_SECONDS = 0.1
+        sys.modules["katalyst_threads._engine.in_subprocess"]._TERMINATE_GRACE_SECONDS = 0.1
         child = scheduler.jobs(one_time("child", in_subprocess(deaf)))
         while not Path("deaf").exists():
             time.sleep(0.01)

@@ -4,10 +4,10 @@ A new command is one entry in `COMMANDS`. Each command line builds its parser fr
 scheduler, and prints the `Result` in its own way.
 """
 
-from .acting import orphans, run, steer_jobs, trigger
 from .command import MISUSED, Argument, Command, Result, Target
+from .control import orphans, run, steer_jobs, trigger
 from .health import health
-from .viewing import calls, history, listing
+from .listings import calls, history, listing
 
 __all__ = ["COMMANDS", "MISUSED", "Argument", "Command", "Result", "Target", "listing"]
 

@@ -1,0 +1,76 @@
+"""What happens as a job runs, and how other code subscribes to it.
+
+The job's loop only emits events. Logging, callbacks, listeners, the pytest plugin and the `trigger`
+command are subscribers. The events of the rules, in `_schedule.decisions`, are emitted too.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import attrs
+
+from .._base.time import Micros
+from .._rules.record import FinishedRun, Outcome
+from .job_context import JobContext
+from .ledger import Claim
+
+Event = TypeVar("Event")
+
+
+class RetryScheduled(NamedTuple):
+    """An attempt failed, and the next begins after `delay`."""
+
+    claim: Claim
+    attempt: int
+    attempts: int
+    error: BaseException
+    delay: Micros
+
+
+@attrs.define
+class RunEnded:
+    """The last attempt of a run has ended. The job still holds its lease."""
+
+    claim: Claim
+    run: FinishedRun
+    error: BaseException | None
+
+    @property
+    def failure(self) -> BaseException | None:
+        """The error, if the run failed or timed out."""
+        return self.error if self.run.outcome in (Outcome.FAILURE, Outcome.TIMEOUT) else None
+
+
+class RunRecorded(NamedTuple):
+    """A run is in the job's history, and its lease is released."""
+
+    run: FinishedRun
+
+
+class RunStuck(NamedTuple):
+    """A body is still running after its time limit. This one is not emitted on the job's thread."""
+
+    number: int
+    overtime: Micros
+    stack: str
+
+
+class Events:
+    """Passes a scheduler's events to their subscribers, in the order in which they subscribed."""
+
+    def __init__(self) -> None:
+        self.subscribers: dict[type, tuple[Callable[[JobContext, Any], None], ...]] = {}
+        """An event that has none need not be made."""
+
+    def subscribe(self, kind: type[Event], subscriber: Callable[[JobContext, Event], None]) -> None:
+        """Call `subscriber` with each event of that class. It must not raise."""
+        self.subscribers[kind] = (*self.subscribers.get(kind, ()), subscriber)
+
+    def emit(self, job: JobContext, event: object) -> None:
+        """Call the event's subscribers, on this thread."""
+        for subscriber in self.subscribers.get(type(event), ()):
+            subscriber(job, event)
+
+
+on_new_scheduler: list[Callable[[Events], None]] = []
+"""Called with the events of each scheduler that is made. The pytest plugin subscribes here."""

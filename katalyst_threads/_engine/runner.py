@@ -1,0 +1,189 @@
+"""Carrying out one run: its monitors, its attempts, and the waits between them.
+
+No error of the body leaves this module, and none is kept. An error's traceback refers to the frames
+that it passed through, so a local variable that holds the error makes a reference cycle, which
+keeps the body's locals alive. Such variables are cleared before their function returns.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, cast
+
+from .._base.errors import JobCancelled, JobTimeoutError, is_instance, summarize
+from .._base.time import NEVER, format_duration, micros
+from .._base.tracebacks import traceback_of
+from .._jobs.options import Retry, retry_delay
+from .._rules.record import SUCCESS, FinishedRun, Outcome
+from .events import RetryScheduled, RunEnded
+from .job_context import JobContext
+from .ledger import CallLedger, Claim, Ledger
+from .monitors import EnteredMonitors
+from .run_context import Attempt
+from .runtime import ProcessState
+from .user_code import invoke, within
+
+if TYPE_CHECKING:
+    from .._limits.concurrency import PlaceHolder
+
+Body: TypeAlias = Callable[[], object]
+
+_LEASE_LOST = "The lease could not be renewed in time, so the run was cancelled."
+_LONGEST_TRACEBACK = 8000
+
+
+class _Unsuccessful(NamedTuple):
+    """How an attempt ended, if it did not succeed."""
+
+    outcome: Outcome
+    error: BaseException
+    raised: bool = True
+    """Whether the body raised. If not, the error is ours."""
+    stack: str | None = None
+    """Where a body that returned too late was at its time limit."""
+
+    def describe(self) -> str | None:
+        """Give the text for the job's history. A plain cancellation has none."""
+        if self.outcome is Outcome.LOST:
+            return _LEASE_LOST
+        if self.outcome is Outcome.CANCELLED and is_instance(self.error, JobCancelled):
+            return None
+        return summarize(self.error)
+
+    def traceback(self) -> str | None:
+        """Say where it ended, if that is known."""
+        if self.raised:
+            return traceback_of(self.error)[-_LONGEST_TRACEBACK:]
+        if self.stack:
+            text = f"At its time limit it was at:\n{self.stack}\n{summarize(self.error)}"
+            return text[-_LONGEST_TRACEBACK:]
+        return None
+
+
+class Runner:
+    """Runs a job's body, on one of that job's threads."""
+
+    __slots__ = ("_job", "_ledger", "_limit", "_place_holder", "_process", "attempt")
+
+    def __init__(
+        self, job: JobContext, process: ProcessState, ledger: Ledger, holder: "PlaceHolder | None"
+    ) -> None:
+        limit = job.config.max_execution_time
+        self.attempt: Attempt | None = None
+        """The attempt in flight."""
+        self._job = job
+        self._process = process
+        self._ledger = ledger
+        self._place_holder = holder
+        self._limit = micros(limit) if limit else None
+
+    def run(self, claim: Claim, body: Body) -> FinishedRun:
+        """Carry out a run and emit its end. For a call, that is one attempt."""
+        job, retry, began = self._job, self._job.config.retry, claim.started_monotonic
+        monitors = None
+        if job.settings.monitors:
+            monitors, began = EnteredMonitors(Attempt(job, claim)), job.clock.monotonic_us()
+        if job.settings.around:
+            body = within(job.settings.around, body)
+        result = self._retrying(claim, body, retry) if retry else self._attempt(claim, body)
+        duration, process = job.clock.monotonic_us() - began - claim.queued_for, self._process.name
+        number, due, began, key = claim.number, claim.scheduled, claim.started, claim.key
+        run = FinishedRun(number, due, began, duration, SUCCESS, None, process, None, False, key)
+        if result:
+            run = self._with_outcome(run, result)
+        ended = RunEnded(claim, run, result.error if result else None)
+        if claim.retry_delay is None:
+            self._process.events.emit(job, ended)
+        if monitors:
+            monitors.exit(ended.error)
+        result = ended.error = None
+        return run
+
+    def _with_outcome(self, run: FinishedRun, result: _Unsuccessful) -> FinishedRun:
+        stopped = result.outcome is Outcome.CANCELLED and self._job.cancellation.interrupts
+        return run._replace(
+            outcome=result.outcome,
+            error=result.describe(),
+            traceback=result.traceback(),
+            interrupted=stopped or result.outcome is Outcome.LOST,
+        )
+
+    def _retrying(self, claim: Claim, body: Body, retry: Retry) -> _Unsuccessful | None:
+        job = self._job
+        try:
+            while True:
+                result = self._attempt(claim, body)
+                if not (
+                    result
+                    and claim.attempt < retry.attempts
+                    and self._retries(claim, result, retry)
+                ):
+                    return result
+                delay = retry_delay(retry, claim.attempt)
+                self._process.events.emit(
+                    job, RetryScheduled(claim, claim.attempt, retry.attempts, result.error, delay)
+                )
+                if claim.key is not None:  # The wait of a call is stored, and holds no thread.
+                    claim.retry_delay = delay
+                    return result
+                if cause := Attempt(job, claim).wait(job.waiter, job.clock.monotonic_us() + delay):
+                    return _Unsuccessful(cause, JobCancelled(), raised=False)
+                claim.attempt += 1
+                if self._place_holder and (cause := self._place_holder.take_again(claim)):
+                    return _Unsuccessful(cause, JobCancelled(), raised=False)
+        finally:
+            result = None
+
+    def _retries(self, claim: Claim, result: _Unsuccessful, retry: Retry) -> bool:
+        failed = result.raised and result.outcome in (Outcome.FAILURE, Outcome.TIMEOUT)
+        if not (failed and is_instance(result.error, retry.on)):
+            return False
+        if claim.key is not None:
+            return cast(CallLedger, self._ledger).may_retry()
+        # After a stop, an at_least_once run still enters the retry's wait. That ends at once and
+        # marks the run as interrupted, so that it is repeated and not recorded as a failure.
+        return self._job.cancellation.at == NEVER or self._job.must_repeat_if_cancelled
+
+    def _attempt(self, claim: Claim, body: Body) -> _Unsuccessful | None:
+        job, limit, holder = self._job, self._limit, self._place_holder
+        place = holder.place if holder else None
+        attempt = Attempt(job, claim, job.clock.monotonic_us() + limit if limit else NEVER, place)
+        self.attempt = attempt
+        if limit:
+            self._process.watchdog.watch(attempt)
+        try:
+            invoke(body, attempt)
+        except BaseException as error:
+            cause = attempt.cause() or Outcome.FAILURE
+            return _Unsuccessful(cause, self._timeout(error) if cause is Outcome.TIMEOUT else error)
+        else:
+            may_be_late = limit or place or claim.expires != NEVER or attempt.saw_cancellation
+            is_late = may_be_late and attempt.cause()
+        finally:
+            self.attempt = None
+            if limit:
+                self._process.watchdog.forget(attempt)
+            if holder:
+                holder.give_back()
+        return self._after_late_return(attempt) if is_late else None
+
+    def _after_late_return(self, attempt: Attempt) -> _Unsuccessful | None:
+        """Judge a body that returned although its run had been cancelled."""
+        job, cause = self._job, attempt.cause()
+        if cause is Outcome.TIMEOUT:
+            return _Unsuccessful(cause, self._timeout(None), raised=False, stack=attempt.stack)
+        # With at_least_once, a body that saw the cancellation may have left its work half done.
+        if cause is Outcome.CANCELLED:
+            if attempt.saw_cancellation and job.must_repeat_if_cancelled:
+                return _Unsuccessful(cause, JobCancelled(), raised=False)
+            return None
+        finished = job.config.at_least_once and not attempt.saw_cancellation
+        if finished and self._ledger.holds_lease(attempt.claim):
+            return None
+        return _Unsuccessful(Outcome.LOST, JobCancelled(), raised=False)
+
+    def _timeout(self, cause: BaseException | None) -> JobTimeoutError:
+        limit = format_duration(self._limit or 0)
+        error = JobTimeoutError(
+            f'Job "{self._job.name}" outlasted its max_execution_time of {limit}.'
+        )
+        error.__cause__ = cause
+        return error

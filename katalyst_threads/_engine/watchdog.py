@@ -1,0 +1,93 @@
+"""The one thread that notices steps of the wall clock, and bodies that ignore their time limit.
+
+Threads wait on the monotonic clock, so a job that waits for 02:00 would not notice that the wall
+clock was stepped. Instead of each job polling for that, the watchdog checks twice a second.
+"""
+
+from functools import partial
+
+from .._base.clock import Clock, Waiter
+from .._base.errors import SchedulerStateError
+from .._base.stacks import stacks_of
+from .._base.time import NEVER, SECOND, Micros
+from .._rules.record import Outcome
+from .events import Events, RunStuck
+from .run_context import Attempt
+
+_TIME_TO_REACT = SECOND // 2
+
+
+class Watchdog:
+    """Jobs add and remove themselves in its two collections, and its thread reads copies."""
+
+    def __init__(self, clock: Clock, events: Events) -> None:
+        self.waiter = clock.waiter("katalyst-watchdog")
+        self.wall_clock_waiters: dict[Waiter, None] = {}
+        """The waiters to wake when the wall clock is stepped."""
+        self._timed_attempts: dict[Attempt, None] = {}
+        self._next_check: Micros = 0
+        self._clock = clock
+        self._events = events
+        self._wall_offset = clock.wall_offset()
+
+    def watch(self, attempt: Attempt) -> None:
+        """Note where an attempt is at its time limit, and report it if it goes on after that."""
+        self._timed_attempts[attempt] = None
+        # Only a limit of under half a second can fall before the next check.
+        if attempt.limit < self._next_check:
+            self.waiter.wake()
+
+    def forget(self, attempt: Attempt) -> None:
+        """Stop watching an attempt that has ended."""
+        self._timed_attempts.pop(attempt, None)
+
+    def limit_wait(self, until: Micros) -> Micros:
+        """Shorten a wait if the wall clock was stepped since the last check.
+
+        If it were stepped back before the next check, nothing would wake the job to correct it.
+        """
+        if self._clock.was_stepped(self._wall_offset):
+            return min(until, self._clock.monotonic_us() + self._clock.step_check_interval)
+        return until
+
+    def check_and_wait(self) -> None:
+        """Check once for a step of the clock and for stuck bodies, then wait for the next check."""
+        interval = self._clock.step_check_interval
+        if self._clock.was_stepped(self._wall_offset):
+            self._wall_offset = self._clock.wall_offset()
+            if interval != NEVER:  # A virtual clock wakes the jobs itself, in a fixed order.
+                for waiter in self.wall_clock_waiters.copy():
+                    waiter.wake()
+        self._report_stuck(now := self._clock.monotonic_us())
+        if interval == NEVER:
+            self.waiter.wait()
+            return
+        # Set first, so that a new attempt is either in the copy below, or sees this time.
+        self._next_check = now + interval
+        attempts = [each for each in self._timed_attempts.copy() if each.stack is None]
+        expired = [each for each in attempts if each.limit <= now]
+        if expired:
+            for each, stack in zip(expired, stacks_of(e.thread_id for e in expired), strict=True):
+                each.stack = each.stack or stack
+        limits = [each.limit for each in attempts if each.limit > now]
+        self._next_check = min([now + interval, *limits])
+        del attempts, expired
+        self.waiter.wait(self._next_check)
+
+    def _report_stuck(self, now: Micros) -> None:
+        late = [each for each in self._timed_attempts.copy() if each.limit + _TIME_TO_REACT <= now]
+        for attempt in late:
+            self._timed_attempts.pop(attempt, None)
+        if stuck := [each for each in late if each.cause() is Outcome.TIMEOUT]:
+            stacks = stacks_of(each.thread_id for each in stuck)
+            for each, stack in zip(stuck, stacks, strict=True):
+                each.stack = each.stack or stack  # This thread may have been late for its limit.
+            emit = partial(self._emit, stuck, stacks, now)
+            try:
+                Waiter("katalyst-report").start(emit)  # A slow log sink must not delay the checks.
+            except SchedulerStateError:
+                emit()
+
+    def _emit(self, stuck: list[Attempt], stacks: list[str], now: Micros) -> None:
+        for attempt, stack in zip(stuck, stacks, strict=True):
+            self._events.emit(attempt.job, RunStuck(attempt.count, now - attempt.limit, stack))

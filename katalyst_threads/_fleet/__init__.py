@@ -1,0 +1,1 @@
+"""The processes that share a store: their heartbeats, their jobs, and notices between them."""

@@ -1,0 +1,160 @@
+"""Announcing this process in the store, and hearing of changes that others have made.
+
+Whoever resumes a job or asks for a run leaves a notice in every process's heartbeat. That changes
+its version, so the owner's next write of it meets a conflict, and reads it. An idle poll is
+therefore one small write, for any number of jobs.
+"""
+
+import secrets
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Any
+
+import attrs
+
+from .._base.time import SECOND, Micros, micros
+from .._shared.connection_pool import StoreUnavailable
+from .._shared.document import Change
+from .._shared.store_client import StoreClient
+from .directory import ProcessDirectory
+from .process_format import (
+    ALL_JOBS,
+    JOB_LIST_LOST,
+    Heartbeat,
+    JobList,
+    LongRun,
+    Roster,
+    heartbeat_in,
+    job_list_in,
+)
+
+_LONGEST_WITHOUT_READING = 10 * SECOND
+
+
+class Announcer:
+    """Only the poller's thread calls its methods."""
+
+    def __init__(self, client: StoreClient, directory: ProcessDirectory, name: str) -> None:
+        assert client.store.poll is not None
+        self._client = client
+        self._directory = directory
+        self._name = name
+        self._lifetime = max(client.lease_length, 3 * micros(client.store.poll))
+        self._made_at = client.clock.monotonic_us()
+        self._started: Micros | None = None
+        self._jobs = JobList()
+        self._notices: set[str] = set()
+        self._announced_at: Micros | None = None
+        """When a poll last succeeded, on the monotonic clock."""
+        self._wall_offset: Micros = 0
+        self._reads = 0
+        self._take_new_id()
+
+    def announce(self, jobs: JobList, long_runs: dict[str, LongRun]) -> Collection[str]:
+        """Write the heartbeat, and give the names of the jobs whose records have been changed."""
+        if attrs.evolve(jobs, revision=self._jobs.revision) != self._jobs:
+            self._jobs = attrs.evolve(jobs, revision=self._jobs.revision + 1)
+        if self._write(long_runs) is False:
+            # Others took this process for dead, and may still be deleting its keys.
+            old_id = self.id
+            self._take_new_id()
+            if self._write(long_runs):
+                self._remove([old_id])  # The first write may have brought some of them back.
+        notices, self._notices = self._notices, set()
+        return notices
+
+    def withdraw(self) -> None:
+        """Remove this process from the store. If that fails, others do so once its time is up."""
+        if self._announced_at is not None and not self._client.pool.outage:
+            self._remove([self.id])
+
+    def _take_new_id(self) -> None:
+        self.id = secrets.token_hex(8)
+        self._heartbeat = heartbeat_in(self._client.store, self.id)
+        self._job_list = job_list_in(self._client.store, self.id)
+        self._is_listed = self._has_heartbeat = self._has_failed = False
+        self._read_at: Micros = 0
+        self._written_revision: int | None = None
+
+    def _write(self, long_runs: dict[str, LongRun]) -> bool | None:
+        """Tell whether the heartbeat was still there, or give `None` if the store failed."""
+        client, now = self._client, self._client.clock.monotonic_us()
+        reads = self._must_read(now)
+        beat = Change(self._heartbeat, lambda each, _: self._beat(each, long_runs), not reads)
+        changes: list[Change[Any, Any]] = [beat]
+        job_list = Change(self._job_list, self._write_jobs)
+        if self._written_revision != self._jobs.revision:
+            changes.append(job_list)
+        if reads:
+            changes += [
+                Change(self._directory.roster, self._enrol),
+                *self._directory.reads(self.id),
+            ]
+        client.apply_once(changes)
+        if job_list.done and job_list.error is None:
+            self._written_revision = self._jobs.revision
+        if beat.error is not None:
+            self._has_failed = True
+            return None
+        if not beat.result:
+            return False
+        if JOB_LIST_LOST in self._notices:
+            self._notices.remove(JOB_LIST_LOST)
+            self._written_revision = None
+        if self._has_failed:  # Whoever tried to leave a notice may have failed too.
+            self._notices.add(ALL_JOBS)
+        # After an outage or a freeze of our own, the others have had no chance to write either.
+        was_present = self._announced_at is None or now - self._announced_at < self._lifetime
+        self._has_heartbeat, self._has_failed, self._announced_at = True, False, now
+        if reads:
+            self._read_at, self._reads = now, self._reads + 1
+            self._note_listing()
+            if was_present:
+                self._remove_the_dead()
+        return True
+
+    def _must_read(self, now: Micros) -> bool:
+        """Read now and then, to learn the store's time and to find the dead processes."""
+        clock = self._client.clock
+        was_suspended, self._wall_offset = clock.was_stepped(self._wall_offset), clock.wall_offset()
+        is_due = now - self._read_at >= min(self._lifetime, _LONGEST_WITHOUT_READING)
+        # A process that keeps crashing may not live until the next read, so it looks early.
+        is_due |= self._reads == 1 and bool(self._directory.reads(self.id))
+        return is_due or was_suspended or self._has_failed or not self._is_listed
+
+    def _beat(self, heartbeat: Heartbeat, long_runs: dict[str, LongRun]) -> bool:
+        if self._has_heartbeat and not heartbeat.name:
+            return False
+        now = self._client.estimated_time()
+        if self._started is None:
+            self._started = now - (self._client.clock.monotonic_us() - self._made_at)
+        self._notices.update(heartbeat.notices)
+        heartbeat.name, heartbeat.started = self._name, self._started
+        heartbeat.seen, heartbeat.until = now, now + self._lifetime
+        heartbeat.revision, heartbeat.long_runs = self._jobs.revision, long_runs
+        heartbeat.notices = []
+        return True
+
+    def _write_jobs(self, stored: JobList, now: Micros) -> None:
+        stored.running, stored.others = self._jobs.running, self._jobs.others
+        stored.ended_by, stored.revision = self._jobs.ended_by, self._jobs.revision
+
+    def _enrol(self, roster: Roster, now: Micros) -> None:
+        if self.id not in roster.ids:
+            if self._is_listed:  # Its job list may have been deleted with its entry.
+                self._is_listed, self._written_revision = False, None
+            roster.ids[self.id] = now + self._lifetime
+
+    def _note_listing(self) -> None:
+        roster = self._directory.roster.last_seen
+        if not self._is_listed and roster and self.id in roster.value.ids:
+            self._is_listed = True
+            self._notices.add(ALL_JOBS)  # Until now, nobody could leave it a notice.
+
+    def _remove_the_dead(self) -> None:
+        if self._client.may_take_over and (gone := self._directory.gone(self.id)):
+            self._remove(gone)
+
+    def _remove(self, ids: list[str]) -> None:
+        with suppress(StoreUnavailable):
+            self._directory.remove(ids)

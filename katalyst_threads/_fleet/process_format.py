@@ -1,0 +1,119 @@
+"""What processes store about themselves, and its JSON.
+
+The *roster* lists the processes' ids, and changes only when one comes or goes. Each process has a
+small *heartbeat*, which it writes at every poll, and a *job list*, which it writes when it changes.
+"""
+
+from typing import Any, NamedTuple, Self
+
+import attrs
+
+from .._base.time import Micros, as_datetime
+from .._shared.document import Document
+from .._shared.json_format import fields_of, replaceable_document, take
+from ..stores._store import Store, key_in
+
+ALL_JOBS = ""
+"""As a notice, stands for more jobs than a heartbeat has room for. No job has this name."""
+JOB_LIST_LOST = "\tjobs"
+"""As a notice, asks a process to write its job list again."""
+
+
+@attrs.define
+class Roster:
+    """The processes that may be live."""
+
+    ids: dict[str, Micros] = attrs.Factory(dict)
+    """Each with the time after which it is gone, if it never wrote a heartbeat."""
+    unknown: dict[str, Any] = attrs.Factory(dict)
+
+    def copy(self) -> Self:
+        return attrs.evolve(self, ids=self.ids.copy())
+
+
+class LongRun(NamedTuple):
+    """A run that is past its time limit, or has taken a minute."""
+
+    token: str
+    time_left: Micros | None
+    """Until its time limit, as of the heartbeat."""
+    stack: str
+
+
+@attrs.define
+class Heartbeat:
+    """A process's sign of life. One that was never written has no name."""
+
+    name: str = ""
+    started: Micros = 0
+    seen: Micros = 0
+    until: Micros = 0
+    """After this the process counts as gone."""
+    revision: int = 0
+    """That of its job list."""
+    long_runs: dict[str, LongRun] = attrs.Factory(dict)
+    notices: list[str] = attrs.Factory(list)
+    """The jobs that other processes have resumed, paused or asked to run, since its last poll."""
+    unknown: dict[str, Any] = attrs.Factory(dict)
+
+    def copy(self) -> Self:
+        return attrs.evolve(self)  # Rules replace its collections, and never change them.
+
+
+@attrs.define
+class JobList:
+    """The jobs that a process declares."""
+
+    running: list[str] = attrs.Factory(list)
+    others: list[str] = attrs.Factory(list)
+    """Those that are placed elsewhere, or have ended."""
+    ended_by: dict[str, str] = attrs.Factory(dict)
+    """What cancelled or ended a shared job in this process."""
+    revision: int = 0
+    unknown: dict[str, Any] = attrs.Factory(dict)
+
+    def copy(self) -> Self:
+        return attrs.evolve(self)  # Rules replace its collections, and never change them.
+
+
+def roster_in(store: Store) -> Document[Roster]:
+    """Give the document of a namespace's roster."""
+    return replaceable_document(key_in(store, "\tprocesses"), Roster, _roster_from, fields_of)
+
+
+def heartbeat_in(store: Store, process_id: str) -> Document[Heartbeat]:
+    """Give the document of a process's heartbeat."""
+    key = key_in(store, f"\tprocess\t{process_id}")
+    return replaceable_document(key, Heartbeat, _heartbeat_from, fields_of)
+
+
+def job_list_in(store: Store, process_id: str) -> Document[JobList]:
+    """Give the document of a process's job list."""
+    key = key_in(store, f"\tprocess\t{process_id}\tjobs")
+    return replaceable_document(key, JobList, _job_list_from, fields_of)
+
+
+def _roster_from(fields: dict[str, Any]) -> Roster:
+    return Roster({key: int(until) for key, until in fields.pop("ids").items()}, fields)
+
+
+def _heartbeat_from(fields: dict[str, Any]) -> Heartbeat:
+    started, seen, until = (take(fields, name, int) for name in ("started", "seen", "until"))
+    as_datetime(started), as_datetime(seen)  # Raises here, and not in whatever shows them.
+    long_runs = {
+        job: LongRun(str(token), None if left is None else int(left), str(stack))
+        for job, (token, left, stack, *_) in fields.pop("long_runs").items()
+    }
+    name, revision = take(fields, "name", str), take(fields, "revision", int)
+    notices = _texts(fields, "notices")
+    return Heartbeat(name, started, seen, until, revision, long_runs, notices, fields)
+
+
+def _job_list_from(fields: dict[str, Any]) -> JobList:
+    ended_by = {job: str(why) for job, why in fields.pop("ended_by").items()}
+    running, others = _texts(fields, "running"), _texts(fields, "others")
+    return JobList(running, others, ended_by, take(fields, "revision", int), fields)
+
+
+def _texts(fields: dict[str, Any], name: str) -> list[str]:
+    return [str(each) for each in take(fields, name, list)]

@@ -1,0 +1,138 @@
+"""The commands that show jobs, runs and calls."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from datetime import datetime
+
+from ..._base.errors import shorten
+from ..._jobs.reports import JobState, JobStatus, RunRecord
+from ..._scheduler.scheduler import Scheduler, supervisor_of
+from ..._scheduler.steering import find_workers
+from ..._status.job_report import JobReport, report_on
+from ..._tasks.task_calls import calls_of
+from ..formatting import (
+    as_json,
+    format_datetime,
+    format_relative,
+    format_timedelta,
+    printable,
+    printable_table,
+)
+from .command import FAILED, Result
+
+_FINISHED = (JobState.COMPLETED, JobState.CANCELLED)
+_MOST_FINISHED_ROWS = 10
+_LONGEST_SENTENCE = 80
+_NO_STORE = " Without a store, each process has only its own."
+
+
+def listing(scheduler: Scheduler, *, json_wanted: bool) -> str:
+    """Describe each job, as a table or as JSON."""
+    supervisor = supervisor_of(scheduler)
+    report = report_on(supervisor, in_command=True)
+    if json_wanted:
+        return json.dumps([as_json(job.status) for job in report.jobs], indent=2)
+    if not report.jobs:
+        return "No jobs are registered."
+    shown, notes = report.jobs, []
+    finished = Counter(job.status.state for job in shown if job.status.state in _FINISHED)
+    if finished.total() > _MOST_FINISHED_ROWS:
+        shown = tuple(job for job in shown if job.status.state not in _FINISHED)
+        counts = " and ".join(f"{count:,} {state}" for state, count in finished.items())
+        notes.append(f"Not shown: {counts} jobs. `list --json` gives them all.")
+    if stale := [job for job in report.jobs if job.status.stale]:
+        notes.append(printable(f"Stale rows may be out of date. {_why_stale(stale[0])}"))
+    columns = ["JOB", "SCHEDULE", "NEXT RUN", "LAST RUN"]
+    if supervisor.process().store:  # Without one, a command knows of no process that runs a job.
+        columns.append("STATE")
+    if any(job.schedule_in_words for job in shown):
+        columns.append("IN WORDS")
+    if any(job.status.description for job in shown):
+        columns.append("DESCRIPTION")
+    cells = [_job_cells(job, report.now) for job in shown]
+    rows = [columns, *([each[column] for column in columns] for each in cells)]
+    return "\n".join([*printable_table(rows), *notes])
+
+
+def history(scheduler: Scheduler, name: str, *, json_wanted: bool) -> Result:
+    """Describe a job's latest runs and its latest failures, oldest first."""
+    supervisor = supervisor_of(scheduler)
+    name = find_workers(supervisor, name)[0].name
+    jobs = report_on(supervisor, in_command=True).jobs
+    job = next(each for each in jobs if each.status.name == name)
+    if job.status.stale:
+        error = f'The history of job "{name}" could not be read. {_why_stale(job)}'
+        return Result(error=error, status=FAILED)
+    runs = _known_runs(job.status)
+    if json_wanted:
+        return Result(json.dumps([as_json(run) for run in runs], indent=2))
+    if not runs:
+        why = "" if supervisor.settings.store else _NO_STORE
+        return Result(f'Job "{name}" has no recorded runs.{why}')
+    return Result("\n".join(_history_lines(job, runs)))
+
+
+def calls(scheduler: Scheduler, name: str, *, failed: bool, json_wanted: bool) -> str:
+    """Describe a task's calls, as a table or as JSON."""
+    supervisor = supervisor_of(scheduler)
+    (worker,) = find_workers(supervisor, name)
+    found = calls_of(supervisor, name).in_state("failed" if failed else None)
+    if json_wanted:
+        return json.dumps([as_json(call) for call in found], indent=2)
+    zone = worker.job.config.time_zone or supervisor.settings.zone
+    rows = [["KEY", "STATE", "SCHEDULE", "NEXT RUN", "LAST RUN"]]
+    for call in found:
+        upcoming = format_datetime(call.next_run_at, zone) if call.next_run_at else "-"
+        run, key = call.last_run, call.key if call.key.isprintable() else repr(call.key)
+        last = ": ".join(filter(None, (run.outcome, run.error))) if run else "-"
+        rows.append([key, call.state, call.schedule, upcoming, last])
+    if rows[1:]:
+        return "\n".join(printable_table(rows))
+    why = "" if supervisor.settings.store else _NO_STORE
+    return f'Task "{worker.name}" has no {"failed " * failed}calls.{why}'
+
+
+def _why_stale(job: JobReport) -> str:
+    return job.blocked_by or "The store did not answer."
+
+
+def _job_cells(job: JobReport, now: datetime) -> dict[str, str]:
+    status, upcoming, last = job.status, str(job.status.state), "-"
+    if at := status.next_run_at:
+        upcoming = f"{format_datetime(at, job.zone)} ({format_relative(at, now)})"
+    for run in status.history[-1:]:
+        last = f"{run.outcome}, {format_relative(run.started_at, now)}"
+    state = f"{status.state} in {status.process}" if status.process else str(status.state)
+    notes = [f"ended by {cause} in {process}" for process, cause in job.ended_in]
+    notes += ["run requested"] * job.run_requested + ["stale"] * status.stale
+    return {
+        "JOB": status.name,
+        "SCHEDULE": status.schedule,
+        "NEXT RUN": upcoming,
+        "LAST RUN": last,
+        "STATE": f"{state} ({', '.join(notes)})" if notes else state,
+        "IN WORDS": shorten(job.schedule_in_words or "", _LONGEST_SENTENCE),
+        "DESCRIPTION": status.description or "",
+    }
+
+
+def _known_runs(status: JobStatus) -> list[RunRecord]:
+    """Merge the two lists, because successes push a failure out of `history`."""
+    runs = {(run.started_at, run.count): run for run in status.history + status.recent_failures}
+    return [runs[key] for key in sorted(runs)]
+
+
+def _history_lines(job: JobReport, runs: Sequence[RunRecord]) -> list[str]:
+    rows = [["RUN", "STARTED", "DURATION", "OUTCOME", "PROCESS", *["KEY"] * job.is_task, "ERROR"]]
+    for run in runs:
+        started, took = format_datetime(run.started_at, job.zone), format_timedelta(run.duration)
+        key, process = [run.key or "-"] * job.is_task, run.process or "-"
+        rows.append([str(run.count), started, took, run.outcome, process, *key, run.error or ""])
+    heading, *lines = printable_table(rows)
+    result = [heading]
+    for run, line in zip(runs, lines, strict=True):
+        result.append(line)
+        if run.traceback:
+            result += [f"    {each}" for each in run.traceback.rstrip().split("\n")]
+    return result

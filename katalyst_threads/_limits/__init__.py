@@ -1,0 +1,1 @@
+"""Concurrency limits, within a process and across processes."""

@@ -1,0 +1,149 @@
+"""Waiting for a place under a `ConcurrencyLimit`. A place is the right to run one attempt."""
+
+import threading
+from typing import cast
+
+from .._base.clock import Waiter
+from .._base.time import NEVER, SECOND, Micros
+from .._engine.job_context import JobContext
+from .._engine.ledger import CallLedger, Claim, Ledger
+from .._engine.run_context import Attempt
+from .._rules.record import Outcome
+from .shared_places import LONGEST_CHECK_INTERVAL, Place, SharedPlaces
+
+
+class Limiter:
+    """One limit in one process: its places, and the threads that wait, first come first served.
+
+    Only the first of those threads asks the store.
+    """
+
+    def __init__(self, shared: SharedPlaces | None) -> None:
+        self.shared = shared
+        self._lock = threading.Lock()
+        self._taken = 0
+        self._queue: dict[Waiter, None] = {}
+
+    def holder_for(self, job: JobContext, ledger: Ledger, size: int) -> "PlaceHolder":
+        """Give the way in which one of a job's threads uses this limit."""
+        return PlaceHolder(self, size, job, ledger)
+
+    def join(self, waiter: Waiter) -> None:
+        """Join the end of the queue."""
+        with self._lock:
+            self._queue[waiter] = None
+
+    def leave(self, waiter: Waiter) -> None:
+        """Leave the queue, with or without a place."""
+        with self._lock:
+            del self._queue[waiter]
+            is_empty = not self._wake_first()
+        if is_empty and self.shared:
+            self.shared.stop_waiting()
+
+    def is_turn_of(self, waiter: Waiter, size: int) -> bool:
+        """Tell whether nothing in this process keeps a thread waiting. If not, it will be woken."""
+        with self._lock:
+            return next(iter(self._queue)) is waiter and self._taken < size
+
+    def take(self, place: Place, size: int) -> bool:
+        """Take a place, for the thread whose turn it is, unless other processes have them all."""
+        if self.shared and not self.shared.take(place, size):
+            return False
+        with self._lock:
+            self._taken += 1
+        return True
+
+    def give_back(self, place: Place) -> None:
+        """Free a place."""
+        try:
+            if self.shared:
+                self.shared.give_back(place)
+        finally:
+            with self._lock:
+                self._taken -= 1
+                self._wake_first()
+
+    def _wake_first(self) -> bool:
+        if first := next(iter(self._queue), None):
+            first.wake()
+        return first is not None
+
+
+class PlaceHolder:
+    """How one of a job's threads takes a place and gives it back."""
+
+    def __init__(self, limiter: Limiter, size: int, job: JobContext, ledger: Ledger) -> None:
+        self.place: Place | None = None
+        self.is_waiting = False
+        self._limiter = limiter
+        self._size = size
+        self._job = job
+        self._ledger = ledger
+
+    def take_first(self, claim: Claim) -> bool:
+        """Wait for the place of a run that has not begun. False if it is not to begin after all."""
+        self.is_waiting = True
+        waited, was_queued = self._wait(claim, is_first=True)
+        may_begin = self.place is not None
+        if may_begin and was_queued:
+            may_begin = self._ledger.leave_queue(claim, waited)
+            claim.started_monotonic += waited
+        self.is_waiting = False
+        if not may_begin or self._has_run_out():
+            self.give_back()
+            return False
+        return True
+
+    def take_again(self, claim: Claim) -> Outcome | None:
+        """Wait for the place of a later attempt. If the run is cancelled first, give the cause."""
+        self.is_waiting = True
+        while True:
+            waited, was_queued = self._wait(claim, is_first=False)
+            if was_queued:
+                self._ledger.leave_queue(claim, waited)
+                claim.queued_for += waited
+            if not self._has_run_out():
+                self.is_waiting = False
+                return None if self.place else Attempt(self._job, claim).cause()
+            self.give_back()
+
+    def give_back(self) -> None:
+        """Free the place, if one is held."""
+        if place := self.place:
+            self.place = None
+            self._limiter.give_back(place)
+
+    def _has_run_out(self) -> bool:
+        """Tell whether a freeze or a slow store has outlasted the place, which may be another's."""
+        return self.place is not None and self.place.expires <= self._job.clock.monotonic_us()
+
+    def _wait(self, claim: Claim, *, is_first: bool) -> tuple[Micros, bool]:
+        """Wait for a place, while the run is wanted. Give how long, and whether it queued."""
+        job, limiter, run = self._job, self._limiter, Attempt(self._job, claim)
+        began, was_queued, is_noted = job.clock.monotonic_us(), False, False
+        task = None if claim.key is None else cast(CallLedger, self._ledger)
+        limiter.join(job.waiter)
+        try:
+            while not (run.cause() or (is_first and job.cancellation.is_set)):
+                check_at = NEVER
+                if limiter.is_turn_of(job.waiter, self._size):
+                    if limiter.take(place := Place(job.wake_all), self._size):
+                        self.place = place
+                        break
+                    check_at = _next_check(began, job.clock.monotonic_us())
+                was_queued, is_noted = True, is_noted or self._ledger.enter_queue(claim)
+                # Any process may change a call, and its successor must not grow late meanwhile.
+                if task and not task.is_unchanged():
+                    break
+                if task or not is_noted:
+                    check_at = min(check_at, job.clock.monotonic_us() + LONGEST_CHECK_INTERVAL)
+                job.waiter.wait(min(check_at, claim.expires))
+        finally:
+            limiter.leave(job.waiter)
+        return job.clock.monotonic_us() - began, was_queued
+
+
+def _next_check(began: Micros, now: Micros) -> Micros:
+    """Most runs are short, so ask again soon. The longer the wait has lasted, the less often."""
+    return now + min(max((now - began) // 8, SECOND // 50), LONGEST_CHECK_INTERVAL)

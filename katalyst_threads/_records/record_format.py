@@ -1,0 +1,95 @@
+"""A job's record as the JSON that stores hold: format 1.
+
+Its shape must never change. Released versions call a record with one more field damaged, so a new
+field would stop the old processes in a rolling deploy, and rule out a rollback.
+"""
+
+import json
+from typing import Any
+
+import attrs
+
+from .._base.errors import SchedulerConfigurationError, show
+from .._rules.record import FinishedRun, Lease, Outcome, Record, Tally
+from .._shared.json_format import DAMAGED, to_json
+from .supplement_format import decode_progress, encode_progress
+
+FORMAT = 1
+
+_STORED_NAMES = {
+    "anchor": "anchor",
+    "tick": "last_tick",
+    "ended": "scheduled_run_ended",
+    "freed": "any_run_ended",
+}
+_LEASE_FIELDS, _TALLY_FIELDS = attrs.fields_dict(Lease), attrs.fields_dict(Tally)
+_OUTCOMES = {outcome.value: outcome for outcome in Outcome}
+
+
+def encode(record: Record) -> str:
+    """Write a record as JSON."""
+    lease, tally = record.lease, record.tally
+    fields = {
+        "format": FORMAT,
+        **{stored: getattr(record, name) for stored, name in _STORED_NAMES.items()},
+        "holder": lease and {name: getattr(lease, name) for name in _LEASE_FIELDS},
+        "tally": {name: getattr(tally, name) for name in _TALLY_FIELDS}
+        | {"history": [run[:6] for run in tally.history]},
+    }
+    return to_json(fields)
+
+
+def decode(text: str | None) -> Record:
+    """Read a record, or make a new one for no text. Refuse one that is damaged or newer."""
+    if text is None:
+        return Record()
+    try:
+        fields = json.loads(text)
+        if (version := fields.pop("format")) == FORMAT:
+            return _check_types(_from_fields(fields))
+    except DAMAGED:
+        raise SchedulerConfigurationError(
+            f"its record in the store is damaged, and was left untouched: {show(text)}. "
+            "Delete that record to start the job afresh."
+        ) from None
+    raise SchedulerConfigurationError(
+        f"its record in the store has format {show(version)}, newer than format {FORMAT} of this "
+        "release, and was left untouched. Upgrade katalyst-threads, or use another namespace."
+    )
+
+
+def encode_with_progress(record: Record) -> tuple[str, str | None]:
+    """Write a record, and the progress that is stored beside it."""
+    return encode(record), encode_progress(record.progress, record.anchor)
+
+
+def decode_with_progress(text: str | None, progress: str | None) -> Record:
+    """Read a record, and the progress that is stored beside it."""
+    record = decode(text)
+    record.progress = decode_progress(text and progress, record.anchor)
+    return record
+
+
+def _from_fields(fields: dict[str, Any]) -> Record:
+    lease, tally = fields.pop("holder"), Tally(**fields.pop("tally"))
+    history: list[Any] = tally.history
+    tally.history = [
+        FinishedRun(number, scheduled, started, duration, _OUTCOMES[outcome], error)
+        for number, scheduled, started, duration, outcome, error in history
+    ]
+    instants = {_STORED_NAMES[stored]: value for stored, value in fields.items()}
+    return Record(**instants, lease=lease and Lease(**lease), tally=tally)
+
+
+def _check_types(record: Record) -> Record:
+    """Raise `TypeError` now for a field that is no number, and not in the middle of a rule."""
+    *counts, history = attrs.astuple(record.tally, recurse=False)
+    numbers = [*counts, *(number for run in history for number in run[:4])]
+    optional = [getattr(record, name) for name in _STORED_NAMES.values()]
+    if lease := record.lease:
+        numbers += [lease.until, lease.started]
+        optional += [lease.tick, lease.previous_tick]
+    numbers += [each for each in optional if each is not None]
+    if not {int, bool}.issuperset(map(type, numbers)):
+        raise TypeError
+    return record

@@ -1,0 +1,43 @@
+"""What claims found, such as a lost run, while it is not known whether they were written.
+
+Once a claim is written, no later claim finds the same events, so they would never be reported.
+"""
+
+from collections.abc import Iterable
+
+from .._rules.decisions import RunGivenUp, RunLost, ScheduleEvent, TicksMissed
+from .._rules.record import Record
+
+
+class UnconfirmedEvents:
+    """Keeps the events of claims that got no reply, until a later claim gets one."""
+
+    __slots__ = ("_events",)
+
+    def __init__(self) -> None:
+        self._events: tuple[ScheduleEvent, ...] = ()
+
+    def keep(self, events: Iterable[ScheduleEvent]) -> None:
+        """Keep the events of a claim that may have been written."""
+        self._events = _each_once([*self._events, *events])
+
+    def settle(self, record: Record, new: tuple[ScheduleEvent, ...]) -> tuple[ScheduleEvent, ...]:
+        """Give those that the record confirms, and then the `new` ones."""
+        if not self._events:
+            return new
+        events, self._events = self._events, ()
+        return _each_once([*(each for each in events if _is_recorded(each, record)), *new])
+
+
+def _each_once(events: list[ScheduleEvent]) -> tuple[ScheduleEvent, ...]:
+    """Missed ticks that are found again are later by then. The last finding stays."""
+    unique = {each.first if isinstance(each, TicksMissed) else each: each for each in events}
+    return tuple(unique.values())
+
+
+def _is_recorded(event: ScheduleEvent, record: Record) -> bool:
+    if isinstance(event, RunLost):
+        return event.run.without_details() in record.tally.history
+    if isinstance(event, TicksMissed):
+        return event.first <= (record.progress.missed_tick or 0)
+    return isinstance(event, RunGivenUp) and event.tick == record.progress.given_up_tick

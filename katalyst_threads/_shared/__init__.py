@@ -1,0 +1,1 @@
+"""What every feature that uses a store needs: connections, documents, leases and late writes."""

@@ -1,0 +1,1 @@
+"""What `status()`, `health()`, `processes()` and the `orphans` command report."""

@@ -1,0 +1,60 @@
+"""Keeping the lease of a call whose row an app's open transaction has locked.
+
+Such a lease cannot be renewed in its row. So it is extended under a key of its own, which whoever
+finds the row's lease expired reads before taking the call back.
+"""
+
+from collections.abc import Collection
+from typing import Any, Self
+
+import attrs
+
+from .._base.time import Micros
+from .._shared.connection_pool import StoreUnavailable
+from .._shared.document import Change
+from .._shared.json_format import Fields, fields_of, replaceable_document
+from .._shared.store_client import StoreClient
+
+
+@attrs.define
+class _Extensions:
+    until: dict[str, Micros] = attrs.Factory(dict)
+    """By token."""
+    unknown: dict[str, Any] = attrs.Factory(dict)
+
+    def copy(self) -> Self:
+        return attrs.evolve(self)  # The rule replaces `until`, and never changes it.
+
+
+class LeaseExtensions:
+    """Those of one task. Both methods raise if the store fails."""
+
+    def __init__(self, client: StoreClient, task_key: str) -> None:
+        self._client = client
+        self._document = replaceable_document(
+            f"{task_key}\tleases", _Extensions, _extensions_from, fields_of
+        )
+
+    def extend(self, tokens: Collection[str]) -> None:
+        """Extend leases by their full length."""
+
+        def rule(extensions: _Extensions, now: Micros) -> None:
+            live = {token: until for token, until in extensions.until.items() if now < until}
+            extensions.until = live | dict.fromkeys(tokens, now + self._client.lease_length)
+
+        self._apply(Change(self._document, rule, urgent=True))
+
+    def live_tokens(self) -> set[str]:
+        """Read which leases are extended past the present."""
+        self._apply(change := Change[_Extensions, None](self._document, None))
+        value, now = change.snapshot.value, change.snapshot.time.now
+        return {token for token, until in value.until.items() if now < until}
+
+    def _apply(self, change: Change[_Extensions, None]) -> None:
+        self._client.apply_once([change])
+        if change.error is not None:
+            raise StoreUnavailable(str(change.error))
+
+
+def _extensions_from(fields: Fields) -> _Extensions:
+    return _Extensions({token: int(at) for token, at in fields.pop("until").items()}, fields)

@@ -1,0 +1,169 @@
+"""The rules for the calls of a task: whether a call that was claimed runs, and what comes after.
+
+Like the rules for jobs, they are given the time and do no I/O.
+"""
+
+from typing import Any, NamedTuple
+
+import attrs
+
+from .._base.time import HOUR, MINUTE, NEVER, SECOND, Micros
+from .._rules.record import SUCCESS, FinishedRun, Outcome, Record
+from .._rules.rules import MOST_TRIES
+from .._rules.triggers import Cron, FixedRate
+
+FAILED_CALLS_STAY = 30 * 24 * HOUR
+
+_MISFIT_INTERVAL, _MISFIT_PATIENCE = MINUTE, HOUR
+
+
+@attrs.define
+class CallState:
+    """What the runs of a call have left behind. Replacing the call empties it."""
+
+    tick: Micros | None = None
+    """When the run that is not yet over was due: it waits for a retry, or was interrupted."""
+    failed_attempts: int = 0
+    deaths: int = 0
+    misfit_since: Micros | None = None
+    """Since when its arguments have not fitted the task's signature."""
+    resume_at: Micros | None = None
+    """If the run that is not yet over is an extra one, the next regular tick."""
+    last_tick: Micros | None = None
+    """Of a repeating call that is failed, so that it keeps to its times if it is revived."""
+    last_run: FinishedRun | None = None
+    unknown: dict[str, Any] = attrs.Factory(dict)
+    """Stored fields that a later release wrote."""
+
+
+@attrs.define
+class StoredCall:
+    """A call, decoded."""
+
+    key: str
+    args: tuple[Any, ...]
+    repetition: Cron | FixedRate | None
+    end_at: Micros
+    due: Micros
+    extra_runs: int
+    state: CallState
+
+
+class Turn(NamedTuple):
+    """One run of a call."""
+
+    tick: Micros
+    is_extra: bool
+    extra_runs_served: int = 0
+
+
+class Next(NamedTuple):
+    """What becomes of a call."""
+
+    due: Micros
+    tick: Micros
+    """The call is removed if this is after its end."""
+    state: CallState | None
+    failed: bool = False
+    given_up: bool = False
+    """Whether the run was lost too often to be repeated."""
+
+
+_REMOVED = Next(NEVER, NEVER, None)
+
+
+def turn_at(call: StoredCall, now: Micros) -> Turn:
+    """Say which run a call is claimed for. The ticks that it has missed become one."""
+    state, is_early = call.state, call.extra_runs > 0 and now < call.due
+    served = call.extra_runs if is_early else 0
+    if state.tick is not None:
+        return Turn(state.tick, state.resume_at is not None, served)
+    if is_early:
+        return Turn(now, True, served)
+    if call.repetition and state.last_tick is None and call.due <= min(now, call.end_at):
+        return Turn(call.repetition.latest(call.due, min(now, call.end_at)), False)
+    return Turn(min(call.due, now), False)
+
+
+def has_ended(call: StoredCall) -> bool:
+    """Tell whether a repeating call was given an end that lies before its next tick."""
+    is_plain = call.state.tick is None and call.state.last_tick is None and not call.extra_runs
+    return is_plain and call.due > call.end_at
+
+
+def is_too_late(call: StoredCall, turn: Turn, now: Micros, max_lateness: Micros) -> bool:
+    """Tell whether a run's first attempt is past `max_lateness`."""
+    return call.state.tick is None and now - turn.tick > max(max_lateness, SECOND)
+
+
+def after_run(
+    call: StoredCall, turn: Turn, run: FinishedRun, now: Micros, *, at_least_once: bool
+) -> Next:
+    """Decide after a run that is not retried, or that was interrupted."""
+    if run.outcome is SUCCESS:
+        return move_on(call, turn, run) if call.repetition else _REMOVED
+    if run.interrupted and at_least_once and not turn.is_extra:
+        deaths = call.state.deaths + (run.outcome is Outcome.LOST)
+        if deaths >= MOST_TRIES:
+            return after_failure(call, turn, run, now)._replace(given_up=True)
+        state = unfinished(call, turn)
+        state.deaths, state.misfit_since, state.last_run = deaths, None, run
+        return Next(min(call.due, now), 0, state)
+    return after_failure(call, turn, run, now)
+
+
+def after_failure(call: StoredCall, turn: Turn, run: FinishedRun, now: Micros) -> Next:
+    """A repeating call goes on after a failure, and a one-off call is failed."""
+    return move_on(call, turn, run) if call.repetition else fail(call, turn, run, now)
+
+
+def retry(call: StoredCall, turn: Turn, run: FinishedRun, at: Micros) -> Next:
+    """Keep a run for another attempt."""
+    state = unfinished(call, turn)
+    state.failed_attempts, state.misfit_since, state.last_run = state.failed_attempts + 1, None, run
+    return Next(at, 0, state)
+
+
+def offer_again(call: StoredCall, turn: Turn, now: Micros) -> Next | None:
+    """Leave a call for a process whose signature it fits, or give `None` after an hour."""
+    state = unfinished(call, turn)
+    if state.misfit_since is None:
+        state.misfit_since = now
+    return (
+        Next(now + _MISFIT_INTERVAL, 0, state)
+        if now - state.misfit_since < _MISFIT_PATIENCE
+        else None
+    )
+
+
+def fail(call: StoredCall, turn: Turn, run: FinishedRun, now: Micros) -> Next:
+    """Mark a call as failed, until it is revived, replaced or old enough to be deleted."""
+    state = CallState(last_tick=_regular_tick(call, turn), last_run=run, unknown=call.state.unknown)
+    return Next(now + FAILED_CALLS_STAY, 0, state, failed=True)
+
+
+def move_on(call: StoredCall, turn: Turn, run: FinishedRun | None) -> Next:
+    """Give a repeating call its next tick."""
+    tick = _regular_tick(call, turn) if turn.is_extra else tick_after(call, turn.tick)
+    return Next(tick, tick, CallState(last_run=run, unknown=call.state.unknown))
+
+
+def tick_after(call: StoredCall, instant: Micros) -> Micros:
+    """Give the first tick after one that runs, or after the call's revival."""
+    if call.repetition is None:
+        return NEVER
+    if (last := call.state.last_tick) is not None and isinstance(call.repetition, FixedRate):
+        instant = call.repetition.latest(last, instant)
+    return min(call.repetition.next(Record(last_tick=instant), instant) or NEVER, NEVER)
+
+
+def _regular_tick(call: StoredCall, turn: Turn) -> Micros:
+    if turn.is_extra:
+        return call.state.resume_at or call.due
+    return call.state.last_tick or turn.tick
+
+
+def unfinished(call: StoredCall, turn: Turn) -> CallState:
+    """Give the state of a call whose run is not yet over."""
+    resume_at = _regular_tick(call, turn) if turn.is_extra else None
+    return attrs.evolve(call.state, tick=turn.tick, resume_at=resume_at)

@@ -1,0 +1,1 @@
+"""The app's own database, reached through Django or SQLAlchemy."""

@@ -1,0 +1,217 @@
+"""The app's own database, whichever framework reaches it.
+
+The scheduler's connections come from the framework, so that its driver, credentials and options
+hold. But they are not from its pool, which requests can use up, and never in its transactions.
+Only `schedule` and `unschedule` run on the app's own connection, inside its transaction.
+"""
+
+import os
+import re
+import sqlite3
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, NamedTuple
+
+from ..._base.clock import Waiter
+from ..._base.errors import SchedulerConfigurationError, SchedulerStateError, show
+from .._calls import CallTable
+from .._mysql.connection import MySQLConnection
+from .._mysql.session import MySQLSession, as_binary
+from .._postgres.connection import PostgresConnection
+from .._postgres.session import PostgresDriverSession, PostgresSession
+from .._sql.calls import SQLCalls
+from .._sql.connection import SQLConnection
+from .._sql.dialects import DIALECTS, MYSQL, SQLITE, Dialect, Failure
+from .._sql.session import Rows, Statement, with_placeholders
+from .._sqlite.connection import SQLiteConnection
+from .._sqlite.file import SQLiteFile
+from .._store import TIMEOUT, Connection
+
+_QUOTE = re.compile(r"\n(DETAIL: +Failing row|LINE \d+:).*(\n *\^)?")
+
+
+def time_limits(vendor: str) -> dict[str, object]:
+    """Give the options that keep psycopg, mysqlclient or PyMySQL from waiting for a dead server."""
+    if vendor == "postgresql":  # libpq has no limit on a reply, but TCP can notice a silent host.
+        return {
+            "connect_timeout": os.environ.get("PGCONNECT_TIMEOUT") or TIMEOUT,
+            "tcp_user_timeout": 2000 * TIMEOUT,
+            "keepalives_idle": 5 * TIMEOUT,
+            "keepalives_interval": TIMEOUT,
+        }
+    if DIALECTS.get(vendor) is MYSQL:
+        return {"connect_timeout": TIMEOUT, "read_timeout": 2 * TIMEOUT, "write_timeout": TIMEOUT}
+    return {}
+
+
+class Location(NamedTuple):
+    """Where a framework's settings say that its database is."""
+
+    vendor: str
+    name: str
+    """The database's name or, for SQLite, the path of its file."""
+    host: str | None
+    port: object
+    password: str | None
+
+
+class AppDatabase:
+    """A `Backend`. A subclass says where the database is, and opens the driver's connections."""
+
+    placeholder = "%s"
+    """That of the driver."""
+
+    def __init__(self) -> None:
+        self._table_of_calls: str | None = None
+
+    def location(self) -> Location:
+        """Read the framework's settings."""
+        raise NotImplementedError
+
+    def open(self) -> Any:
+        """Open a DB-API connection that is the caller's alone."""
+        raise NotImplementedError
+
+    @property
+    def dialect(self) -> Dialect:
+        if (vendor := self.location().vendor) not in DIALECTS:
+            raise SchedulerConfigurationError(
+                f"The app's database is {show(vendor)}, and a store must be PostgreSQL, MySQL, "
+                "MariaDB or SQLite. Give the scheduler one of its own, such as sqlite:///jobs.db."
+            )
+        return DIALECTS[vendor]
+
+    @property
+    def has_clock(self) -> bool:
+        return self.location().vendor != "sqlite"
+
+    @property
+    def address(self) -> str:
+        vendor, name, host, port, _ = self.location()
+        return f"{vendor}://{host or ''}{f':{port}' if port else ''}/{name}"
+
+    def check(self) -> None:
+        name = self.location().name
+        if self.dialect is SQLITE and (not name or ":memory:" in name or "mode=memory" in name):
+            raise SchedulerConfigurationError(
+                f"The app's SQLite database {show(name)} is in memory, so no other connection can "
+                "share it. Give it a file, or leave the scheduler without a store."
+            )
+
+    def redact(self, text: str) -> str:
+        password = self.location().password
+        return text.replace(str(password), "***") if password else text
+
+    def connect(self) -> Connection:
+        self.check()
+        if self.dialect is SQLITE:
+            path = os.path.abspath(self.location().name.removeprefix("file:").partition("?")[0])
+            # The journal mode is the app's, so a commit may have to wait for readers. A longer
+            # wait would back off until busy writers starve it, so `SQLiteFile` does the rest.
+            set_up = "PRAGMA busy_timeout = 20"
+            return SQLiteConnection(SQLiteFile(path, self._open_sqlite, set_up, TIMEOUT))
+        connection = self._open_apart()
+        try:
+            connection.rollback()  # The framework's set-up may have begun a transaction.
+            if self.dialect is MYSQL:
+                return MySQLConnection(MySQLSession(connection, self.placeholder))
+            if not hasattr(connection, "pgconn"):
+                return PostgresConnection(PostgresDriverSession(connection, self.placeholder))
+            return PostgresConnection(PostgresSession(connection))
+        except BaseException:
+            connection.close()
+            raise
+
+    def calls_in_transaction(
+        self,
+        execute: Callable[[str, Sequence[object]], Rows],
+        placeholder: str,
+        use_own: Callable[[Callable[[Connection], str]], str],
+    ) -> CallTable:
+        """Give the calls as the app's open transaction sees them. Nothing there is ever retried.
+
+        `execute` runs one statement in it, and `use_own` lends a connection of the scheduler's.
+        """
+        dialect, table = self.dialect, "katalyst_calls"
+        if dialect is SQLITE:
+            self.check()
+            execute = partial(_creating_table, execute)
+        else:  # MySQL would commit the transaction at a CREATE.
+            table = self._table_of_calls = self._table_of_calls or use_own(_create_and_name_table)
+            table = table.replace("%", "%%") if placeholder == "%s" else table
+
+        def run(statements: Sequence[Statement]) -> list[Rows]:
+            results: list[Rows] = []
+            try:
+                for sql, values in statements:
+                    given = as_binary(values) if dialect is MYSQL else values
+                    for text, indexes in with_placeholders(sql, placeholder):
+                        qualified = text.replace("katalyst_calls", table)
+                        rows = execute(qualified, [given[each] for each in indexes])
+                    results.append(rows)
+            except Exception as error:
+                self._table_of_calls = None  # It may have been dropped.
+                _hide_values(error)
+                raise
+            return results
+
+        return SQLCalls(run, dialect)
+
+    def _open_sqlite(self) -> sqlite3.Connection:
+        connection: Any = self._open_apart()
+        connection.rollback()
+        if hasattr(connection, "autocommit"):  # Since Python 3.12, this overrides isolation_level.
+            connection.autocommit = getattr(sqlite3, "LEGACY_TRANSACTION_CONTROL")  # noqa: B009
+        connection.row_factory = None
+        return connection  # type: ignore[no-any-return]
+
+    def _open_apart(self) -> Any:
+        """Connect on a new thread, where the app's hooks see no request's tenant or event loop."""
+        opened: Future[Any] = Future()
+
+        def open_or_fail() -> None:
+            try:
+                opened.set_result(self.open())
+            except BaseException as error:
+                opened.set_exception(error)
+
+        try:
+            Waiter("katalyst-connect").start(open_or_fail)
+        except SchedulerStateError:  # No thread can start while Python exits.
+            open_or_fail()
+        return opened.result()
+
+
+def _creating_table(
+    execute: Callable[[str, Sequence[object]], Rows], sql: str, values: Sequence[object]
+) -> Rows:
+    """Create SQLite's table in the app's transaction, which may hold the file's one write lock.
+
+    Looking for it first would be a read, after which SQLite no longer waits for another writer.
+    """
+    try:
+        return execute(sql, values)
+    except Exception as error:
+        if SQLITE.failure(getattr(error, "orig", error)) is not Failure.NO_TABLE:
+            raise
+    for statement in SQLITE.create_calls():
+        execute(statement, ())
+    return execute(sql, values)
+
+
+def _hide_values(error: BaseException | None) -> None:
+    """PostgreSQL quotes the row or the statement, with the call's arguments.
+
+    The error keeps its class, by which the app tells whether to run its transaction again.
+    """
+    while error:
+        error.args = tuple(_QUOTE.sub("", e) if isinstance(e, str) else e for e in error.args)
+        error = error.__cause__
+
+
+def _create_and_name_table(connection: Connection) -> str:
+    """Name it with its schema, which a tenant's `search_path` would otherwise choose."""
+    assert isinstance(connection, SQLConnection)
+    connection.calls.get("", "")
+    return f"{connection.schema_of('katalyst_calls')}.katalyst_calls"

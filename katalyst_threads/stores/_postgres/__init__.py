@@ -1,0 +1,1 @@
+"""PostgreSQL, at a URL or as the app's own database."""

@@ -1,0 +1,197 @@
+"""Redis, through redis-py: a hash for each key, and a script for each kind of request."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import urlsplit
+
+from ..._base.errors import SchedulerConfigurationError, missing_extra
+from ..._base.time import SECOND, Duration, Micros
+from .._calls import CallTable
+from .._network import NetworkBackend
+from .._store import TIMEOUT, CommandRefused, Connection, Row, Store, Write
+from .calls import LIST_TASKS, OF_CALLS, RedisCalls
+
+# Redis does not say which command of a script failed, so the scripts call it through these two.
+# `try` returns the error for a key of the wrong type, and raises any other.
+_PRELUDE = """
+local function checked(command, reply, tolerated)
+    local why = type(reply) == 'table' and reply.err
+    if why and not (tolerated and string.find(why, tolerated)) then
+        error(command .. ' failed: ' .. why, 0)
+    end
+    return reply
+end
+local function call(command, ...) return checked(command, redis.pcall(command, ...)) end
+local function try(command, ...) return checked(command, redis.pcall(command, ...), 'WRONGTYPE') end
+"""
+# A key that holds no hash gives the error as its text, so that only its job counts as damaged.
+_READ = """
+local reply = call('TIME')
+for _, key in ipairs(KEYS) do
+    local row = try('HMGET', key, 'version', 'record')
+    reply[#reply + 1] = row.err and {'', row.err} or row
+end
+return reply
+"""
+# Each write has two keys and four values: the old version, the new one, the text and the extra
+# text. Without an extra key, the first is given twice.
+_SWAP = """
+local written = {}
+for i = 0, #KEYS / 2 - 1 do
+    local key, extra_key = KEYS[2 * i + 1], KEYS[2 * i + 2]
+    local old_version, version, text, extra_text = unpack(ARGV, 4 * i + 1, 4 * i + 4)
+    if (try('HMGET', key, 'version')[1] or '') == old_version then
+        call('HSET', key, 'version', version, 'record', text)
+        if extra_key ~= key then
+            if try('HMGET', extra_key, 'version').err then call('DEL', extra_key) end
+            call('HSET', extra_key, 'version', version, 'record', extra_text)
+        end
+        written[#written + 1] = i
+    end
+end
+return written
+"""
+_DELETE = "for _, key in ipairs(KEYS) do call('DEL', key) end"
+_PREFIX = "katalyst:"
+_NOT_ALLOWED = "[Nn]o permissions|ACL failure|user executing the script can't"
+_ACL = "~katalyst:* +eval +time +hmget +hset +del +zadd +zrem +zrangebylex +zcard +scan +select"
+
+
+class RedisStore(Store):
+    """Shares jobs across machines, in Redis keys that begin with `katalyst:`.
+
+    Args:
+        url: Such as `redis://:password@host`. Nothing connects until it is used.
+        namespace: Schedulers with the same namespace share their jobs. Give each app its own,
+            of up to 100 characters.
+        lease: How long after a process dies its run is given up, in seconds (0.1 at least) or as
+            a `timedelta`.
+        poll: How often a process announces itself and looks for changes from the others, in
+            seconds (0.01 at least). `None` is never, for a database that scales to zero when idle.
+
+    Raises:
+        SchedulerConfigurationError: If an argument is wrong, or the `redis` extra is missing.
+
+    Example:
+        >>> Scheduler(store=RedisStore(url, namespace="shop"))
+    """
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        namespace: str = "default",
+        lease: Duration = 30,
+        poll: Duration | None = 1,
+    ) -> None:
+        super().__init__(RedisBackend(url), namespace, lease, poll)
+
+
+class RedisBackend(NetworkBackend):
+    """A Redis server."""
+
+    schemes = (
+        dict.fromkeys(("redis", "valkey"), "redis")
+        | dict.fromkeys(("rediss", "valkeys", "redis+ssl", "redis+tls"), "rediss")
+        | dict.fromkeys(("unix", "redis+socket", "redis+unix"), "unix")
+    )
+
+    def _option(self, option: str) -> str | None:
+        name, _, value = option.partition("=")
+        if name == "virtual_host":  # Celery's, as is the next.
+            return f"db={value}"
+        if name == "ssl_cert_reqs":
+            return f"{name}={value.lower().removeprefix('cert_')}"
+        return None if option == "family=0" else option  # ioredis's "IPv4 or IPv6", as here.
+
+    def _parse(self) -> None:
+        # redis-py would ignore these mistakes, and go to another socket, host or database.
+        parts = urlsplit(self._url)
+        if parts.scheme == "unix":
+            if parts.hostname not in (None, "localhost"):
+                raise self._bad_url("Write a socket's whole path, as in unix:///run/redis.sock")
+        elif not re.fullmatch(r"/*\d*/*", parts.path):
+            raise self._bad_url(
+                "End it with the database's number, as in redis://host/0, or write "
+                "unix:///run/redis.sock for a socket"
+            )
+        try:
+            self.connect()  # The socket opens only with the first request.
+        except ImportError:
+            raise SchedulerConfigurationError(missing_extra("RedisStore", "redis")) from None
+
+    def connect(self) -> Connection:
+        return _RedisConnection(self._url)
+
+
+class _RedisConnection:
+    """A bare connection, as the client's own pool and retries would outlast the timeout."""
+
+    def __init__(self, url: str) -> None:
+        import redis
+
+        pool: Any = redis.ConnectionPool.from_url(  # Options in the URL win over these.
+            url,
+            socket_timeout=TIMEOUT,
+            socket_connect_timeout=TIMEOUT,
+            decode_responses=True,
+            encoding_errors="replace",
+        )
+        self._connection = pool.make_connection()
+
+    @property
+    def calls(self) -> CallTable:
+        return RedisCalls(self._run)
+
+    def read(self, keys: Sequence[str]) -> tuple[dict[str, Row], Micros]:
+        seconds, fraction, *rows = self._run(_READ, keys, [], PermissionError)
+        found = {key: Row(*row) for key, row in zip(keys, rows, strict=True) if row != [None, None]}
+        return found, int(seconds) * SECOND + int(fraction)
+
+    def swap(self, writes: Sequence[Write]) -> set[str]:
+        keys, values = [], []
+        for each in writes:
+            keys += [each.key, each.extra_key or each.key]
+            values += [each.old_version or "", each.version, each.text, each.extra_text]
+        return {writes[index].key for index in self._run(_SWAP, keys, values, PermissionError)}
+
+    def delete(self, keys: Sequence[str]) -> None:
+        self._run(_DELETE, keys, [])
+
+    def keys(self, prefix: str) -> list[str]:
+        cursor, found = "0", set[str]()
+        while True:  # A namespace is percent-encoded, so it holds no wildcard.
+            cursor, names = self._send(
+                "SCAN", cursor, "MATCH", f"{_PREFIX}{prefix}*", "COUNT", 1000
+            )
+            found.update(e.removeprefix(_PREFIX) for e in names if not OF_CALLS.search(e))
+            if cursor == "0":
+                return list(found)
+
+    def tasks(self, prefix: str) -> list[str]:
+        return [each.removeprefix(_PREFIX) for each in self._run(LIST_TASKS, [prefix], [])]
+
+    def close(self) -> None:
+        self._connection.disconnect()
+
+    def _run(
+        self,
+        script: str,
+        keys: Sequence[str],
+        values: Sequence[str | int],
+        refusal: type[OSError] = CommandRefused,
+    ) -> Any:
+        names = [_PREFIX + key for key in keys]
+        return self._send("EVAL", _PRELUDE + script, len(names), *names, *values, refusal=refusal)
+
+    def _send(self, *words: str | int, refusal: type[OSError] = CommandRefused) -> Any:
+        """Send a command. What the ACL forbids is an outage only if no job can run without it."""
+        try:
+            self._connection.send_command(*words)
+            return self._connection.read_response()
+        except Exception as error:
+            if not re.search(_NOT_ALLOWED, str(error)):
+                raise
+            why = re.sub(r" script: [0-9a-f]{40}.*", "", str(error))
+            raise refusal(f"{why}. Allow the Redis user {_ACL}") from None

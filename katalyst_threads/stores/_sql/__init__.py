@@ -1,0 +1,1 @@
+"""What is the same in every SQL database, and the table of how they differ."""

@@ -1,0 +1,156 @@
+"""A `Connection` to a SQL database: what is the same in every dialect.
+
+Reading and swapping a batch of records is where the time goes, so each dialect has its own way of
+doing that, in a subclass.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import ClassVar, Generic, TypeVar
+
+from ..._base.clock import Deadline
+from ..._base.errors import summarize
+from ..._base.time import Micros
+from .._calls import CallTable
+from .._store import TIMEOUT, CallLocked, RequestRefused, Row, Write
+from .calls import SQLCalls
+from .dialects import Dialect, Failure
+from .session import Rows, Session, Statement, placeholders
+
+T = TypeVar("T")
+S = TypeVar("S", bound=Session)
+
+_TRIES = 5
+
+
+class SQLConnection(Generic[S]):
+    """It creates each table when that is first missed."""
+
+    dialect: ClassVar[Dialect]
+    update_one: ClassVar[str]
+    """Swaps one row that exists, which is the usual case and measurably quicker."""
+
+    def __init__(self, session: S) -> None:
+        self._session = session
+
+    @property
+    def calls(self) -> CallTable:
+        return SQLCalls(self._run_on_calls, self.dialect)
+
+    def read(self, keys: Sequence[str]) -> tuple[dict[str, Row], Micros | None]:
+        return self._on_jobs(partial(self._read, keys))
+
+    def swap(self, writes: Sequence[Write]) -> set[str]:
+        # In order of key, so that two processes that insert the same rows do not deadlock.
+        return self._swap_around_locks(sorted(writes), None)
+
+    def delete(self, keys: Sequence[str]) -> None:
+        for first in range(0, len(keys), 1000):
+            some = keys[first : first + 1000]
+            where = f"key IN ({placeholders(len(some))})"
+            statement = self.dialect.delete_some("katalyst_jobs", "key", where)
+            self._run_if_possible((self.dialect.quote(statement), some))
+
+    def keys(self, prefix: str) -> list[str]:
+        return self._starting_with(prefix, self.dialect.quote("SELECT key FROM katalyst_jobs"))
+
+    def tasks(self, prefix: str) -> list[str]:
+        return self._starting_with(prefix, self.dialect.list_tasks)
+
+    def schema_of(self, table: str) -> str | None:
+        """Give the quoted name of the schema that a table is in, or would be created in."""
+        if query := self.dialect.find_schema:
+            return str(self._session.run([(query, [table] * ("$1" in query))])[0][0][0] or "")
+        return None
+
+    def close(self) -> None:
+        self._session.close()
+
+    def _read(self, keys: Sequence[str]) -> tuple[dict[str, Row], Micros | None]:
+        raise NotImplementedError
+
+    def _swap_many(self, writes: Sequence[Write]) -> set[str]:
+        raise NotImplementedError
+
+    def _swap(self, writes: Sequence[Write]) -> set[str]:
+        if len(writes) == 1 and (only := writes[0]).old_version is not None and not only.extra_key:
+            values = (only.key, only.old_version, only.version, only.text)
+            return {only.key} if self._session.run([(self.update_one, values)])[0] else set()
+        return self._swap_many(writes)
+
+    def _swap_around_locks(self, writes: list[Write], deadline: Deadline | None) -> set[str]:
+        """An insert cannot skip a lock. Halve the batch until the row it waits for is alone."""
+        try:
+            return self._on_jobs(partial(self._swap, writes))
+        except Exception as error:
+            if self.dialect.failure(error) is not Failure.LOCK_TIMEOUT:
+                raise
+        if len(writes) == 1 or not (deadline := deadline or Deadline(TIMEOUT)).left():
+            return set()
+        halves = (writes[: len(writes) // 2], writes[len(writes) // 2 :])
+        return {key for half in halves for key in self._swap_around_locks(half, deadline)}
+
+    def _on_jobs(self, request: Callable[[], T]) -> T:
+        try:
+            return self._creating(self.dialect.create_jobs, request)
+        except Exception as error:
+            if self.dialect.failure(error) is not Failure.NO_PRIVILEGE:
+                raise
+            raise OSError(self._no_privilege("katalyst_jobs", error)) from None
+
+    def _run_on_calls(self, statements: Sequence[Statement]) -> Sequence[Rows]:
+        try:
+            return self._creating(self.dialect.create_calls, partial(self._session.run, statements))
+        except Exception as error:
+            failure = self.dialect.failure(error)
+            if failure is Failure.NO_PRIVILEGE:
+                raise RequestRefused(self._no_privilege("katalyst_calls", error)) from None
+            if failure is Failure.LOCK_TIMEOUT:
+                raise CallLocked(
+                    "an open transaction has locked the call, or the table of calls. Commit that "
+                    "transaction or roll it back, and try again"
+                ) from None
+            raise
+
+    def _creating(self, schema: Callable[[], list[str]], request: Callable[[], T]) -> T:
+        """Make a request again after a deadlock, or after creating the table that it missed."""
+        for _ in range(_TRIES - 1):
+            try:
+                return request()
+            except Exception as error:
+                if (failure := self.dialect.failure(error)) not in (
+                    Failure.NO_TABLE,
+                    Failure.DEADLOCK,
+                ):
+                    raise
+            if failure is Failure.NO_TABLE:
+                self._create(schema())
+        return request()
+
+    def _create(self, schema: list[str]) -> None:
+        try:
+            self._session.run([(each, ()) for each in schema])
+        except Exception as error:
+            if self.dialect.failure(error) not in (Failure.CREATED_ELSEWHERE, Failure.DEADLOCK):
+                raise
+
+    def _starting_with(self, prefix: str, query: str) -> list[str]:
+        return [
+            text for (text,) in self._run_if_possible((query, ())) if str(text).startswith(prefix)
+        ]
+
+    def _run_if_possible(self, statement: Statement) -> Rows:
+        """Give no rows if the table is missing, or this user lacks the privilege."""
+        try:
+            return self._session.run([statement])[0]
+        except Exception as error:
+            if self.dialect.failure(error) not in (Failure.NO_TABLE, Failure.NO_PRIVILEGE):
+                raise
+        return []
+
+    def _no_privilege(self, table: str, error: Exception) -> str:
+        return (
+            f"its user may not create or change the table {table}. Have its owner run what "
+            f"`katalyst-threads schema {self.dialect.name}` prints, and grant SELECT, INSERT, "
+            f"UPDATE and DELETE on both tables ({summarize(error).rstrip('.')})"
+        )
