@@ -16,9 +16,10 @@ from ._base.validation import as_tuple
 from ._hosting.commands import COMMANDS, MISUSED, Argument, Command, Target
 from ._hosting.hosted_scheduler import HostedScheduler, show_log
 from ._jobs.job import Job, as_jobs
-from ._scheduler.scheduler import Scheduler, SchedulerOptions, supervisor_for_calls, supervisor_of
-from ._scheduler.supervisor import Supervisor
+from ._scheduler.scheduler import Scheduler, SchedulerOptions, calls_in, supervisor_of
+from ._tasks.declaration import TaskJob
 from ._tasks.task import Decorators
+from ._tasks.task_calls import TaskCalls
 from .stores import SQLAlchemyStore
 from .stores._url import database_alias
 
@@ -127,7 +128,7 @@ class FlaskScheduler(Decorators):
             )
         return scheduler
 
-    def _supervisor_for_calls(self) -> Supervisor:
+    def _calls_of(self, job: TaskJob) -> TaskCalls:
         schedulers: list[Scheduler] = list(self._schedulers)
         if has_app_context():
             schedulers = [self.scheduler_for(current_app)]
@@ -136,7 +137,7 @@ class FlaskScheduler(Decorators):
                 "A task belongs to the current app, and there is none. Use it in a request or "
                 "inside `with app.app_context():`, after init_app(app)."
             )
-        return supervisor_for_calls(schedulers[0])
+        return calls_in(schedulers[0], job)
 
     def _register(self, job: Job) -> None:
         if job.name in self._declared:

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ._base.errors import SchedulerConfigurationError, missing_extra, show
 from ._jobs.reports import JobState, JobStatus
+from ._scheduler.reporting import report_on
 from ._scheduler.scheduler import Scheduler, supervisor_of
-from ._status.job_report import JobReport, report_on
+from ._status.job_report import JobReport
 
 try:
     from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric

@@ -1,5 +1,6 @@
 """Instants and durations as whole microseconds. With floats, a fixed rate would drift."""
 
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from numbers import Real
 from typing import TypeAlias
@@ -44,6 +45,13 @@ def micros(value: timedelta | datetime) -> Micros:
 def as_datetime(instant: Micros) -> datetime:
     """Convert an instant to UTC. In other zones, two different instants can compare equal."""
     return _EPOCH + instant * _MICROSECOND
+
+
+def as_datetime_if_possible(instant: Micros) -> datetime | None:
+    """Do as `as_datetime`, but return `None` past the year 9999, which is where `NEVER` lies."""
+    with suppress(OverflowError):
+        return as_datetime(instant)
+    return None
 
 
 def as_timedelta(span: Micros) -> timedelta:

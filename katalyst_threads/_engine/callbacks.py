@@ -1,4 +1,4 @@
-"""The subscribers that call users' `on_success`, `on_error` and listeners."""
+"""Calling users' `on_success`, `on_error` and listeners."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,33 +9,34 @@ from .._rules.decisions import CallNotRun, RunLost
 from .._rules.record import SUCCESS
 from .events import Events, RunEnded, RunRecorded
 from .job_context import JobContext
-from .run_context import Attempt
+from .run_context import Attempt, RunState
 from .settings import Settings
 from .user_code import invoke_callback, within
 
 
-def subscribe_callbacks(events: Events, settings: Settings) -> None:
-    """Call each job's callbacks, and the scheduler's listeners."""
-    events.subscribe(RunEnded, _call_job_callbacks)
+def subscribe_listeners(events: Events, settings: Settings) -> None:
+    """Have the scheduler's listeners called for each run that is recorded."""
     if settings.listeners:
         events.subscribe(RunRecorded, _call_listeners)
         events.subscribe(RunLost, _call_listeners)
         events.subscribe(CallNotRun, _call_listeners)
 
 
-def _call_job_callbacks(job: JobContext, event: RunEnded) -> None:
-    config, run = job.config, event.run
+def call_back(job: JobContext, state: RunState, ended: RunEnded) -> bool:
+    """Call the job's `on_success` or `on_error`, and tell whether `on_error` gave up."""
+    config, run = job.config, ended.run
     if config.on_success and run.outcome is SUCCESS:
         duration = as_timedelta(run.duration)
-        _call_back(job, "on_success", partial(config.on_success, job.name, duration), event)
-    elif config.on_error and event.failure is not None:
-        call = partial(config.on_error, job.name, event.failure, run.number)
-        event.claim.give_up = _call_back(job, "on_error", call, event) is False
+        _invoke(job, state, "on_success", partial(config.on_success, job.name, duration))
+    elif config.on_error and ended.failure is not None:
+        call = partial(config.on_error, job.name, ended.failure, run.number)
+        return _invoke(job, state, "on_error", call) is False
+    return False
 
 
-def _call_back(job: JobContext, option: str, call: Callable[[], object], event: RunEnded) -> object:
-    call, attempt = within(job.settings.around, call), Attempt(job, event.claim)
-    return invoke_callback(job, f"The {option} callback", call, event.run.number, attempt)
+def _invoke(job: JobContext, state: RunState, option: str, call: Callable[[], object]) -> object:
+    call, attempt = within(job.settings.around, call), Attempt(job, state)
+    return invoke_callback(job, f"The {option} callback", call, attempt.count, attempt)
 
 
 def _call_listeners(job: JobContext, event: RunRecorded | RunLost | CallNotRun) -> None:

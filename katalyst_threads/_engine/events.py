@@ -1,7 +1,7 @@
 """What happens as a job runs, and how other code subscribes to it.
 
-The job's loop only emits events. Logging, callbacks, listeners, the pytest plugin and the `trigger`
-command are subscribers. The events of the rules, in `_schedule.decisions`, are emitted too.
+The job's loop only emits events. Logging, listeners, the pytest plugin and the `trigger` command
+are subscribers. The events of the rules, in `_rules.decisions`, are emitted too.
 """
 
 from collections.abc import Callable

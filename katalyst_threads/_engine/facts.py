@@ -1,86 +1,130 @@
-"""A worker at one moment, as `status()` and `health()` see it."""
+"""All that is known of one job at one moment, whatever its kind."""
 
-from enum import IntEnum
-from typing import NamedTuple
+from collections.abc import Sequence
+
+import attrs
 
 from .._base.time import Micros
 from .._base.zones import Zone
 from .._jobs.options import ConcurrencyLimit, ScheduleConfig
-from .._rules.record import FinishedRun
-from .._rules.rules import Schedule
-from .ledger import LedgerView
+from .._rules.failures import Failures
+from .._rules.record import FinishedRun, Tally
+from .loop import RunInFlight
+from .worker import Worker
 
 
-class Phase(IntEnum):
-    """Where a worker is in its life. It only moves forward, under the process's lock."""
+@attrs.define(kw_only=True)
+class JobFacts:
+    """What a job's status, problems and warnings are worked out from.
 
-    PENDING = 0
-    """It has no thread yet."""
-    STARTED = 1
-    OUT_OF_RUNS = 2
-    """Its loop is over, so `run_now()` comes too late."""
-    CALLING_BACK = 3
-    """It has ended, and is calling its completion callbacks."""
-    ENDED = 4
-
-
-class RunInFlight(NamedTuple):
-    """A run that this process is carrying out."""
+    Its worker gives the first fields, its control the next, and the live processes the last.
+    """
 
     config: ScheduleConfig
-    thread_id: int | None
-    running_for: Micros
-    time_left: Micros | None
-    """Until the time limit of the present attempt, if there is one. It is negative when past."""
-    token: str
-    """That of its lease."""
-
-
-class WorkerSnapshot(NamedTuple):
-    """A worker at one moment: all that its status is worked out from."""
-
-    config: ScheduleConfig
-    schedule: Schedule
     zone: Zone
-    phase: Phase
+    limit: ConcurrencyLimit | None
+    has_monitors: bool
+    is_shared: bool
+    is_pending: bool
+    ended: bool
     cancelled: bool
     cancelled_by_user: bool
     ended_by: str | None
-    """What ended the job before its time, other than a cancellation."""
-    view: LedgerView
-    run: RunInFlight | None
-    has_monitors: bool
-    limit: ConcurrencyLimit | None
-    is_shared: bool
-    """Whether its record is in a store."""
+    """What ended the job here before its time, other than a cancellation."""
+    run_here: RunInFlight | None
     run_requested: bool
+    is_run: bool
+    """Whether any live process runs the job, as far as can be told."""
 
-    @property
-    def ended(self) -> bool:
-        return self.phase >= Phase.CALLING_BACK
+    schedule: str = ""
+    schedule_in_words: str | None = None
+    now: Micros = 0
+    """The time on the clock that the job follows."""
+    tally: Tally = attrs.Factory(Tally)
+    failures: Failures = attrs.Factory(Failures)
+    problem: str | None = None
+    """Why the job's record cannot be used."""
+    outage: str | None = None
+    """Why its store cannot be used."""
+    running_for: Micros | None = None
+    """How long its longest run in flight has lasted, in this process or another."""
+    token: str | None = None
+    """The token of that run's lease."""
+    is_queued: bool = False
+    """Whether its run waits under a concurrency limit, in this process or another."""
+    next_run_at: Micros | None = None
+    """On the wall clock."""
+    has_ticked: bool = False
+    has_no_run_left: bool = False
+    lateness: Micros = 0
+    """How long its next tick has been due."""
+    missed_at: Micros | None = None
+    """When its latest tick was due, on the wall clock, if that is not going to be made up."""
+    will_repeat: bool = False
+    """Whether a run that was interrupted is going to start again."""
+    given_up_tick: Micros | None = None
+    given_up_at: Micros | None = None
+    waiting_calls: int = 0
+    failed_calls: int = 0
+    stalled_calls: Micros | None = None
+    """How long its oldest call has been due, if calls are late and none is starting."""
+
+    runs_in: Sequence[str] = ()
+    ended_in: Sequence[tuple[str, str]] = ()
+    """Each process in which it was cancelled or ended, and by what."""
+    time_left_elsewhere: Micros | None = None
+    """With the stack, what the process that has its run says of that, once it is long."""
+    stack_elsewhere: str | None = None
+    is_stale: bool = False
+    may_yet_run_here: bool = False
+    """Whether it is in a plain scheduler that has not been started."""
 
     @property
     def active(self) -> bool:
+        """Whether it is neither cancelled nor ended."""
         return not (self.ended or self.cancelled)
-
-    @property
-    def running_for(self) -> Micros | None:
-        """How long the run in flight has lasted, in this process or another."""
-        lease, now = self.view.record.lease, self.view.now
-        if lease is None or self.ended or self.view.record.is_queued:
-            return None
-        if self.run:
-            return self.run.running_for
-        return max(0, now - lease.started) if now < lease.until else None
-
-    @property
-    def is_queued(self) -> bool:
-        """Whether its run waits under a concurrency limit, in this process or another."""
-        record = self.view.record
-        return record.is_queued and record.lease is not None and self.view.now < record.lease.until
 
     @property
     def history(self) -> list[FinishedRun]:
         """The latest runs, with the details that a store keeps apart from the record."""
-        detailed = {run.number: run for run in self.view.failures.runs}
-        return [detailed.get(run.number, run) for run in self.view.record.tally.history]
+        detailed = {run.number: run for run in self.failures.runs}
+        return [detailed.get(run.number, run) for run in self.tally.history]
+
+    def note_run(self, token: str, started: Micros, lease_end: Micros) -> None:
+        """Take in the run that holds a lease. `now` must be set."""
+        self.token, self.running_for = token, None
+        if not self.ended and self.run_here:
+            self.running_for = self.run_here.running_for
+        elif not self.ended and self.now < lease_end:
+            self.running_for = max(0, self.now - started)
+
+
+def facts_of(
+    worker: Worker, runs_in: Sequence[str] = (), replaced: Sequence[Worker] = ()
+) -> JobFacts:
+    """Describe a job without I/O. Its run in flight may be that of one which it has `replaced`."""
+    config, settings = worker.job.config, worker.context.settings
+    facts = JobFacts(
+        config=config,
+        zone=config.time_zone or settings.zone,
+        limit=config.concurrency or settings.concurrency,
+        has_monitors=bool(settings.monitors),
+        is_shared=worker.is_shared,
+        is_pending=worker.is_pending,
+        ended=worker.ended,
+        cancelled=worker.cancelled,
+        cancelled_by_user=worker.cancellation.by_user,
+        ended_by=worker.ended_by,
+        run_here=worker.run_in_flight(),
+        run_requested=worker.request.wanted,
+        is_run=(worker.active and not worker.is_pending) or (worker.is_shared and bool(runs_in)),
+        runs_in=runs_in,
+    )
+    for other in replaced:
+        if run := other.run_in_flight():
+            facts.run_here = run
+            if not worker.ended and facts_of(other).running_for is not None:
+                facts.token, facts.running_for = run.token, run.running_for
+            break
+    worker.control.add_facts(facts)
+    return facts

@@ -18,7 +18,7 @@ _JOB = "_katalyst_job"
 
 
 class JobContext:
-    """A job's options, cancellation and waiters. It takes no lock: `stop()` uses it."""
+    """A job's options, cancellation and waiters. It takes no lock, because `stop()` uses it."""
 
     __slots__ = (
         "cancellation",
@@ -38,7 +38,7 @@ class JobContext:
     def __init__(
         self,
         config: ScheduleConfig,
-        schedule: Schedule,
+        schedule: Schedule | None,
         settings: Settings,
         cancellation: Cancellation,
         log: Log,

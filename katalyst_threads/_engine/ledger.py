@@ -1,19 +1,29 @@
-"""The interface through which a job's thread reaches its record.
+"""How the engine reaches a job's state, whatever the kind of job and wherever that is kept.
 
-A *ledger* keeps one job's record and applies the rules to it: `LocalLedger` in memory, and
-`SharedLedger` in a store. The job's loop is the same for both.
+A process has one `Source` for each kind: jobs in memory, jobs in a store, and tasks. Registering a
+job opens a `JobControl` in its source, which any thread may use. Each of the job's own threads has
+a `Ledger`, from which it claims a run and to which it hands the run's end.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
-import attrs
-
-from .._base.time import NEVER, SECOND, Micros
+from .._base.time import SECOND, Micros
 from .._rules.decisions import Finished, ScheduleEvent, WaitUntil
-from .._rules.failures import Failures
-from .._rules.record import FinishedRun, Lease, Outcome, Record
-from .._rules.rules import Schedule
+from .._rules.record import FinishedRun, Outcome
+
+if TYPE_CHECKING:
+    from .._base.helper_thread import HelperThread
+    from .._base.log import Log
+    from .._jobs.job import Job
+    from .._rules.failures import Failures
+    from .._rules.record import Tally
+    from .._rules.rules import Schedule
+    from .facts import JobFacts
+    from .job_context import JobContext
+
+Found: TypeAlias = tuple[ScheduleEvent, ...]
+"""What a ledger found as it claimed or released, for the log and the listeners."""
 
 OVERSLEPT = 5 * SECOND
 """A process that wakes this late was frozen or suspended."""
@@ -23,84 +33,61 @@ class Expiring(Protocol):
     """Something that is held on a lease."""
 
     expires: Micros
-    """When its holder must stop trusting it, on the monotonic clock."""
+    """When its holder must stop trusting it, on the monotonic clock. Renewals move this."""
 
 
-@attrs.define
-class Claim:
-    """A decision to start a run, with its times on this process's clocks."""
+class Claim(NamedTuple):
+    """The right to start one run, with its times on this process's clocks."""
 
-    lease: Lease
-    events: tuple[ScheduleEvent, ...]
+    events: Found
+    token: str
+    """Identifies the lease. It begins with the process's name and a slash."""
     number: int
+    tick: Micros | None
+    """The tick that runs, on the clock that the job follows. `None` for a manual run."""
     scheduled: Micros
     """When the run was due, on the wall clock."""
     started: Micros
     """When the claim was granted, on the wall clock."""
     started_monotonic: Micros
-    expires: Micros = NEVER
-    """When the run must stop trusting its lease, on the monotonic clock.
-
-    Once the run has begun, only the lease renewer moves it.
-    """
-    attempt: int = 1
-    queued_for: Micros = 0
-    """How long its later attempts have waited under a concurrency limit."""
+    is_repeat: bool = False
+    """Whether an earlier run for this tick was interrupted."""
+    lease: Expiring | None = None
+    """`None` in memory, where nothing can take a run away."""
+    first_attempt: int = 1
     key: str | None = None
-    """With `args`, the call that is claimed, if the job is a task."""
-    args: tuple[object, ...] = attrs.field(default=(), repr=False)
-    retry_delay: Micros | None = None
-    """Set by the runner when an attempt of a call has failed, and the next is to be stored."""
-    give_up: bool = False
-    """Set when `on_error` has returned `False`."""
+    args: tuple[object, ...] = ()
 
-    def as_lost(self, now: Micros) -> FinishedRun:
-        """Give the history's entry for this run, if an error of ours keeps it from finishing."""
+    def __repr__(self) -> str:
+        return f"<Claim {self.token}>"  # Error trackers show locals, and `args` is never shown.
+
+    def as_lost(self, now: Micros) -> "Ending":
+        """Return the end of this run, if an error of ours keeps it from finishing."""
         error, duration = "A fault in the scheduler ended this run.", now - self.started_monotonic
         run = FinishedRun(self.number, self.scheduled, self.started, duration, Outcome.LOST, error)
-        return run._replace(process=self.lease.process, interrupted=True, key=self.key)
+        process = self.token.rpartition("/")[0]
+        return Ending(run._replace(process=process, interrupted=True, key=self.key))
 
 
-class CallSummary(NamedTuple):
-    """A task's calls, for its status."""
+class Ending(NamedTuple):
+    """How a run ended, as the runner tells the ledger."""
 
-    waiting: int
-    failed: int
-    next_due: Micros
-    last_started: Micros
-    queued: int
-    """How many are claimed, and wait under a concurrency limit."""
-
-
-class LedgerView(NamedTuple):
-    """A copy of a job's record, with all else that its status needs from the ledger."""
-
-    record: Record
-    failures: Failures
-    """Up to date with the record's history."""
-    now: Micros
-    """The time on the clock that the record follows."""
-    wall_offset: Micros = 0
-    """What to add to an instant of the record to get the time on the wall clock."""
-    may_have_missed_ticks: bool = False
-    problem: str | None = None
-    """Why this record cannot be used."""
-    outage: str | None = None
-    """Why the record's store cannot be used."""
-    calls: CallSummary | None = None
-    written_by_unannounced: bool = False
-    """The process that ran the job last does not announce itself, so it may still be live."""
+    run: FinishedRun
+    retry_after: Micros | None = None
+    """The wait before the next attempt, for a ledger that `stores_retries`."""
+    give_up: bool = False
+    """Whether `on_error` returned `False`."""
 
 
 class Ledger(Protocol):
-    """Keeps one job's record. Only the job's thread calls `claim`, `release` and `close`."""
+    """One thread's way to claim a job's runs and to record their ends."""
 
-    schedule: Schedule
     follows_wall_clock: bool
-
-    @property
-    def paused(self) -> bool:
-        """Whether the job was paused when its record was last seen."""
+    """Whether a step of the wall clock changes what is due."""
+    stores_retries: bool
+    """Whether each attempt is claimed by itself, so that the wait for a retry holds no thread."""
+    give_up_ends_job: bool
+    """Whether `Ending.give_up` ends the job in this process, or only what was claimed."""
 
     def begin(self) -> None:
         """Begin the schedule now, unless another process has begun it. Does no I/O."""
@@ -111,39 +98,82 @@ class Ledger(Protocol):
     def claim(self, manual: bool) -> Claim | WaitUntil | Finished:
         """Ask for the next run, or for a `manual` one. A wait is on the monotonic clock."""
 
-    def release(self, claim: Claim, run: FinishedRun | None) -> Sequence[ScheduleEvent] | None:
-        """Record a run and end its lease, and give any events of that.
+    def release(self, claim: Claim, ending: Ending | None) -> Found:
+        """Record a run and end its lease. `ending` is `None` if none began: it is due again."""
 
-        `run` is `None` if none began: its tick is due again.
-        """
-
-    def holds_lease(self, claim: Claim) -> bool:
-        """Renew a lease that has run out. Give false if another process has taken the run."""
-
-    def enter_queue(self, claim: Claim) -> bool:
-        """Note that the run waits under a concurrency limit. False if that was not written."""
-
-    def leave_queue(self, claim: Claim, waited: Micros) -> bool:
-        """Note that the wait is over, and tell whether the attempt may begin.
-
-        If the run has not begun, this sets `claim.started`.
-        """
-
-    def set_paused(self, paused: bool) -> None:
-        """Pause or resume."""
-
-    def view(self) -> LedgerView:
-        """Copy the record as it was last seen. Does no I/O."""
-
-    def close(self) -> None:
-        """Write what is still unwritten, as the job ends."""
-
-
-class CallLedger(Ledger, Protocol):
-    """The ledger of a claim that has a `key`: a call, which users can change meanwhile."""
+    def holds_lease(self) -> bool:
+        """Renew a lease that has run out. Return false if another process has taken the run."""
 
     def may_retry(self) -> bool:
-        """Tell whether the call is neither unscheduled nor replaced, as far as is known."""
+        """Tell whether the work that failed is still wanted. Only asked if it `stores_retries`."""
 
-    def is_unchanged(self) -> bool:
-        """`may_retry`, and also that it has no new arguments or end, which keep its revision."""
+    def is_outdated(self) -> bool | None:
+        """Tell whether a user has changed what is claimed, or return `None` if nobody can."""
+
+    def enter_queue(self, claim: Claim, attempt: int) -> bool:
+        """Note that an attempt waits at its gate. Return false if that was not written."""
+
+    def leave_queue(self, claim: Claim, attempt: int, waited: Micros) -> Micros | None:
+        """End that wait. Return the wall time, or `None` if the attempt must not begin."""
+
+    def close(self) -> None:
+        """Write what is still unwritten, as the thread ends."""
+
+
+class JobControl(Protocol):
+    """One registration of a job in its source. Any thread may use it."""
+
+    @property
+    def schedule(self) -> "Schedule | None":
+        """What gives the job its ticks, if it has any."""
+
+    @property
+    def threads(self) -> int:
+        """How many threads run the job in each process."""
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether the job's state is in the scheduler's store."""
+
+    @property
+    def paused(self) -> bool:
+        """Whether the job was paused when its record was last seen. It takes no lock."""
+
+    def ledger(self, thread: "JobContext") -> Ledger:
+        """Return the ledger for one of the job's threads."""
+
+    def set_paused(self, paused: bool) -> bool:
+        """Pause or resume. Return true if other processes would not notice that by themselves."""
+
+    def request_run(self) -> bool:
+        """Store a request for an extra run. Return false if no process will carry it out."""
+
+    def counts(self) -> "tuple[Tally, Failures]":
+        """Return copies of the counts, the history and the failures. Does no I/O."""
+
+    def add_facts(self, facts: "JobFacts") -> None:
+        """Fill in what the job's record says, as it was last seen. Does no I/O."""
+
+
+class Source(Protocol):
+    """Where the jobs of one kind keep their state. Its methods are given only its own controls."""
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether that is the scheduler's store."""
+
+    @property
+    def helpers(self) -> "Sequence[HelperThread]":
+        """The threads that its jobs need beside their own."""
+
+    def open(self, job: "Job", starts_paused: bool, replaces: JobControl | None) -> JobControl:
+        """Register a job. Does no I/O."""
+
+    def refresh(self, controls: Sequence[Any]) -> set[str]:
+        """Read the jobs together, for a status. Name those that could not be read."""
+
+    def poll(self, controls: Sequence[Any], changed: Collection[str]) -> bool:
+        """Wake the jobs that others have `changed` or left work for. False if that failed."""
+
+    def warn_of_dropped_work(self, log: "Log") -> None:
+        """Warn of work that only this process knows of, as the process or its scheduler ends."""

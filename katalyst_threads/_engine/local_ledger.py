@@ -1,20 +1,54 @@
-"""The ledger of a job whose record is in this process's memory."""
+"""Jobs whose record is in this process's memory."""
 
-import sys
 import threading
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
 
 from .._base.clock import Clock
+from .._base.log import Log
 from .._base.time import NEVER, Micros
+from .._jobs.job import Job, schedule_of
 from .._rules import rules
 from .._rules.decisions import Finished, Start, WaitUntil
 from .._rules.failures import Failures
-from .._rules.record import SUCCESS, FinishedRun, Record
+from .._rules.record import SUCCESS, Record, Tally
 from .._rules.rules import Claimant, Schedule
-from .ledger import OVERSLEPT, Claim, Ledger, LedgerView
+from .job_context import JobContext
+from .ledger import OVERSLEPT, Claim, Ending, Found, JobControl, Ledger
+from .settings import Settings
+
+if TYPE_CHECKING:
+    from .facts import JobFacts
+
+
+class LocalSource:
+    """The `Source` of the jobs in memory. No other process can change those."""
+
+    is_shared, helpers = False, ()
+
+    def __init__(self, settings: Settings, process: str) -> None:
+        self._settings = settings
+        self._token = f"{process}/"
+
+    def open(self, job: Job, starts_paused: bool, replaces: JobControl | None) -> JobControl:
+        schedule = schedule_of(job, self._settings.zone, starts_paused)
+        return LocalLedger(schedule, self._settings.clock, self._token, replaces)
+
+    def refresh(self, controls: Sequence[object]) -> set[str]:
+        return set()
+
+    def poll(self, controls: Sequence[object], changed: Collection[str]) -> bool:
+        return True
+
+    def warn_of_dropped_work(self, log: Log) -> None:
+        pass
 
 
 class LocalLedger:
-    """A record under a lock. Interval jobs follow the monotonic clock here."""
+    """A record under a lock, as both the job's `JobControl` and the `Ledger` of its one thread.
+
+    Interval jobs follow the monotonic clock here.
+    """
 
     __slots__ = (
         "_claimant",
@@ -27,31 +61,62 @@ class LocalLedger:
         "schedule",
     )
 
+    threads, is_shared = 1, False
+    stores_retries, give_up_ends_job = False, True
+
     def __init__(
-        self, schedule: Schedule, clock: Clock, process: str, replaces: Ledger | None
+        self, schedule: Schedule, clock: Clock, token: str, replaces: JobControl | None
     ) -> None:
-        self.schedule = schedule
+        self.schedule: Schedule = schedule
         self.follows_wall_clock = schedule.trigger.follows_wall_clock
         self._clock = clock
-        self._claimant = Claimant(token=sys.intern(f"{process}/"))
+        self._claimant = Claimant(token)
         self._wall_offset = 0
         if isinstance(replaces, LocalLedger):
             self._lock, self._record, self._failures = replaces.hand_over()
             if not _continues(schedule, replaces.schedule, self._record):
-                self._record = Record(tally=self._record.tally, progress=self._record.progress)
+                self._record = Record(tally=self._record.tally, supplement=self._record.supplement)
+        elif replaces:
+            tally, self._failures = replaces.counts()
+            self._lock, self._record = threading.Lock(), Record(tally=tally)
         else:
-            view = replaces.view() if replaces else None
-            self._lock, self._failures = threading.Lock(), view.failures if view else Failures()
-            self._record = Record(tally=view.record.tally) if view else schedule.new_record()
+            self._lock, self._record, self._failures = (
+                threading.Lock(),
+                schedule.new_record(),
+                Failures(),
+            )
 
     @property
     def paused(self) -> bool:
-        """Whether the job is paused. It takes no lock, which after a fork may be held for good."""
         return self._record.tally.paused
 
     def hand_over(self) -> "tuple[threading.Lock, Record, Failures]":
-        """Give a successor what it inherits, uncopied: a run in flight may yet change it."""
+        """Return what a successor inherits, uncopied: a run in flight may yet change it."""
         return self._lock, self._record, self._failures
+
+    def ledger(self, thread: JobContext) -> Ledger:
+        return self
+
+    def set_paused(self, paused: bool) -> bool:
+        with self._lock:
+            rules.set_paused(self._record, self.schedule, self._now(), paused)
+        return False
+
+    def request_run(self) -> bool:
+        return False  # Only the job's worker here can carry one out, and is asked directly.
+
+    def counts(self) -> tuple[Tally, Failures]:
+        record, failures = self._copy()
+        return record.tally, failures
+
+    def add_facts(self, facts: "JobFacts") -> None:
+        from .record_facts import add_next_run, add_record_facts
+
+        record, facts.failures = self._copy()
+        facts.now = self._now()
+        offset = 0 if self.follows_wall_clock else self._clock.wall_us() - facts.now
+        add_record_facts(facts, record, self.schedule)
+        add_next_run(facts, record, self.schedule, self._claimant.may_have_missed_ticks, offset)
 
     def begin(self) -> None:
         with self._lock:
@@ -79,12 +144,13 @@ class LocalLedger:
                 decision = rules.claim(record, self.schedule, now, claimant)
             claimant.may_have_missed_ticks = False
             if isinstance(decision, Start):
-                lease, number = decision.lease, record.tally.runs + 1
+                tick, number = decision.lease.tick, record.tally.runs + 1
                 wall = now if self.follows_wall_clock else self._clock.wall_us()
-                scheduled = wall if lease.tick is None else lease.tick + wall - now
-                if self.schedule.at_least_once and lease.is_repeat:
-                    scheduled = lease.tick or scheduled
-                return Claim(lease, decision.events, number, scheduled, wall, monotonic)
+                is_repeat = self.schedule.at_least_once and decision.lease.is_repeat
+                due = wall if tick is None else tick if is_repeat else tick + wall - now
+                return Claim(
+                    decision.events, claimant.token, number, tick, due, wall, monotonic, is_repeat
+                )
             if isinstance(decision, WaitUntil):
                 if self.follows_wall_clock and not record.tally.paused:
                     decision.due = decision.at
@@ -93,50 +159,52 @@ class LocalLedger:
                 decision.at = NEVER if is_idle else decision.at + monotonic - now
             return decision
 
-    def release(self, claim: Claim, run: FinishedRun | None) -> None:
+    def release(self, claim: Claim, ending: Ending | None) -> Found:
+        run = ending.run if ending else None
         with self._lock:
-            # The end is the start plus the duration. If the wall clock was stepped forward during
-            # the run, the ticks that it jumped over then count as missed, not as overrun.
-            lasted = self._clock.monotonic_us() - claim.started_monotonic - claim.queued_for
-            ended = claim.lease.started + lasted
-            rules.release(self._record, claim.lease.token, ended, run)
+            ended = self._clock.monotonic_us()
+            if self.follows_wall_clock:
+                # The end is the start plus the duration. If the wall clock was stepped forward
+                # during the run, the ticks that it jumped over count as missed, not as overrun.
+                ended += claim.started - claim.started_monotonic
+            rules.release(self._record, claim.token, ended, run)
             if run and run.outcome is not SUCCESS:
                 self._failures.update(self._record.tally.history)
-                tick = claim.lease.tick
-                if tick is not None and tick == self._record.progress.unfinished_tick:
+                if claim.tick is not None and claim.tick == self._record.supplement.unfinished_tick:
                     # An interval job's ticks are on the monotonic clock. Keep the wall time, which
                     # means the same to whatever kind of job replaces this one and repeats the run.
-                    self._record.progress.unfinished_tick = run.scheduled
+                    self._record.supplement.unfinished_tick = run.scheduled
+        return ()
 
-    def holds_lease(self, claim: Claim) -> bool:
+    def holds_lease(self) -> bool:
         return True
 
-    def enter_queue(self, claim: Claim) -> bool:
-        with self._lock:
-            return rules.enter_queue(self._record, claim.lease.token, claim.attempt)
+    def may_retry(self) -> bool:
+        return True
 
-    def leave_queue(self, claim: Claim, waited: Micros) -> bool:
-        lease = claim.lease
-        with self._lock:
-            started = lease.started + waited
-            if claim.attempt == 1:  # The wall clock may have been stepped during the wait.
-                started, claim.started = self._now(), self._clock.wall_us()
-            return rules.leave_queue(self._record, lease.token, claim.attempt, started)
+    def is_outdated(self) -> None:
+        return None
 
-    def set_paused(self, paused: bool) -> None:
+    def enter_queue(self, claim: Claim, attempt: int) -> bool:
         with self._lock:
-            rules.set_paused(self._record, self.schedule, self._now(), paused)
+            return rules.enter_queue(self._record, claim.token, attempt)
 
-    def view(self) -> LedgerView:
+    def leave_queue(self, claim: Claim, attempt: int, waited: Micros) -> Micros | None:
         with self._lock:
-            now = self._now()
-            offset = 0 if self.follows_wall_clock else self._clock.wall_us() - now
-            record, failures = self._record.copy(), self._failures.copy()
-        failures.update(record.tally.history)
-        return LedgerView(record, failures, now, offset, self._claimant.may_have_missed_ticks)
+            lease = self._record.lease
+            # Before the first attempt the time is read again, as the clock may have been stepped.
+            started = lease.started + waited if lease and attempt > 1 else self._now()
+            may_begin = rules.leave_queue(self._record, claim.token, attempt, started)
+        return self._clock.wall_us() if may_begin else None
 
     def close(self) -> None:
         pass
+
+    def _copy(self) -> tuple[Record, Failures]:
+        with self._lock:
+            record, failures = self._record.copy(), self._failures.copy()
+        failures.update(record.tally.history)
+        return record, failures
 
     def _now(self) -> Micros:
         return self._clock.wall_us() if self.follows_wall_clock else self._clock.monotonic_us()
@@ -144,6 +212,6 @@ class LocalLedger:
 
 def _continues(new: Schedule, old: Schedule, record: Record) -> bool:
     """Tell whether a job goes on from the last tick of the one that it replaces."""
-    is_queued, has_start = record.progress.queued_tick is not None, new.trigger.window.start_at
+    is_queued, has_start = record.supplement.queued_tick is not None, new.trigger.window.start_at
     is_same = new.identity is not None and new.identity == old.identity
     return is_same and bool(new.makes_up_ticks or is_queued or has_start)

@@ -4,21 +4,19 @@ import threading
 from collections.abc import Callable
 from contextvars import Context
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import attrs
 
-from .._base.time import NEVER
+from .._base.time import NEVER, Micros
+from .._jobs.options import ScheduleConfig
 from .._rules.decisions import WaitUntil
 from .events import RunRecorded
-from .facts import RunInFlight
 from .job_context import JobContext
-from .ledger import Claim, Ledger
+from .ledger import Claim, Ending, Ledger
+from .run_context import RunState
 from .runner import Runner
-from .runtime import ProcessState
-
-if TYPE_CHECKING:
-    from .._limits.concurrency import PlaceHolder
+from .runtime import Runtime
 
 
 @attrs.define
@@ -29,16 +27,28 @@ class RunRequest:
     """Set by the worker, and cleared as that run begins."""
 
 
+class RunInFlight(NamedTuple):
+    """A run that this process is carrying out, as other threads see it."""
+
+    config: ScheduleConfig
+    thread_id: int | None
+    running_for: Micros
+    time_left: Micros | None
+    """Until the time limit of the present attempt, if there is one. It is negative when past."""
+    token: str
+    """The token of its lease."""
+
+
 class JobLoop:
-    """What one thread of a job does. That thread writes all its state, but for two attributes."""
+    """What one thread of a job does. Other threads set only `thread` and `request.wanted`."""
 
     __slots__ = (
         "_body",
-        "_place_holder",
-        "_process",
+        "_gate",
         "_runner",
-        "claim",
+        "_runtime",
         "context",
+        "current",
         "ended_by",
         "finished_runs",
         "ledger",
@@ -51,27 +61,25 @@ class JobLoop:
         body: Callable[..., object],
         context: JobContext,
         ledger: Ledger,
-        process: ProcessState,
+        runtime: Runtime,
         request: RunRequest,
     ) -> None:
         self.context = context
         self.ledger = ledger
         self.thread: threading.Thread | None = None
-        """Set by the worker, before the loop begins."""
         self.request = request
-        self.claim: Claim | None = None
+        self.current: RunState | None = None
+        """The run that it has claimed, until its listeners have returned."""
         self.finished_runs = 0
         self.ended_by: str | None = None
         self._body = body
-        self._process = process
-        self._place_holder: PlaceHolder | None = None
-        if limit := context.config.concurrency or process.settings.concurrency:
-            self._place_holder = process.limiter(limit).holder_for(context, ledger, limit.size)
-        self._runner = Runner(context, process, ledger, self._place_holder)
+        self._runtime = runtime
+        self._gate = runtime.gate_for(context, ledger)
+        self._runner = Runner(context, runtime, ledger, self._gate)
 
     def run(self, may_end: Callable[[], bool]) -> None:
         """Run until the job is cancelled, or has no tick left and `may_end`."""
-        job, wall_clock_waiters = self.context, self._process.watchdog.wall_clock_waiters
+        job, wall_clock_waiters = self.context, self._runtime.watchdog.wall_clock_waiters
         if self.ledger.follows_wall_clock:
             wall_clock_waiters[job.waiter] = None
         try:
@@ -81,29 +89,28 @@ class JobLoop:
             self.ended_by = "a fault in the scheduler"
         finally:
             wall_clock_waiters.pop(job.waiter, None)
-            if self._place_holder:
-                self._place_holder.give_back()
+            if self._gate:
+                self._gate.leave()
             self.ledger.close()
-            self.claim = None
+            self.current = None
 
     def run_in_flight(self) -> RunInFlight | None:
         """Describe the run that the thread is carrying out, if there is one."""
-        claim, attempt, now = self.claim, self._runner.attempt, self.context.clock.monotonic_us()
-        is_queued = self._place_holder and self._place_holder.is_waiting
-        if claim is None or self.thread is None or is_queued:
+        run, attempt, now = self.current, self._runner.attempt, self.context.clock.monotonic_us()
+        if run is None or self.thread is None or (self._gate and self._gate.is_waiting):
             return None
         left = attempt.limit - now if attempt and attempt.limit != NEVER else None
-        running_for = now - claim.started_monotonic - claim.queued_for
+        running_for = now - run.claim.started_monotonic - run.queued_for
         return RunInFlight(
-            self.context.config, self.thread.ident, running_for, left, claim.lease.token
+            self.context.config, self.thread.ident, running_for, left, run.claim.token
         )
 
     def _loop(self, may_end: Callable[[], bool]) -> None:
-        job, ledger, process = self.context, self.ledger, self._process
+        job, ledger, runtime = self.context, self.ledger, self._runtime
         while not (job.cancellation.is_set or self.ended_by):
             decision = ledger.claim(self.request.wanted)
             for event in decision.events:
-                process.events.emit(job, event)
+                runtime.events.emit(job, event)
             if isinstance(decision, Claim):
                 Context().run(self._run, decision)  # No context variable outlives a run.
             elif not isinstance(decision, WaitUntil):
@@ -112,38 +119,38 @@ class JobLoop:
             elif decision.due is None:
                 job.waiter.wait(decision.at)
             else:
-                until = process.watchdog.limit_wait(decision.at)
-                process.wake_queue.wait(job.waiter, until, decision.due)
+                until = runtime.watchdog.limit_wait(decision.at)
+                runtime.wake_queue.wait(job.waiter, until, decision.due)
 
     def _run(self, claim: Claim) -> None:
-        job = self.context
-        self.claim = claim  # Set first: stop() wakes only a loop that has a claim.
-        has_place = self._place_holder is None or self._place_holder.take_first(claim)
+        job, gate = self.context, self._gate
+        self.current = run = RunState(claim)  # Set first: stop() wakes only a loop that has one.
         if (
-            not has_place
+            (gate and not gate.enter(run))
             or job.cancellation.is_set
-            or (claim.expires != NEVER and claim.expires <= job.clock.monotonic_us())
+            or (claim.lease and claim.lease.expires <= job.clock.monotonic_us())
         ):
-            if self._place_holder:
-                self._place_holder.give_back()
-            self.ledger.release(claim, None)  # It is no longer wanted, so its tick is due again.
+            if gate:
+                gate.leave()
+            self.ledger.release(claim, None)
         else:
-            if claim.lease.tick is None:
+            if claim.tick is None:
                 self.request.wanted = False
-            run = self._runner.run(
-                claim, partial(self._body, *claim.args) if claim.args else self._body
-            )
-            for event in self.ledger.release(claim, run) or ():
-                self._process.events.emit(job, event)
-            if claim.retry_delay is None:
-                if RunRecorded in self._process.events.subscribers:
-                    self._process.events.emit(job, RunRecorded(run))
-                self.finished_runs += 1
-            if claim.give_up and claim.key is None:
-                self.ended_by = "on_error"
-                job.log.emit(
-                    "WARNING", 'Job "{job}" ends, as on_error returned False', job=job.name
-                )
-        self.claim = None
+            body = partial(self._body, *claim.args) if claim.args else self._body
+            ending = self._runner.run(run, body)
+            self._record(run.claim, ending)
+        self.current = None
         if job.other_waiters:
             job.wake_others()
+
+    def _record(self, claim: Claim, ending: Ending) -> None:
+        job, events = self.context, self._runtime.events
+        for event in self.ledger.release(claim, ending):
+            events.emit(job, event)
+        if ending.retry_after is None:
+            if RunRecorded in events.subscribers:
+                events.emit(job, RunRecorded(ending.run))
+            self.finished_runs += 1
+        if ending.give_up and self.ledger.give_up_ends_job:
+            self.ended_by = "on_error"
+            job.log.emit("WARNING", 'Job "{job}" ends, as on_error returned False', job=job.name)

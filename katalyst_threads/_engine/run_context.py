@@ -139,6 +139,18 @@ def sleep(duration: Duration) -> None:
         time.sleep(span / SECOND)
 
 
+class RunState:
+    """A run in progress: its claim, and how far it has come. Only its own thread changes it."""
+
+    __slots__ = ("attempt", "claim", "queued_for")
+
+    def __init__(self, claim: Claim) -> None:
+        self.claim = claim
+        self.attempt = claim.first_attempt
+        self.queued_for: Micros = 0
+        """How long its later attempts have waited at the gate."""
+
+
 class Attempt(Run):
     """The run, as one attempt of the body or one callback sees it.
 
@@ -148,27 +160,32 @@ class Attempt(Run):
 
     __slots__ = (
         "_cause",
-        "claim",
         "job",
         "limit",
         "place",
         "saw_cancellation",
         "stack",
+        "state",
         "thread_id",
     )
 
     def __init__(
-        self, job: JobContext, claim: Claim, limit: Micros = NEVER, place: Expiring | None = None
+        self, job: JobContext, state: RunState, limit: Micros = NEVER, place: Expiring | None = None
     ) -> None:
         self.place = place
         self.job = job
-        self.claim = claim
+        self.state = state
         self.limit = limit
         self.thread_id = threading.get_ident()
         self.saw_cancellation = False
         self.stack: str | None = None
         """Where the body was at its time limit."""
         self._cause: Outcome | None = None
+
+    @property
+    def claim(self) -> Claim:
+        """The claim that the run began with."""
+        return self.state.claim
 
     @property
     def name(self) -> str:
@@ -180,7 +197,7 @@ class Attempt(Run):
 
     @property
     def attempt(self) -> int:
-        return self.claim.attempt
+        return self.state.attempt
 
     @property
     def key(self) -> str | None:
@@ -218,7 +235,8 @@ class Attempt(Run):
         return self._cause
 
     def _lost_at(self) -> Micros:
-        return min(self.claim.expires, self.place.expires) if self.place else self.claim.expires
+        lease, place = self.state.claim.lease, self.place
+        return min(lease.expires if lease else NEVER, place.expires if place else NEVER)
 
     def note_cancellation_seen(self) -> None:
         """Note that the body has been told of the cancellation."""

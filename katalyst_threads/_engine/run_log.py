@@ -33,7 +33,7 @@ def _run_ended(job: JobContext, event: RunEnded) -> None:
         return
     elif run.outcome is Outcome.LOST:
         level, template = "ERROR", 'Job "{job}" lost its run: {error}'
-    elif run.interrupted and job.config.at_least_once and event.claim.lease.tick is not None:
+    elif run.interrupted and job.config.at_least_once and event.claim.tick is not None:
         level, template = "INFO", 'Job "{job}" was interrupted, and its run is due again'
         if run.error:
             level, template = "WARNING", template + ". It raised {error}"
@@ -115,7 +115,7 @@ def _ticks_missed(job: JobContext, event: TicksMissed) -> None:
         event.ticks,
         format_approximate(event.lateness),
         as_datetime(event.first),
-        job.schedule.trigger.missed_rule(),
+        event.policy,
         job=job.name,
     )
 

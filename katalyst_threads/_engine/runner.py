@@ -6,23 +6,22 @@ keeps the body's locals alive. Such variables are cleared before their function 
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias, cast
+from typing import NamedTuple, TypeAlias
 
 from .._base.errors import JobCancelled, JobTimeoutError, is_instance, summarize
-from .._base.time import NEVER, format_duration, micros
+from .._base.time import NEVER, Micros, format_duration, micros
 from .._base.tracebacks import traceback_of
 from .._jobs.options import Retry, retry_delay
 from .._rules.record import SUCCESS, FinishedRun, Outcome
+from .callbacks import call_back
 from .events import RetryScheduled, RunEnded
+from .gate import Gate
 from .job_context import JobContext
-from .ledger import CallLedger, Claim, Ledger
+from .ledger import Ending, Ledger
 from .monitors import EnteredMonitors
-from .run_context import Attempt
-from .runtime import ProcessState
+from .run_context import Attempt, RunState
+from .runtime import Runtime
 from .user_code import invoke, within
-
-if TYPE_CHECKING:
-    from .._limits.concurrency import PlaceHolder
 
 Body: TypeAlias = Callable[[], object]
 
@@ -39,6 +38,8 @@ class _Unsuccessful(NamedTuple):
     """Whether the body raised. If not, the error is ours."""
     stack: str | None = None
     """Where a body that returned too late was at its time limit."""
+    retry_after: Micros | None = None
+    """The wait before the next attempt, if the ledger is to store that."""
 
     def describe(self) -> str | None:
         """Give the text for the job's history. A plain cancellation has none."""
@@ -61,41 +62,49 @@ class _Unsuccessful(NamedTuple):
 class Runner:
     """Runs a job's body, on one of that job's threads."""
 
-    __slots__ = ("_job", "_ledger", "_limit", "_place_holder", "_process", "attempt")
+    __slots__ = ("_gate", "_job", "_ledger", "_limit", "_runtime", "attempt")
 
     def __init__(
-        self, job: JobContext, process: ProcessState, ledger: Ledger, holder: "PlaceHolder | None"
+        self, job: JobContext, runtime: Runtime, ledger: Ledger, gate: Gate | None
     ) -> None:
         limit = job.config.max_execution_time
         self.attempt: Attempt | None = None
         """The attempt in flight."""
         self._job = job
-        self._process = process
+        self._runtime = runtime
         self._ledger = ledger
-        self._place_holder = holder
+        self._gate = gate
         self._limit = micros(limit) if limit else None
 
-    def run(self, claim: Claim, body: Body) -> FinishedRun:
-        """Carry out a run and emit its end. For a call, that is one attempt."""
-        job, retry, began = self._job, self._job.config.retry, claim.started_monotonic
-        monitors = None
+    def run(self, state: RunState, body: Body) -> Ending:
+        """Carry out a run, or one attempt if the ledger stores retries, and return how it ended."""
+        job, claim, config = self._job, state.claim, self._job.config
+        monitors, began = None, claim.started_monotonic
         if job.settings.monitors:
-            monitors, began = EnteredMonitors(Attempt(job, claim)), job.clock.monotonic_us()
+            monitors, began = EnteredMonitors(Attempt(job, state)), job.clock.monotonic_us()
         if job.settings.around:
             body = within(job.settings.around, body)
-        result = self._retrying(claim, body, retry) if retry else self._attempt(claim, body)
-        duration, process = job.clock.monotonic_us() - began - claim.queued_for, self._process.name
+        retry = config.retry
+        result = self._retrying(state, body, retry) if retry else self._attempt(state, body)
+        duration, process = job.clock.monotonic_us() - began - state.queued_for, self._runtime.name
         number, due, began, key = claim.number, claim.scheduled, claim.started, claim.key
         run = FinishedRun(number, due, began, duration, SUCCESS, None, process, None, False, key)
+        error, retry_after, give_up = None, None, False
         if result:
-            run = self._with_outcome(run, result)
-        ended = RunEnded(claim, run, result.error if result else None)
-        if claim.retry_delay is None:
-            self._process.events.emit(job, ended)
+            run, error, retry_after = (
+                self._with_outcome(run, result),
+                result.error,
+                result.retry_after,
+            )
+        ended = RunEnded(claim, run, error)
+        if retry_after is None:
+            self._runtime.events.emit(job, ended)
+            if config.on_success or config.on_error:
+                give_up = call_back(job, state, ended)
         if monitors:
-            monitors.exit(ended.error)
-        result = ended.error = None
-        return run
+            monitors.exit(error)
+        result = error = ended.error = None
+        return Ending(run, retry_after, give_up)
 
     def _with_outcome(self, run: FinishedRun, result: _Unsuccessful) -> FinishedRun:
         stopped = result.outcome is Outcome.CANCELLED and self._job.cancellation.interrupts
@@ -106,63 +115,59 @@ class Runner:
             interrupted=stopped or result.outcome is Outcome.LOST,
         )
 
-    def _retrying(self, claim: Claim, body: Body, retry: Retry) -> _Unsuccessful | None:
+    def _retrying(self, state: RunState, body: Body, retry: Retry) -> _Unsuccessful | None:
         job = self._job
         try:
             while True:
-                result = self._attempt(claim, body)
-                if not (
-                    result
-                    and claim.attempt < retry.attempts
-                    and self._retries(claim, result, retry)
-                ):
+                result = self._attempt(state, body)
+                if not (result and state.attempt < retry.attempts and self._retries(result, retry)):
                     return result
-                delay = retry_delay(retry, claim.attempt)
-                self._process.events.emit(
-                    job, RetryScheduled(claim, claim.attempt, retry.attempts, result.error, delay)
+                delay = retry_delay(retry, state.attempt)
+                self._runtime.events.emit(
+                    job,
+                    RetryScheduled(state.claim, state.attempt, retry.attempts, result.error, delay),
                 )
-                if claim.key is not None:  # The wait of a call is stored, and holds no thread.
-                    claim.retry_delay = delay
-                    return result
-                if cause := Attempt(job, claim).wait(job.waiter, job.clock.monotonic_us() + delay):
+                if self._ledger.stores_retries:
+                    return result._replace(retry_after=delay)
+                if cause := Attempt(job, state).wait(job.waiter, job.clock.monotonic_us() + delay):
                     return _Unsuccessful(cause, JobCancelled(), raised=False)
-                claim.attempt += 1
-                if self._place_holder and (cause := self._place_holder.take_again(claim)):
+                state.attempt += 1
+                if self._gate and (cause := self._gate.enter_again(state)):
                     return _Unsuccessful(cause, JobCancelled(), raised=False)
         finally:
             result = None
 
-    def _retries(self, claim: Claim, result: _Unsuccessful, retry: Retry) -> bool:
+    def _retries(self, result: _Unsuccessful, retry: Retry) -> bool:
         failed = result.raised and result.outcome in (Outcome.FAILURE, Outcome.TIMEOUT)
         if not (failed and is_instance(result.error, retry.on)):
             return False
-        if claim.key is not None:
-            return cast(CallLedger, self._ledger).may_retry()
+        if self._ledger.stores_retries:
+            return self._ledger.may_retry()
         # After a stop, an at_least_once run still enters the retry's wait. That ends at once and
         # marks the run as interrupted, so that it is repeated and not recorded as a failure.
         return self._job.cancellation.at == NEVER or self._job.must_repeat_if_cancelled
 
-    def _attempt(self, claim: Claim, body: Body) -> _Unsuccessful | None:
-        job, limit, holder = self._job, self._limit, self._place_holder
-        place = holder.place if holder else None
-        attempt = Attempt(job, claim, job.clock.monotonic_us() + limit if limit else NEVER, place)
+    def _attempt(self, state: RunState, body: Body) -> _Unsuccessful | None:
+        job, limit, gate = self._job, self._limit, self._gate
+        place = gate.place if gate else None
+        attempt = Attempt(job, state, job.clock.monotonic_us() + limit if limit else NEVER, place)
         self.attempt = attempt
         if limit:
-            self._process.watchdog.watch(attempt)
+            self._runtime.watchdog.watch(attempt)
         try:
             invoke(body, attempt)
         except BaseException as error:
             cause = attempt.cause() or Outcome.FAILURE
             return _Unsuccessful(cause, self._timeout(error) if cause is Outcome.TIMEOUT else error)
         else:
-            may_be_late = limit or place or claim.expires != NEVER or attempt.saw_cancellation
+            may_be_late = limit or place or state.claim.lease or attempt.saw_cancellation
             is_late = may_be_late and attempt.cause()
         finally:
             self.attempt = None
             if limit:
-                self._process.watchdog.forget(attempt)
-            if holder:
-                holder.give_back()
+                self._runtime.watchdog.forget(attempt)
+            if gate:
+                gate.leave()
         return self._after_late_return(attempt) if is_late else None
 
     def _after_late_return(self, attempt: Attempt) -> _Unsuccessful | None:
@@ -176,7 +181,7 @@ class Runner:
                 return _Unsuccessful(cause, JobCancelled(), raised=False)
             return None
         finished = job.config.at_least_once and not attempt.saw_cancellation
-        if finished and self._ledger.holds_lease(attempt.claim):
+        if finished and self._ledger.holds_lease():
             return None
         return _Unsuccessful(Outcome.LOST, JobCancelled(), raised=False)
 

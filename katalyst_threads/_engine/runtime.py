@@ -2,95 +2,42 @@
 
 A forked child has none of its parent's threads, and locks that were held stay held. uWSGI fires no
 at-fork hooks to repair that. So all that must not cross a fork is here, and a child, which is known
-by its pid, makes a new `ProcessState`.
-
-Stores, tasks and limits are imported when first needed, which halves the time of `import`.
+by its pid, makes a new `Runtime`.
 """
 
 import os
 import socket
 import threading
-from typing import TYPE_CHECKING
 
 from .._base.log_thread import LogThread
-from .._jobs.options import ConcurrencyLimit
-from ..stores._store import Store
+from .._jobs.job import Job
 from .events import Events
+from .gate import Gate
+from .job_context import JobContext
+from .ledger import Ledger, Source
 from .settings import Settings
 from .wake_queue import WakeQueue
 from .watchdog import Watchdog
 
-if TYPE_CHECKING:
-    from .._fleet.directory import ProcessDirectory
-    from .._limits.concurrency import Limiter
-    from .._records.lease_watcher import LeaseRenewer
-    from .._shared.store_client import StoreClient
-    from .._tasks.call_leases import CallRenewer
-    from ..stores._sqlite.memory import MemoryStore
 
+class Runtime:
+    """A scheduler's lock, watchdog and log thread. A subclass adds the sources and gates."""
 
-class ProcessState:
-    """A scheduler's lock, helper threads and connections."""
-
-    def __init__(self, settings: Settings, events: Events, store: Store | None) -> None:
-        clock = settings.clock
+    def __init__(self, settings: Settings, events: Events) -> None:
         self.settings = settings
         self.events = events
-        self.store = store
-        """That of the settings, unless the scheduler is under test."""
         self.pid = os.getpid()
         self.name = f"{socket.gethostname()}:{self.pid}"
         self.lock = threading.Lock()
         """Guards the registry, and the phase of every worker."""
-        self.watchdog = Watchdog(clock, events)
-        self.wake_queue = WakeQueue(clock)
         self.log_thread = LogThread(settings.log)
-        self.client: StoreClient | None = None
-        """Like the next two, it is there only with a store."""
-        self.renewer: LeaseRenewer | None = None
-        self.directory: ProcessDirectory | None = None
-        self.memory: MemoryStore | None = None
-        """Holds the calls of tasks if there is no store."""
-        self.call_renewer: CallRenewer | None = None
-        self._limiters: dict[tuple[str, bool], Limiter] = {}
-        self._making_renewer = threading.Lock()
-        if store:
-            self._use_store(store)
+        self.watchdog = Watchdog(settings.clock, events, self.log_thread.log_without_waiting)
+        self.wake_queue = WakeQueue(settings.clock)
 
-    def tasks(self) -> "CallRenewer":
-        """Give what tasks need, which is made on first use."""
-        if self.call_renewer is None:
-            with self._making_renewer:
-                self.call_renewer = self.call_renewer or self._make_call_renewer()
-        return self.call_renewer
+    def source_for(self, job: Job, may_share: bool) -> Source:
+        """Return where a job keeps its state."""
+        raise NotImplementedError
 
-    def limiter(self, limit: ConcurrencyLimit) -> "Limiter":
-        """Give this process's state of a limit, which is made on first use."""
-        from .._limits.concurrency import Limiter
-        from .._limits.shared_places import SharedPlaces
-
-        key, shared = (limit.name, limit.per_process), None
-        if self.renewer and not limit.per_process and key not in self._limiters:
-            shared = SharedPlaces(self.renewer, limit.name, self.name, self.log_thread.log)
-        return self._limiters.setdefault(key, Limiter(shared))
-
-    def _use_store(self, store: Store) -> None:
-        from .._fleet.directory import ProcessDirectory
-        from .._records.lease_watcher import LeaseRenewer
-        from .._shared.store_client import StoreClient
-
-        self.client = client = StoreClient(store, self.settings.clock, self.log_thread)
-        self.renewer, self.directory = LeaseRenewer(client), ProcessDirectory(client)
-
-    def _make_call_renewer(self) -> "CallRenewer":
-        from .._shared.store_client import StoreClient
-        from .._tasks.call_client import CallClient
-        from .._tasks.call_leases import CallRenewer
-        from ..stores._sqlite.memory import MemoryStore
-
-        if self.client:
-            return CallRenewer(CallClient(self.client))
-        self.memory = self.memory or MemoryStore()
-        return CallRenewer(
-            CallClient(StoreClient(self.memory, self.settings.clock, self.log_thread))
-        )
+    def gate_for(self, thread: JobContext, ledger: Ledger) -> Gate | None:
+        """Return what one of a job's threads must pass before each attempt, if anything."""
+        raise NotImplementedError

@@ -8,6 +8,8 @@ from functools import partial
 
 from .._base.clock import Clock, Waiter
 from .._base.errors import SchedulerStateError
+from .._base.helper_thread import HelperThread
+from .._base.log import Log
 from .._base.stacks import stacks_of
 from .._base.time import NEVER, SECOND, Micros
 from .._rules.record import Outcome
@@ -17,16 +19,18 @@ from .run_context import Attempt
 _TIME_TO_REACT = SECOND // 2
 
 
-class Watchdog:
-    """Jobs add and remove themselves in its two collections, and its thread reads copies."""
+class Watchdog(HelperThread):
+    """The thread that checks the wall clock and the attempts that have a time limit.
 
-    def __init__(self, clock: Clock, events: Events) -> None:
-        self.waiter = clock.waiter("katalyst-watchdog")
+    Jobs add and remove themselves in its two collections without a lock, and it reads copies.
+    """
+
+    def __init__(self, clock: Clock, events: Events, log: Log) -> None:
+        super().__init__("katalyst-watchdog", "watches the clock and time limits", clock, log)
         self.wall_clock_waiters: dict[Waiter, None] = {}
         """The waiters to wake when the wall clock is stepped."""
         self._timed_attempts: dict[Attempt, None] = {}
         self._next_check: Micros = 0
-        self._clock = clock
         self._events = events
         self._wall_offset = clock.wall_offset()
 
@@ -50,8 +54,7 @@ class Watchdog:
             return min(until, self._clock.monotonic_us() + self._clock.step_check_interval)
         return until
 
-    def check_and_wait(self) -> None:
-        """Check once for a step of the clock and for stuck bodies, then wait for the next check."""
+    def _work(self) -> Micros:
         interval = self._clock.step_check_interval
         if self._clock.was_stepped(self._wall_offset):
             self._wall_offset = self._clock.wall_offset()
@@ -60,8 +63,7 @@ class Watchdog:
                     waiter.wake()
         self._report_stuck(now := self._clock.monotonic_us())
         if interval == NEVER:
-            self.waiter.wait()
-            return
+            return NEVER
         # Set first, so that a new attempt is either in the copy below, or sees this time.
         self._next_check = now + interval
         attempts = [each for each in self._timed_attempts.copy() if each.stack is None]
@@ -71,8 +73,7 @@ class Watchdog:
                 each.stack = each.stack or stack
         limits = [each.limit for each in attempts if each.limit > now]
         self._next_check = min([now + interval, *limits])
-        del attempts, expired
-        self.waiter.wait(self._next_check)
+        return self._next_check
 
     def _report_stuck(self, now: Micros) -> None:
         late = [each for each in self._timed_attempts.copy() if each.limit + _TIME_TO_REACT <= now]

@@ -1,113 +1,94 @@
 """One registration of a job, from before its threads start until they have all ended."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from enum import IntEnum
 
-from .._base.errors import SchedulerConfigurationError
-from .._base.time import micros
-from .._jobs.job import Job, trigger_of
-from .._rules.rules import Schedule
-from .._rules.triggers import Calls
+from .._jobs.job import Job
 from .cancellation import Cancellation, CancelReason
-from .facts import Phase, RunInFlight, WorkerSnapshot
 from .job_context import JobContext
-from .ledger import Ledger
-from .local_ledger import LocalLedger
-from .loop import JobLoop, RunRequest
-from .runtime import ProcessState
+from .ledger import JobControl, Source
+from .loop import JobLoop, RunInFlight, RunRequest
+from .runtime import Runtime
 from .user_code import invoke_callback
 
 
+class Phase(IntEnum):
+    """Where a worker is in its life. It only moves forward, under the runtime's lock."""
+
+    PENDING = 0
+    """It has no thread yet."""
+    STARTED = 1
+    OUT_OF_RUNS = 2
+    """Its loop is over, so `run_now()` comes too late."""
+    CALLING_BACK = 3
+    """It has ended, and is calling its completion callbacks."""
+    ENDED = 4
+
+
 class Worker:
-    """A job's life cycle. It has one loop or, if it is a task, one for each of its threads."""
+    """One registration of a job in one process, with a loop for each of the job's threads."""
 
     __slots__ = (
         "_completion_callbacks",
         "_loops_left",
+        "_may_share",
         "_phase",
-        "_process",
-        "_shared",
+        "_runtime",
         "_starts_paused",
         "cancellation",
         "context",
-        "is_task",
+        "control",
         "job",
-        "ledger",
         "loops",
         "name",
         "request",
+        "source",
     )
 
-    ledger: Ledger
-
     def __init__(
-        self, job: Job, process: ProcessState, *, shared: bool, replaces: "Worker | None"
+        self, job: Job, runtime: Runtime, *, may_share: bool, replaces: "Worker | None"
     ) -> None:
         self.job = job
         self.name = job.name
-        self.is_task = isinstance(trigger_of(job), Calls)
         self.cancellation = Cancellation()
-        self._shared = shared
         self.request: RunRequest = replaces.request if replaces else RunRequest()
+        self.source = runtime.source_for(job, may_share)
+        self._may_share = may_share
         self._phase = Phase.PENDING
         self._completion_callbacks: tuple[Callable[[], object], ...] = ()
-        self._starts_paused = replaces.ledger.paused if replaces else job.config.start_paused
-        self._set_up(process, replaces.ledger if replaces else None)
+        self._starts_paused = replaces.control.paused if replaces else job.config.start_paused
+        self._open(runtime, self._starts_paused, replaces.control if replaces else None)
 
-    def reset(self, process: ProcessState) -> None:
+    def reset(self, runtime: Runtime) -> None:
         """Begin again, as after a fork. A pause in memory, and a cancellation or end, stay."""
-        before = self.ledger
         if self._phase is not Phase.PENDING:
             self.request = RunRequest()  # The parent carries it out.
         self._phase = Phase.PENDING if self.active else Phase.ENDED
-        self._set_up(process, None)
-        if isinstance(before, LocalLedger) and isinstance(self.ledger, LocalLedger):
-            self.ledger.set_paused(before.paused)
+        self.source = runtime.source_for(self.job, self._may_share)
+        stays_in_memory = not (self.control.is_shared or self.source.is_shared)
+        self._open(runtime, self.control.paused if stays_in_memory else self._starts_paused, None)
 
-    def _set_up(self, process: ProcessState, replaces: Ledger | None) -> None:
-        config, settings = self.job.config, process.settings
-        try:
-            trigger = trigger_of(self.job).bind(config.time_zone or settings.zone)
-        except SchedulerConfigurationError as error:
-            raise SchedulerConfigurationError(f'Job "{self.name}": {error}') from None
-        delay, jitter = micros(config.initial_delay), micros(config.jitter)
-        schedule = Schedule(
-            self.name, trigger, delay, jitter, config.at_least_once, self._starts_paused
-        )
+    def _open(self, runtime: Runtime, starts_paused: bool, replaces: JobControl | None) -> None:
+        control, settings = self.source.open(self.job, starts_paused, replaces), runtime.settings
         # A shared job logs while it holds its lease, so a blocked sink must not block the job.
-        log = process.log_thread.log if process.store and self._shared else settings.log
-        self._process = process
-        self.loops: list[JobLoop] = []
-        for _ in range(trigger.threads if isinstance(trigger, Calls) else 1):
-            context = JobContext(config, schedule, settings, self.cancellation, log)
-            if self.loops:
-                context.other_waiters = self.loops[0].context.other_waiters
-            ledger = self._make_ledger(context, replaces)
-            self.loops.append(JobLoop(self.job.fn, context, ledger, process, self.request))
-        self.context, self.ledger = self.loops[0].context, self.loops[0].ledger
-        self._loops_left = len(self.loops)
-
-    def _make_ledger(self, job: JobContext, replaces: Ledger | None) -> Ledger:
-        process, schedule = self._process, job.schedule
-        if isinstance(schedule.trigger, Calls):
-            from .._tasks.ledger import TaskLedger, TaskThread
-
-            thread = TaskThread(process.name, job.waiter, job.wake_all, job.goes_straight_on)
-            return TaskLedger(schedule, schedule.trigger, process.tasks(), thread)
-        if process.renewer and self._shared:
-            from .._records.ledger import SharedLedger
-
-            paused = isinstance(replaces, LocalLedger) and replaces.paused
-            return SharedLedger(
-                schedule,
-                process.renewer,
-                process.name,
-                job.log,
-                job.wake_all,
-                paused=paused,
-                replaces=replaces is not None,
+        log = runtime.log_thread.log if control.is_shared else settings.log
+        loops: list[JobLoop] = []
+        for _ in range(control.threads):
+            thread = JobContext(self.job.config, control.schedule, settings, self.cancellation, log)
+            if loops:
+                thread.other_waiters = loops[0].context.other_waiters
+            loops.append(
+                JobLoop(self.job.fn, thread, control.ledger(thread), runtime, self.request)
             )
-        return LocalLedger(schedule, job.clock, process.name, replaces)
+        self.control: JobControl = control
+        self.loops, self.context = loops, loops[0].context
+        self._runtime, self._loops_left = runtime, len(loops)
+
+    @property
+    def is_pending(self) -> bool:
+        """Whether it has yet to be started in this process."""
+        return self._phase is Phase.PENDING
 
     @property
     def cancelled(self) -> bool:
@@ -132,12 +113,12 @@ class Worker:
     @property
     def has_claim(self) -> bool:
         """Whether any of its threads is in a run."""
-        return any(loop.claim for loop in self.loops)
+        return any(loop.current for loop in self.loops)
 
     @property
     def is_shared(self) -> bool:
-        """Whether its record is in a store."""
-        return self._shared and self._process.store is not None
+        """Whether its state is in the scheduler's store."""
+        return self.source.is_shared
 
     @property
     def ended_by(self) -> str | None:
@@ -154,38 +135,12 @@ class Worker:
         """Those of its threads that are in a run or a completion callback."""
         if self._phase is Phase.CALLING_BACK:
             return [thread for thread in self.threads if thread.is_alive()]
-        return [loop.thread for loop in self.loops if loop.thread and loop.claim]
+        return [loop.thread for loop in self.loops if loop.thread and loop.current]
 
     @property
     def finished_runs(self) -> int:
         """How many runs it has finished in this process."""
         return sum(loop.finished_runs for loop in self.loops)
-
-    @property
-    def dropped(self) -> bool:
-        """Whether it is a one-time job that `stop()` cancelled before its run."""
-        if self.cancellation.by_user or not self.cancelled or self.ledger.schedule.trigger.repeats:
-            return False
-        return self.ledger.view().record.last_tick is None
-
-    def snapshot(self) -> WorkerSnapshot:
-        """Describe the worker as it is now. Does no I/O."""
-        config = self.job.config
-        return WorkerSnapshot(
-            config=config,
-            schedule=self.ledger.schedule,
-            zone=config.time_zone or self.context.settings.zone,
-            view=self.ledger.view(),
-            phase=self._phase,
-            cancelled=self.cancelled,
-            cancelled_by_user=self.cancellation.by_user,
-            ended_by=self.ended_by,
-            run=self.run_in_flight(),
-            has_monitors=bool(self.context.settings.monitors),
-            limit=config.concurrency or self.context.settings.concurrency,
-            is_shared=self.is_shared,
-            run_requested=self.request.wanted,
-        )
 
     def run_in_flight(self) -> RunInFlight | None:
         """Describe its longest run in flight in this process, if there is one."""
@@ -204,17 +159,18 @@ class Worker:
         if not self.ended:
             self.cancellation.cancel(reason, self.context.clock.monotonic_us())
             for loop in self.loops:
-                if wake_if_idle or loop.claim:
+                if wake_if_idle or loop.current:
                     loop.context.wake_all()
 
-    def set_paused(self, paused: bool) -> None:
-        """Pause or resume."""
-        self.ledger.set_paused(paused)
+    def set_paused(self, paused: bool) -> bool:
+        """Pause or resume, and tell whether the other processes need a notice of that."""
+        needs_notice = self.control.set_paused(paused)
         self.context.waiter.wake()
+        return needs_notice
 
     def request_run(self) -> bool:
         """Ask for a manual run, and tell whether the job can still carry one out."""
-        with self._process.lock:
+        with self._runtime.lock:
             if self._phase >= Phase.OUT_OF_RUNS or self.cancelled:
                 return False
             self.request.wanted = True
@@ -223,7 +179,7 @@ class Worker:
 
     def when_ended(self, callback: Callable[[], object]) -> None:
         """Call `callback` once: when the job ends, or now if it has."""
-        with self._process.lock:
+        with self._runtime.lock:
             if not self.ended:
                 self._completion_callbacks += (callback,)
                 return
@@ -241,13 +197,13 @@ class Worker:
 
     def note_loop_ended(self) -> bool:
         """Tell whether that was the last of its loops."""
-        with self._process.lock:
+        with self._runtime.lock:
             self._loops_left -= 1
             return self._loops_left == 0
 
     def end(self) -> bool:
         """Mark the job as ended and call its completion callbacks. False if that was done."""
-        with self._process.lock:
+        with self._runtime.lock:
             if self.ended:
                 return False
             callbacks, self._completion_callbacks = self._completion_callbacks, ()
@@ -256,13 +212,21 @@ class Worker:
         if callbacks:
             for callback in callbacks:
                 invoke_callback(self.context, "A completion callback", callback)
-            with self._process.lock:
+            with self._runtime.lock:
                 self._phase = Phase.ENDED
         return True
 
     def _run_out(self) -> bool:
         """Take no more manual runs, unless one has just been asked for."""
-        with self._process.lock:
+        with self._runtime.lock:
             if not self.request.wanted:
                 self._phase = Phase.OUT_OF_RUNS
             return self._phase is Phase.OUT_OF_RUNS
+
+
+def by_source(workers: Iterable[Worker]) -> dict[Source, list[JobControl]]:
+    """Group the controls of workers, so that each source can handle all of its own together."""
+    groups: dict[Source, list[JobControl]] = {}
+    for worker in workers:
+        groups.setdefault(worker.source, []).append(worker.control)
+    return groups

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from .._base.time import Micros
-from .._shared.connection_pool import StoreRefused, StoreUnavailable
+from .._shared.connection_pool import StoreRefused
 from .._shared.document import Change, Document
 from .._shared.store_client import StoreClient
 from .process_format import (
@@ -51,7 +51,7 @@ class ProcessDirectory:
         self._read([self.roster, *(each.heartbeat for each in known.values())])
         entries = self._update_entries()
         self._read([each.heartbeat for key, each in entries.items() if each is not known.get(key)])
-        now, live = self._client.estimated_time(), []
+        now, live = self._client.store_clock.estimate(), []
         for process_id, entry in entries.items():
             if (seen := entry.heartbeat.last_seen) and now < seen.value.until:
                 live.append((process_id, seen.value, entry))
@@ -69,7 +69,7 @@ class ProcessDirectory:
     def reads(self, own_id: str) -> list[Change[Any, None]]:
         """Give the reads that bring `gone` up to date."""
         entries = self._update_entries()
-        return [Change(each.heartbeat, None) for key, each in entries.items() if key != own_id]
+        return [each.heartbeat.read() for key, each in entries.items() if key != own_id]
 
     def gone(self, own_id: str) -> list[str]:
         """Give the ids of the other processes whose time was up when they were last read."""
@@ -95,7 +95,9 @@ class ProcessDirectory:
         self._client.apply_once([Change(self.roster, unlist)])
 
     def _leave_notices(self, entries: Iterable[_Entry], notices: Collection[str]) -> None:
-        self._apply([Change(each.heartbeat, partial(_add_notices, notices)) for each in entries])
+        self._client.apply_or_raise(
+            [Change(each.heartbeat, partial(_add_notices, notices)) for each in entries]
+        )
 
     def _update_entries(self) -> dict[str, _Entry]:
         ids = self.roster.last_seen.value.ids if self.roster.last_seen else ()
@@ -109,13 +111,7 @@ class ProcessDirectory:
         )
 
     def _read(self, documents: Sequence[Document[Any]]) -> None:
-        self._apply([Change(each, None) for each in documents])
-
-    def _apply(self, changes: Sequence[Change[Any, None]]) -> None:
-        self._client.apply(changes)
-        for change in changes:
-            if isinstance(change.error, StoreUnavailable):
-                raise change.error
+        self._client.apply_or_raise([each.read() for each in documents])
 
 
 def _jobs_in(entry: _Entry) -> JobList:

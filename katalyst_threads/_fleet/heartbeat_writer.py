@@ -1,4 +1,4 @@
-"""Announcing this process in the store, and hearing of changes that others have made.
+"""Writing this process's heartbeat, and hearing of changes that others have made.
 
 Whoever resumes a job or asks for a run leaves a notice in every process's heartbeat. That changes
 its version, so the owner's next write of it meets a conflict, and reads it. An idle poll is
@@ -14,7 +14,7 @@ import attrs
 
 from .._base.time import SECOND, Micros, micros
 from .._shared.connection_pool import StoreUnavailable
-from .._shared.document import Change
+from .._shared.document import Change, raise_faults
 from .._shared.store_client import StoreClient
 from .directory import ProcessDirectory
 from .process_format import (
@@ -31,8 +31,8 @@ from .process_format import (
 _LONGEST_WITHOUT_READING = 10 * SECOND
 
 
-class Announcer:
-    """Only the poller's thread calls its methods."""
+class HeartbeatWriter:
+    """Keeps this process's heartbeat and job list in the store, on the poller's thread."""
 
     def __init__(self, client: StoreClient, directory: ProcessDirectory, name: str) -> None:
         assert client.store.poll is not None
@@ -44,13 +44,13 @@ class Announcer:
         self._started: Micros | None = None
         self._jobs = JobList()
         self._notices: set[str] = set()
-        self._announced_at: Micros | None = None
+        self._written_at: Micros | None = None
         """When a poll last succeeded, on the monotonic clock."""
         self._wall_offset: Micros = 0
         self._reads = 0
         self._take_new_id()
 
-    def announce(self, jobs: JobList, long_runs: dict[str, LongRun]) -> Collection[str]:
+    def write(self, jobs: JobList, long_runs: dict[str, LongRun]) -> Collection[str]:
         """Write the heartbeat, and give the names of the jobs whose records have been changed."""
         if attrs.evolve(jobs, revision=self._jobs.revision) != self._jobs:
             self._jobs = attrs.evolve(jobs, revision=self._jobs.revision + 1)
@@ -65,7 +65,7 @@ class Announcer:
 
     def withdraw(self) -> None:
         """Remove this process from the store. If that fails, others do so once its time is up."""
-        if self._announced_at is not None and not self._client.pool.outage:
+        if self._written_at is not None and not self._client.pool.outage:
             self._remove([self.id])
 
     def _take_new_id(self) -> None:
@@ -91,10 +91,11 @@ class Announcer:
                 *self._directory.reads(self.id),
             ]
         client.apply_once(changes)
-        if job_list.done and job_list.error is None:
+        if job_list.done and job_list.succeeded:
             self._written_revision = self._jobs.revision
-        if beat.error is not None:
+        if not beat.succeeded:
             self._has_failed = True
+            raise_faults([beat])
             return None
         if not beat.result:
             return False
@@ -104,8 +105,8 @@ class Announcer:
         if self._has_failed:  # Whoever tried to leave a notice may have failed too.
             self._notices.add(ALL_JOBS)
         # After an outage or a freeze of our own, the others have had no chance to write either.
-        was_present = self._announced_at is None or now - self._announced_at < self._lifetime
-        self._has_heartbeat, self._has_failed, self._announced_at = True, False, now
+        was_present = self._written_at is None or now - self._written_at < self._lifetime
+        self._has_heartbeat, self._has_failed, self._written_at = True, False, now
         if reads:
             self._read_at, self._reads = now, self._reads + 1
             self._note_listing()
@@ -125,7 +126,7 @@ class Announcer:
     def _beat(self, heartbeat: Heartbeat, long_runs: dict[str, LongRun]) -> bool:
         if self._has_heartbeat and not heartbeat.name:
             return False
-        now = self._client.estimated_time()
+        now = self._client.store_clock.estimate()
         if self._started is None:
             self._started = now - (self._client.clock.monotonic_us() - self._made_at)
         self._notices.update(heartbeat.notices)
@@ -152,7 +153,7 @@ class Announcer:
             self._notices.add(ALL_JOBS)  # Until now, nobody could leave it a notice.
 
     def _remove_the_dead(self) -> None:
-        if self._client.may_take_over and (gone := self._directory.gone(self.id)):
+        if self._client.store_clock.may_take_over and (gone := self._directory.gone(self.id)):
             self._remove(gone)
 
     def _remove(self, ids: list[str]) -> None:

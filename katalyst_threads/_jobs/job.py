@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from datetime import UTC, datetime
 from types import EllipsisType
-from typing import Any, TypeAlias, Unpack, cast, get_args
+from typing import Any, TypeAlias, Unpack, get_args
 
 import attrs
 import pytz
@@ -11,12 +11,12 @@ import pytz
 from .._base.errors import SchedulerConfigurationError, SchedulerValidationError, show
 from .._base.time import NEVER, Duration, Micros, as_datetime, duration, micros
 from .._base.validation import check_callable
-from .._base.zones import locate
+from .._base.zones import Zone, locate
 from .._cron.dialects import Dialect
 from .._cron.expression import CronExpression
+from .._rules.rules import Schedule
 from .._rules.triggers import (
     MAX_LATENESS,
-    Calls,
     Cron,
     FixedDelay,
     FixedRate,
@@ -27,11 +27,9 @@ from .._rules.triggers import (
     Trigger,
 )
 from .._rules.window import ALWAYS, Window
-from .options import JobOptions, ScheduleConfig, TaskOptions
+from .options import JobOptions, ScheduleConfig
 
 Body: TypeAlias = Callable[[], object]
-
-MOST_THREADS = 1000
 
 
 @attrs.frozen
@@ -45,11 +43,10 @@ class Job:
 
     config: ScheduleConfig
     fn: Body
-    _trigger: Trigger
+    _trigger: Trigger | None
 
     def __attrs_post_init__(self) -> None:
-        if not isinstance(self._trigger, Calls):
-            check_callable(self.fn, f'Job "{self.name}": the body')
+        check_callable(self.fn, f'Job "{self.name}": the body')
 
     @property
     def name(self) -> str:
@@ -233,39 +230,6 @@ def one_time(
     return Job(config, fn, OnceAt(at, lateness_limit(max_lateness, job)))
 
 
-def task_job(
-    name: str | ScheduleConfig, threads: int, max_lateness: Duration | None, options: TaskOptions
-) -> Callable[[Callable[..., object]], Job]:
-    """Check a task's options, and give a function that makes its job from its body."""
-    job = f"Task {show(getattr(name, 'task_name', name))}:"
-    given = configure(name, cast(JobOptions, options), "task")
-    for option in ("initial_delay", "jitter", "per_process"):
-        if getattr(given, option):
-            raise SchedulerConfigurationError(
-                f"{job} {option} is no option of a task, whose calls are shared and each say "
-                "when they run. Drop it, and use schedule(after=...) for a delay."
-            )
-    if type(threads) is not int or not 1 <= threads <= MOST_THREADS:
-        raise SchedulerConfigurationError(
-            f"{job} threads must be a whole number from 1 to {MOST_THREADS:,}; got {show(threads)}."
-        )
-    config = attrs.evolve(given, at_least_once=options.get("at_least_once", True))
-    limit = lateness_limit(max_lateness, job)
-
-    def make(fn: Callable[..., object]) -> Job:
-        signature = check_callable(fn, f"{job} the body", any_arguments=True)
-        for each in signature.parameters.values() if signature else ():
-            if each.kind is each.KEYWORD_ONLY and each.default is each.empty:
-                raise SchedulerConfigurationError(
-                    f"{job} its parameter {each.name!r} is keyword-only and required, and "
-                    "schedule() passes arguments by position. Move it before the *, or give it "
-                    "a default."
-                )
-        return Job(config, fn, Calls(threads, limit, given.at_least_once, signature))
-
-    return make
-
-
 def parse_expression(
     expression: str | CronExpression, dialect: Dialect | None, job: str
 ) -> CronExpression:
@@ -332,9 +296,21 @@ def _choice(value: object, choices: Any, what: str) -> Any:
     raise SchedulerConfigurationError(f"{what} must be one of {allowed}; got {show(value)}.")
 
 
-def trigger_of(job: Job) -> Trigger:
-    """Give a job's trigger, which is no part of the public class."""
+def trigger_of(job: Job) -> Trigger | None:
+    """Return what gives a job its ticks, if it has any. That is no part of the public class."""
     return job._trigger  # noqa: SLF001
+
+
+def schedule_of(job: Job, default_zone: Zone, starts_paused: bool) -> Schedule:
+    """Return the schedule of a job that has a trigger, in the job's zone."""
+    config, trigger = job.config, trigger_of(job)
+    assert trigger is not None
+    try:
+        trigger = trigger.bind(config.time_zone or default_zone)
+    except SchedulerConfigurationError as error:
+        raise SchedulerConfigurationError(f'Job "{job.name}": {error}') from None
+    delay, jitter = micros(config.initial_delay), micros(config.jitter)
+    return Schedule(job.name, trigger, delay, jitter, config.at_least_once, starts_paused)
 
 
 def configure(name: str | ScheduleConfig, options: JobOptions, kind: str) -> ScheduleConfig:

@@ -1,14 +1,17 @@
 """Waiting for a place under a `ConcurrencyLimit`. A place is the right to run one attempt."""
 
 import threading
-from typing import cast
 
 from .._base.clock import Waiter
+from .._base.log import Log
 from .._base.time import NEVER, SECOND, Micros
+from .._engine.gate import Gate
 from .._engine.job_context import JobContext
-from .._engine.ledger import CallLedger, Claim, Ledger
-from .._engine.run_context import Attempt
+from .._engine.ledger import Ledger
+from .._engine.run_context import Attempt, RunState
+from .._jobs.options import ConcurrencyLimit
 from .._rules.record import Outcome
+from .._shared.shared_store import SharedStore
 from .shared_places import LONGEST_CHECK_INTERVAL, Place, SharedPlaces
 
 
@@ -23,10 +26,6 @@ class Limiter:
         self._lock = threading.Lock()
         self._taken = 0
         self._queue: dict[Waiter, None] = {}
-
-    def holder_for(self, job: JobContext, ledger: Ledger, size: int) -> "PlaceHolder":
-        """Give the way in which one of a job's threads uses this limit."""
-        return PlaceHolder(self, size, job, ledger)
 
     def join(self, waiter: Waiter) -> None:
         """Join the end of the queue."""
@@ -70,8 +69,27 @@ class Limiter:
         return first is not None
 
 
-class PlaceHolder:
-    """How one of a job's threads takes a place and gives it back."""
+class Limiters:
+    """A process's limiters, each made on first use."""
+
+    def __init__(self, shared: SharedStore | None, process: str, log: Log) -> None:
+        self._shared = shared
+        self._process = process
+        self._log = log
+        self._by_name: dict[tuple[str, bool], Limiter] = {}
+
+    def gate(self, limit: ConcurrencyLimit, thread: JobContext, ledger: Ledger) -> Gate:
+        """Return the gate at which one of a job's threads waits under a limit."""
+        key, places = (limit.name, limit.per_process), None
+        if self._shared and not limit.per_process and key not in self._by_name:
+            places = SharedPlaces(self._shared, limit.name, self._process, self._log)
+        return ConcurrencyGate(
+            self._by_name.setdefault(key, Limiter(places)), limit.size, thread, ledger
+        )
+
+
+class ConcurrencyGate:
+    """The `Gate` at which one of a job's threads takes a place, and gives it back."""
 
     def __init__(self, limiter: Limiter, size: int, job: JobContext, ledger: Ledger) -> None:
         self.place: Place | None = None
@@ -81,35 +99,34 @@ class PlaceHolder:
         self._job = job
         self._ledger = ledger
 
-    def take_first(self, claim: Claim) -> bool:
-        """Wait for the place of a run that has not begun. False if it is not to begin after all."""
+    def enter(self, run: RunState) -> bool:
         self.is_waiting = True
-        waited, was_queued = self._wait(claim, is_first=True)
-        may_begin = self.place is not None
+        waited, was_queued = self._wait(run, is_first=True)
+        may_begin, claim = self.place is not None, run.claim
         if may_begin and was_queued:
-            may_begin = self._ledger.leave_queue(claim, waited)
-            claim.started_monotonic += waited
+            started = self._ledger.leave_queue(claim, run.attempt, waited)
+            if may_begin := started is not None:
+                monotonic = claim.started_monotonic + waited
+                run.claim = claim._replace(started=started, started_monotonic=monotonic)
         self.is_waiting = False
         if not may_begin or self._has_run_out():
-            self.give_back()
+            self.leave()
             return False
         return True
 
-    def take_again(self, claim: Claim) -> Outcome | None:
-        """Wait for the place of a later attempt. If the run is cancelled first, give the cause."""
+    def enter_again(self, run: RunState) -> Outcome | None:
         self.is_waiting = True
         while True:
-            waited, was_queued = self._wait(claim, is_first=False)
+            waited, was_queued = self._wait(run, is_first=False)
             if was_queued:
-                self._ledger.leave_queue(claim, waited)
-                claim.queued_for += waited
+                self._ledger.leave_queue(run.claim, run.attempt, waited)
+                run.queued_for += waited
             if not self._has_run_out():
                 self.is_waiting = False
-                return None if self.place else Attempt(self._job, claim).cause()
-            self.give_back()
+                return None if self.place else Attempt(self._job, run).cause()
+            self.leave()
 
-    def give_back(self) -> None:
-        """Free the place, if one is held."""
+    def leave(self) -> None:
         if place := self.place:
             self.place = None
             self._limiter.give_back(place)
@@ -118,27 +135,33 @@ class PlaceHolder:
         """Tell whether a freeze or a slow store has outlasted the place, which may be another's."""
         return self.place is not None and self.place.expires <= self._job.clock.monotonic_us()
 
-    def _wait(self, claim: Claim, *, is_first: bool) -> tuple[Micros, bool]:
-        """Wait for a place, while the run is wanted. Give how long, and whether it queued."""
-        job, limiter, run = self._job, self._limiter, Attempt(self._job, claim)
+    def _wait(self, run: RunState, *, is_first: bool) -> tuple[Micros, bool]:
+        """Wait for a place, while the run is wanted. Return how long, and whether it queued."""
+        job, limiter, attempt, lease = (
+            self._job,
+            self._limiter,
+            Attempt(self._job, run),
+            run.claim.lease,
+        )
         began, was_queued, is_noted = job.clock.monotonic_us(), False, False
-        task = None if claim.key is None else cast(CallLedger, self._ledger)
         limiter.join(job.waiter)
         try:
-            while not (run.cause() or (is_first and job.cancellation.is_set)):
+            while not (attempt.cause() or (is_first and job.cancellation.is_set)):
                 check_at = NEVER
                 if limiter.is_turn_of(job.waiter, self._size):
                     if limiter.take(place := Place(job.wake_all), self._size):
                         self.place = place
                         break
                     check_at = _next_check(began, job.clock.monotonic_us())
-                was_queued, is_noted = True, is_noted or self._ledger.enter_queue(claim)
-                # Any process may change a call, and its successor must not grow late meanwhile.
-                if task and not task.is_unchanged():
+                was_queued, is_noted = (
+                    True,
+                    is_noted or self._ledger.enter_queue(run.claim, run.attempt),
+                )
+                if is_outdated := self._ledger.is_outdated():
                     break
-                if task or not is_noted:
+                if is_outdated is not None or not is_noted:
                     check_at = min(check_at, job.clock.monotonic_us() + LONGEST_CHECK_INTERVAL)
-                job.waiter.wait(min(check_at, claim.expires))
+                job.waiter.wait(min(check_at, lease.expires if lease else NEVER))
         finally:
             limiter.leave(job.waiter)
         return job.clock.monotonic_us() - began, was_queued

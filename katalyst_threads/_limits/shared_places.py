@@ -6,7 +6,6 @@ The processes that wait are listed in order, or a busy one would take back every
 
 import secrets
 import threading
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -15,24 +14,20 @@ import attrs
 from .._base.errors import show
 from .._base.log import Log
 from .._base.time import NEVER, SECOND, Micros
-from .._records.lease_watcher import LeaseRenewer
 from .._shared.document import Change
 from .._shared.json_format import Fields, fields_of, replaceable_document
+from .._shared.lease_keeper import HeldLease
+from .._shared.shared_store import SharedStore
 from ..stores._store import key_in
 
 LONGEST_CHECK_INTERVAL = SECOND // 2
 _KEEPS_ITS_TURN_FOR = 6 * LONGEST_CHECK_INTERVAL
 
 
-@attrs.define(eq=False)
-class Place:
+class Place(HeldLease):
     """A place that this process holds."""
 
-    wake: Callable[[], None]
-    """Called if it is lost."""
-    token: str = ""
-    expires: Micros = NEVER
-    """When the attempt must stop trusting it, on the monotonic clock."""
+    token = ""
 
 
 class Waiting(NamedTuple):
@@ -79,9 +74,9 @@ class Places:
 class SharedPlaces:
     """This process's part in one limit. Only one thread at a time calls `take`."""
 
-    def __init__(self, renewer: LeaseRenewer, name: str, process: str, log: Log) -> None:
-        self._renewer = renewer
-        self._client = renewer.client
+    def __init__(self, shared: SharedStore, name: str, process: str, log: Log) -> None:
+        self._keeper = shared.keeper
+        self._client = shared.client
         key = key_in(self._client.store, f"\tlimit\t{name}")
         self._document = replaceable_document(key, Places, _places_from, _fields_of_places)
         self._name = name
@@ -89,7 +84,7 @@ class SharedPlaces:
         self._log = log
         self._logged_damage = False
         self._lock = threading.Lock()
-        """Guards `_ours`, and what the renewer is told."""
+        """Guards `_ours`, and what the lease keeper is told."""
         self._ours: dict[str, Place] = {}
         """Any other stored place with this process's id is left over from a write that failed."""
 
@@ -99,14 +94,14 @@ class SharedPlaces:
         with self._lock:
             self._ours[place.token] = place
         self._client.apply([change := Change(self._document, partial(self._take, place, size))])
-        taken = change.error is None and change.result
+        taken = change.succeeded and change.result
         if taken:
-            place.expires = self._renewer.timer.trusted_until(change.snapshot.time)
+            place.expires = self._keeper.trusted_until(change.snapshot.time)
         with self._lock:
             if not taken:
                 del self._ours[place.token]
             if taken or change.unconfirmed:
-                self._renewer.hold(self._document, self, place.expires)
+                self._keeper.hold(self, place.expires)
         self._log_new_damage()
         return taken
 
@@ -114,7 +109,7 @@ class SharedPlaces:
         """Free a place. If that fails, the next renewal does it."""
         with self._lock:
             del self._ours[place.token]
-        self._client.apply([Change(self._document, self._drop_leftovers, skip_read=True)])
+        self._client.apply([Change(self._document, self._drop_unheld, skip_read=True)])
 
     def stop_waiting(self) -> None:
         """Give up this process's turn."""
@@ -127,18 +122,16 @@ class SharedPlaces:
 
     def after_renewal(self, change: Change[Places, list[tuple[Place, bool]]]) -> None:
         for place, is_ours in change.result:
-            self._renewer.timer.note_result(place, is_ours, change.snapshot.time)
-            if not is_ours:
-                place.wake()
+            self._keeper.note_renewal(place, is_ours, change.snapshot.time)
         with self._lock:
             seen = self._document.last_seen
             if not (self._ours or (seen and self._stored_as_ours(seen.value))):
-                self._renewer.drop(self._document)
+                self._keeper.drop(self)
 
     def _take(self, place: Place, size: int, places: Places, now: Micros) -> bool:
         places.follow_step_back(now)
-        self._drop_leftovers(places, now)
-        if self._client.may_take_over:
+        self._drop_unheld(places, now)
+        if self._client.store_clock.may_take_over:
             places.held = {token: until for token, until in places.held.items() if now < until}
         places.waiting = {key: each for key, each in places.waiting.items() if now < each.until}
         if place.token in places.held or places.has_room_for(self._id, size):
@@ -153,13 +146,13 @@ class SharedPlaces:
 
     def _renew(self, places: Places, now: Micros) -> list[tuple[Place, bool]]:
         places.follow_step_back(now)
-        self._drop_leftovers(places, now)
+        self._drop_unheld(places, now)
         held = [place for place in self._ours.copy().values() if place.expires != NEVER]
         for token in self._stored_as_ours(places):
             places.held[token], places.extended_at = now + self._client.lease_length, now
         return [(place, place.token in places.held) for place in held]
 
-    def _drop_leftovers(self, places: Places, now: Micros) -> None:
+    def _drop_unheld(self, places: Places, now: Micros) -> None:
         for token in self._stored_as_ours(places):
             if token not in self._ours:
                 del places.held[token]

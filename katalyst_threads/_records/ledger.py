@@ -6,75 +6,106 @@ until one is confirmed, and are written before any later claim.
 """
 
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import NamedTuple
 
 import attrs
 
-from .._base.errors import SchedulerConfigurationError, SchedulerError, SchedulerStateError
-from .._base.log import Log
 from .._base.time import NEVER, SECOND, Micros
-from .._engine.ledger import OVERSLEPT, Claim, Ledger, LedgerView
+from .._engine.job_context import JobContext
+from .._engine.ledger import OVERSLEPT, Claim, Ending, Found
 from .._rules import rules
 from .._rules.decisions import Decision, Finished, RunLost, Start, WaitUntil
-from .._rules.record import SUCCESS, FinishedRun, Lease, Record
+from .._rules.record import SUCCESS, Lease, Record
 from .._rules.rules import Claimant, Schedule
-from .._shared.batch import DocumentLocked
-from .._shared.document import Change, Document
-from .._shared.record_problem import record_problem
-from .._shared.stored_failures import SharedFailures
-from ..stores._store import key_in
-from .lease_watcher import HeldLease, LeaseRenewer, Release, apply_releases
-from .record_format import decode_with_progress, encode_with_progress
+from .._shared.document import Change, Document, raise_faults
+from .._shared.lease_keeper import HeldLease, LeaseKeeper, Renewable
+from .._shared.store_client import StoreClient
+from .._shared.stored_failures import StoredFailures, save_failures
+from .lease_watcher import LeaseWatcher
+from .releases import PendingReleases, Release, apply_releases
 from .unconfirmed_events import UnconfirmedEvents
-
-T = TypeVar("T")
 
 _STALL = SECOND
 """A request that takes this long counts as an outage."""
 
 
-class SharedLedger:
-    """A record that other processes change too. Every job follows the store's clock here.
+class JobLeases(NamedTuple):
+    """What the ledgers of a process's jobs share."""
 
-    The job's thread owns all of its state. Other threads only steer the job and view it, which
-    they do through the store client and the document.
-    """
+    process: str
+    keeper: LeaseKeeper[Renewable]
+    releases: PendingReleases
+    watcher: LeaseWatcher
 
-    follows_wall_clock = True
+
+@attrs.define
+class SharedRecord:
+    """A job's record in the store, with what both its ledger and its control know of the job."""
+
+    client: StoreClient
+    schedule: Schedule
+    document: Document[Record]
+    failures: StoredFailures
+    replaces: bool
+    """Whether the job took the place of another in this process."""
+    inherits_pause: bool
+    """Whether that job was paused in memory, and the store has yet to be told."""
+    was_paused: bool = False
+    """Whether the last claim found the job paused."""
+    may_have_missed_ticks: bool = True
+
+    @property
+    def problem(self) -> str | None:
+        """Why the record cannot be used, although the store answers."""
+        return self.document.problem(self.schedule.name, self.client.clock.monotonic_us())
+
+
+class _JobLease(HeldLease):
+    """The lease in a job's record, as a `Renewable`."""
 
     def __init__(
         self,
-        schedule: Schedule,
-        renewer: LeaseRenewer,
-        process: str,
-        log: Log,
-        wake: Callable[[], None],
-        *,
-        paused: bool,
-        replaces: bool = False,
+        record: SharedRecord,
+        keeper: LeaseKeeper[Renewable],
+        token: str,
+        on_lost: Callable[[], None],
     ) -> None:
-        self.schedule = schedule
-        self.client = renewer.client
-        key = key_in(self.client.store, schedule.name + schedule.trigger.key_suffix())
-        self.document = Document(
-            key, partial(_decode, schedule), encode_with_progress, extra_key=f"{key}\tprogress"
+        super().__init__(on_lost)
+        self._record = record
+        self._keeper = keeper
+        self._token = token
+
+    def renewal(self) -> Change[Record, bool]:
+        return Change(self._record.document, self._renew, urgent=True)
+
+    def after_renewal(self, change: Change[Record, bool]) -> None:
+        self._keeper.note_renewal(self, change.result, change.snapshot.time)
+
+    def _renew(self, record: Record, now: Micros) -> bool:
+        return rules.renew(record, self._token, now + self._record.client.lease_length)
+
+
+class RecordLedger:
+    """The `Ledger` of a record that other processes change too. It follows the store's clock."""
+
+    follows_wall_clock, stores_retries, give_up_ends_job = True, False, True
+
+    def __init__(self, record: SharedRecord, leases: JobLeases, thread: JobContext) -> None:
+        self._record = record
+        self._schedule, self._client, self._document = (
+            record.schedule,
+            record.client,
+            record.document,
         )
-        self.failures = SharedFailures(self.client, key)
-        self._process = process
+        self._process, self._keeper, self._releases, self._watcher = leases
+        self._thread = thread
+        self._clock = thread.clock
         self._is_new = True
-        self._replaces = replaces
-        self._renewer = renewer
-        self._clock = self.client.clock
-        self._log = log
-        self._wake = wake
-        self._inherited_pause = paused
-        """The job that this one replaces was paused, in memory. Only rules touch this."""
-        self._saw_pause = False
-        """The last claim found the job paused. Only rules write this."""
-        self._may_have_missed_ticks = True
-        self._claim: Claim | None = None
+        self._running: tuple[Claim, _JobLease] | None = None
+        self._started: Micros = 0
+        """When the run in flight began, as its lease says, which leaves out waits at the gate."""
         self._awaited: Lease | None = None
         self._just_released = False
         self._unconfirmed_events = UnconfirmedEvents()
@@ -85,16 +116,11 @@ class SharedLedger:
         self._store_offset: Micros | None = None
         self._wall_offset: Micros = 0
 
-    @property
-    def paused(self) -> bool:
-        seen = self.document.last_seen
-        return bool(seen.value.tally.paused) if seen else self.schedule.starts_paused
-
     def begin(self) -> None:
-        self.document.announced = self.client.announces  # The first claim begins the schedule.
+        self._document.announced = self._client.announces  # The first claim begins the schedule.
 
     def note_delay(self) -> None:
-        self._may_have_missed_ticks = True
+        self._record.may_have_missed_ticks = True
 
     def claim(self, manual: bool) -> Claim | WaitUntil | Finished:
         is_fresh, self._just_released = self._just_released or self._end_wait_for_lease(), False
@@ -102,134 +128,94 @@ class SharedLedger:
             return wait
         self._wall_offset = self._clock.wall_offset()
         token = f"{self._process}/{secrets.token_hex(8)}"
-        releases = self._renewer.pending_releases(self.document.key)
-        change = Change(self.document, partial(self._claim_rule, token, manual, releases))
-        self.client.apply([change])
+        releases = self._releases.of(self._document)
+        change = Change(self._document, partial(self._claim_rule, token, manual, releases))
+        self._client.apply([change])
         self._log_new_problem()
         for result in change.unconfirmed_results:
             self._unconfirmed_events.keep(result.events)
-        if change.error is not None:
+        if not change.succeeded:
             return self._after_failed_claim(change, token)
         if releases:
-            self._renewer.confirm(self.document.key, releases)
+            self._releases.confirm(self._document, releases)
         decision = self._after_claim(change, manual)
         for event in decision.events:
             if isinstance(event, RunLost):
-                self.failures.add(event.run)
+                self._record.failures.add(event.run)
         self._save_failures()
         return decision
 
-    def release(self, claim: Claim, run: FinishedRun | None) -> None:
-        now, self._claim = self._clock.monotonic_us(), None
+    def release(self, claim: Claim, ending: Ending | None) -> Found:
+        assert self._running is not None
+        (_, lease), self._running = self._running, None
+        now, run = self._clock.monotonic_us(), ending.run if ending else None
         ended = claim.started + now - claim.started_monotonic
         if run and run.outcome is not SUCCESS:
-            self.failures.add(run)
+            self._record.failures.add(run)
         run = run and run._replace(process=None, traceback=None)
-        self._renewer.release(self.document, Release(claim.lease.token, ended, run))
+        self._keeper.drop(lease)
+        self._releases.add(self._document, Release(claim.token, ended, run))
         self._just_released = self._write_releases(skip_read=True)  # Or the next claim writes it.
         if not self._just_released or self._clock.monotonic_us() - now > _STALL:
-            self._may_have_missed_ticks = True
+            self._record.may_have_missed_ticks = True
         self._save_failures()
+        return ()
 
-    def holds_lease(self, claim: Claim) -> bool:
-        change = HeldLease(self._renewer, self.document, claim, self._wake).renewal()
-        self.client.apply([change])
-        return change.error is not None or change.result
+    def holds_lease(self) -> bool:
+        assert self._running is not None
+        self._client.apply([change := self._running[1].renewal()])
+        return not change.succeeded or change.result
 
-    def enter_queue(self, claim: Claim) -> bool:
-        token, attempt = claim.lease.token, claim.attempt
-        return self._change_lease(lambda record, _: rules.enter_queue(record, token, attempt))
+    def may_retry(self) -> bool:
+        return True
 
-    def leave_queue(self, claim: Claim, waited: Micros) -> bool:
-        started = claim.lease.started + waited
-        if claim.attempt == 1:  # The store's clock may have been stepped during the wait.
-            started = claim.started = self.client.estimated_time()
-        lease = (claim.lease.token, claim.attempt, started)
-        claim.lease = attrs.evolve(claim.lease, started=started)
-        return self._change_lease(lambda record, _: rules.leave_queue(record, *lease))
+    def is_outdated(self) -> None:
+        return None
 
-    def set_paused(self, paused: bool) -> None:
-        def rule(record: Record, now: Micros) -> None:
-            self._inherited_pause = False
-            rules.set_paused(record, self.schedule, now, paused)
+    def enter_queue(self, claim: Claim, attempt: int) -> bool:
+        return self._change_lease(lambda record, _: rules.enter_queue(record, claim.token, attempt))
 
-        self._steer(rule)
-
-    def request_run(self) -> bool:
-        """Store a request for an extra run. False if the job has ended in every process."""
-        begun_before: int | None = None
-
-        def rule(record: Record, now: Micros) -> bool:
-            nonlocal begun_before
-            if begun_before is None:
-                begun_before = _runs_begun(record)
-            elif _extra_run_began(record, after=begun_before):
-                return True  # An earlier try was written, although no reply came.
-            return rules.request_run(record, self.schedule)
-
-        return self._steer(rule)
-
-    def wake_if_steered(self) -> None:
-        """Wake the job if its record, as just read, shows a resume or a request for a run."""
-        seen = self.document.last_seen
-        resumed = self._saw_pause and not (seen and seen.value.tally.paused)
-        if resumed or (seen and seen.value.progress.run_requested):
-            self._wake()
-
-    def view(self) -> LedgerView:
-        record, now = self.schedule.new_record(), self._clock.wall_us()
-        if seen := self.document.last_seen:
-            record, now = seen.value, seen.time.offset + self._clock.monotonic_us()
-        problem, outage = self._problem(), self.client.pool.outage
-        failures = self.failures.last_seen(record)
-        failures.update(record.tally.history)
-        missed = self._may_have_missed_ticks
-        unannounced = bool(seen and not seen.announced)
-        return LedgerView(
-            record.copy(), failures, now, 0, missed, problem, outage, None, unannounced
+    def leave_queue(self, claim: Claim, attempt: int, waited: Micros) -> Micros | None:
+        # Before the first attempt the time is read again, as the clock may have been stepped.
+        now = self._client.store_clock.estimate()
+        started = self._started = now if attempt == 1 else self._started + waited
+        may_begin = self._change_lease(
+            lambda record, _: rules.leave_queue(record, claim.token, attempt, started)
         )
+        return now if may_begin else None
 
     def close(self) -> None:
-        self._renewer.stop_waiting(self.document)
-        if claim := self._claim:  # The loop ended on an error. The body may have run.
-            self.release(claim, claim.as_lost(self._clock.monotonic_us()))
-        if not (self.document.damage or self._write_releases(urgent=True)):
-            self._renewer.retry_releases()
+        self._watcher.stop_waiting(self._document)
+        if self._running:  # The loop ended on an error. The body may have run.
+            self.release(claim := self._running[0], claim.as_lost(self._clock.monotonic_us()))
+        if not (self._document.damage or self._write_releases(urgent=True)):
+            self._releases.write_later()
         self._save_failures()
 
-    def _steer(self, rule: Callable[[Record, Micros], T]) -> T:
-        self.client.apply([change := Change(self.document, rule, urgent=True)])
-        if isinstance(change.error, SchedulerConfigurationError):
-            raise SchedulerConfigurationError(self._problem())
-        if isinstance(change.error, DocumentLocked):
-            raise SchedulerStateError(self._problem())
-        if change.error is not None:
-            raise change.error
-        return change.result
-
     def _change_lease(self, rule: Callable[[Record, Micros], bool]) -> bool:
-        self.client.apply([change := Change(self.document, rule, skip_read=True)])
-        return change.error is None and change.result
+        self._client.apply([change := Change(self._document, rule, skip_read=True)])
+        return change.succeeded and change.result
 
     def _claim_rule(
         self, token: str, manual: bool, releases: list[Release], record: Record, now: Micros
     ) -> Decision:
         apply_releases(releases, record, now)
         rules.release(record, token, now, None)  # In case an earlier try of this claim was written.
-        record.tally.paused |= self._inherited_pause
-        self._saw_pause = record.tally.paused
+        record.tally.paused |= self._record.inherits_pause
+        self._record.was_paused = record.tally.paused
         step_back = self._step_back(now)
         claimant = Claimant(
             token,
-            self.client.lease_length,
+            self._client.lease_length,
             manual,
-            may_have_missed_ticks=self._may_have_missed_ticks or self._overslept(now, step_back),
+            may_have_missed_ticks=self._record.may_have_missed_ticks
+            or self._overslept(now, step_back),
             clock_step_back=step_back,
-            may_take_over=self.client.may_take_over,
+            may_take_over=self._client.store_clock.may_take_over,
             is_new=self._is_new,
-            replaces=self._replaces,
+            replaces=self._record.replaces,
         )
-        return rules.claim_on_wall_clock(record, self.schedule, now, claimant)
+        return rules.claim_on_wall_clock(record, self._schedule, now, claimant)
 
     def _step_back(self, now: Micros) -> Micros:
         """Give how far the store's clock has moved back since the last claim."""
@@ -243,34 +229,35 @@ class SharedLedger:
     def _after_failed_claim(self, change: Change[Record, Decision], token: str) -> WaitUntil:
         if change.unconfirmed:
             # The claim may have been written all the same. A release lets its tick run again.
-            self._renewer.release(self.document, Release(token, 0, None))
-        if not isinstance(change.error, SchedulerError) and change.error is not None:
-            raise change.error
-        self._may_have_missed_ticks = True
-        return WaitUntil(self._clock.monotonic_us() + self.document.retry_interval)
+            self._releases.add(self._document, Release(token, 0, None))
+        raise_faults([change])
+        self._record.may_have_missed_ticks = True
+        return WaitUntil(self._clock.monotonic_us() + self._document.retry_interval)
 
     def _after_claim(
         self, change: Change[Record, Decision], manual: bool
     ) -> Claim | WaitUntil | Finished:
         decision, record, time = change.result, change.snapshot.value, change.snapshot.time
         decision.events = self._unconfirmed_events.settle(record, decision.events)
-        self._inherited_pause = False
+        self._record.inherits_pause = False
         self._is_new &= manual
-        self._may_have_missed_ticks |= self._overslept(time.now, self._step_back(time.now))
+        self._record.may_have_missed_ticks |= self._overslept(time.now, self._step_back(time.now))
         self._store_offset, self._expected = time.offset, NEVER
         if isinstance(decision, Start):
-            if change.finished - time.asked > _STALL and not self._may_have_missed_ticks:
+            if change.finished - time.asked > _STALL and not self._record.may_have_missed_ticks:
                 # The store stalled, so the decision is out of date. Undo it and decide again.
-                self._renewer.release(self.document, Release(decision.lease.token, 0, None))
-                self._may_have_missed_ticks = True
+                self._releases.add(self._document, Release(decision.lease.token, 0, None))
+                self._record.may_have_missed_ticks = True
                 return WaitUntil(0, decision.events)
-            self._may_have_missed_ticks &= decision.lease.tick is None  # It looked at no tick.
+            self._record.may_have_missed_ticks &= (
+                decision.lease.tick is None
+            )  # It looked at no tick.
             return self._hold(decision, change)
         if record.lease:
             self._awaited = record.lease
-            self._renewer.wake_when_free(self.document, record.lease, time, self._wake)
+            self._watcher.wake_when_free(self._document, record.lease, time, self._thread.wake_all)
             return WaitUntil(NEVER, decision.events)
-        self._may_have_missed_ticks = False
+        self._record.may_have_missed_ticks = False
         if isinstance(decision, WaitUntil):
             self._expected = decision.due = decision.at
             decision.at -= time.offset
@@ -278,101 +265,80 @@ class SharedLedger:
 
     def _hold(self, decision: Start, change: Change[Record, Decision]) -> Claim:
         lease, time, now = decision.lease, change.snapshot.time, self._clock.monotonic_us()
-        self._claim = Claim(
-            lease,
+        held = _JobLease(self._record, self._keeper, lease.token, self._thread.wake_all)
+        held.expires = self._keeper.trusted_until(time)
+        claim = Claim(
             decision.events,
+            lease.token,
             number=change.snapshot.value.tally.runs + 1,
+            tick=lease.tick,
             scheduled=now + time.offset if lease.tick is None else lease.tick,
             started=now + time.offset,
             started_monotonic=now,
-            expires=self._renewer.timer.trusted_until(time),
+            is_repeat=lease.is_repeat,
+            lease=held,
         )
-        held = HeldLease(self._renewer, self.document, self._claim, self._wake)
-        self._renewer.hold(self.document, held, self._claim.expires)
-        return self._claim
+        self._running, self._started = (claim, held), lease.started
+        self._keeper.hold(held, held.expires)
+        return claim
 
     def _end_wait_for_lease(self) -> bool:
-        """Tell whether the renewer has just seen another process release the lease."""
+        """Tell whether the watcher has just seen another process release the lease."""
         lease, self._awaited = self._awaited, None
-        if lease is None or self._renewer.stop_waiting(self.document):
+        if lease is None or self._watcher.stop_waiting(self._document):
             return False
-        seen = self.document.last_seen
-        if seen is None or seen.value.lease or self.client.pool.outage or self.document.damage:
+        seen = self._document.last_seen
+        if seen is None or seen.value.lease or self._client.pool.outage or self._document.damage:
             return False
         if self._clock.monotonic_us() - seen.time.answered > _STALL:
             return False
         ended = seen.value.scheduled_run_ended
         if lease.tick is not None and ended is not None and seen.time.now - ended < 2 * SECOND:
-            self._may_have_missed_ticks = False  # That process ran the job, so it was no downtime.
+            self._record.may_have_missed_ticks = (
+                False  # That process ran the job, so it was no downtime.
+            )
         return True
 
     def _wait_without_reading(self) -> WaitUntil | None:
         """Work out the next wait from the record as it has just been seen, to save a read."""
-        now, seen = self._clock.monotonic_us(), self.document.last_seen
+        now, seen = self._clock.monotonic_us(), self._document.last_seen
         stepped = self._clock.was_stepped(self._wall_offset)
-        if stepped or self._may_have_missed_ticks or self._store_offset is None or seen is None:
+        if (
+            stepped
+            or self._record.may_have_missed_ticks
+            or self._store_offset is None
+            or seen is None
+        ):
             return None
         record = seen.value
-        repeats = self.schedule.at_least_once and record.progress.unfinished_tick is not None
-        if repeats or record.progress.run_requested:
+        repeats = self._schedule.at_least_once and record.supplement.unfinished_tick is not None
+        if repeats or record.supplement.run_requested:
             return None
-        tick = None if record.anchor is None else self.schedule.next_tick(record)
+        tick = None if record.anchor is None else self._schedule.next_tick(record)
         if tick is None or tick <= now + self._store_offset:
             return None
-        self._expected = self.schedule.start_of(record, tick)
+        self._expected = self._schedule.start_of(record, tick)
         return WaitUntil(self._expected - self._store_offset, due=self._expected)
 
     def _write_releases(self, *, skip_read: bool = False, urgent: bool = False) -> bool:
         """Write this job's pending releases, and tell whether none is left."""
-        if releases := self._renewer.pending_releases(self.document.key):
-            change = Change(self.document, partial(apply_releases, releases), skip_read, urgent)
-            self.client.apply([change])
-            if change.error is not None:
+        if releases := self._releases.of(self._document):
+            change = Change(self._document, partial(apply_releases, releases), skip_read, urgent)
+            self._client.apply([change])
+            if not change.succeeded:
                 return False
-            self._renewer.confirm(self.document.key, releases)
+            self._releases.confirm(self._document, releases)
         return True
 
     def _save_failures(self) -> None:
         """Save the details of failed runs, once the runs themselves are in the record."""
-        seen = self.document.last_seen
-        if self.failures.unsaved and seen and not self._renewer.pending_releases(self.document.key):
-            self.failures.save(seen.value)
-
-    def _problem(self) -> str | None:
-        return record_problem(self.schedule.name, self.document, self._clock.monotonic_us())
+        seen = self._document.last_seen
+        if self._record.failures.unsaved and seen and not self._releases.of(self._document):
+            save_failures(
+                self._client, [(self._record.failures, seen.value.tally, seen.value.anchor)]
+            )
 
     def _log_new_problem(self) -> None:
-        if (problem := self._problem()) and not self._logged_problem:
-            self._log.emit("ERROR", "{error}", job=self.schedule.name, error=problem)
+        if (problem := self._record.problem) and not self._logged_problem:
+            self._thread.log.emit("ERROR", "{error}", job=self._schedule.name, error=problem)
         self._logged_problem = bool(problem)
-
-
-def _runs_begun(record: Record) -> int:
-    return record.tally.runs + bool(record.lease)
-
-
-def _extra_run_began(record: Record, *, after: int) -> bool:
-    """Tell whether a run for no tick is among those with a number above `after`."""
-    if record.lease and record.lease.tick is None and _runs_begun(record) > after:
-        return True
-    # The history does not say which runs had a tick, but an extra run starts as it is scheduled.
-    # So can a tick on a coarse clock, which is why the latest tick is left out.
-    return any(
-        run.number > after and run.scheduled == run.started != record.last_tick
-        for run in record.tally.history
-    )
-
-
-def _decode(schedule: Schedule, text: str | None, progress: str | None) -> Record:
-    return schedule.new_record() if text is None else decode_with_progress(text, progress)
-
-
-def refresh_ledgers(ledgers: Sequence[Ledger]) -> set[str]:
-    """Read the shared records together. Name those that could not be, and stay as last seen."""
-    if not (shared := [each for each in ledgers if isinstance(each, SharedLedger)]):
-        return set()
-    client, reads = shared[0].client, [Change[Record, Any](each.document, None) for each in shared]
-    client.apply(reads)
-    seen = [(each.failures, each.document.last_seen) for each in shared]
-    client.apply([read for own, at in seen if at for read in own.read_if_outdated(at.value)])
-    return {each.schedule.name for each, read in zip(shared, reads, strict=True) if read.error}

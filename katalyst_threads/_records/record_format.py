@@ -4,17 +4,13 @@ Its shape must never change. Released versions call a record with one more field
 field would stop the old processes in a rolling deploy, and rule out a rollback.
 """
 
-import json
 from typing import Any
 
 import attrs
 
-from .._base.errors import SchedulerConfigurationError, show
 from .._rules.record import FinishedRun, Lease, Outcome, Record, Tally
-from .._shared.json_format import DAMAGED, to_json
-from .supplement_format import decode_progress, encode_progress
-
-FORMAT = 1
+from .._shared.json_format import dump, load
+from .supplement_format import decode_supplement, encode_supplement
 
 _STORED_NAMES = {
     "anchor": "anchor",
@@ -30,43 +26,30 @@ def encode(record: Record) -> str:
     """Write a record as JSON."""
     lease, tally = record.lease, record.tally
     fields = {
-        "format": FORMAT,
         **{stored: getattr(record, name) for stored, name in _STORED_NAMES.items()},
         "holder": lease and {name: getattr(lease, name) for name in _LEASE_FIELDS},
         "tally": {name: getattr(tally, name) for name in _TALLY_FIELDS}
         | {"history": [run[:6] for run in tally.history]},
     }
-    return to_json(fields)
+    return dump(fields)
 
 
 def decode(text: str | None) -> Record:
     """Read a record, or make a new one for no text. Refuse one that is damaged or newer."""
     if text is None:
         return Record()
-    try:
-        fields = json.loads(text)
-        if (version := fields.pop("format")) == FORMAT:
-            return _check_types(_from_fields(fields))
-    except DAMAGED:
-        raise SchedulerConfigurationError(
-            f"its record in the store is damaged, and was left untouched: {show(text)}. "
-            "Delete that record to start the job afresh."
-        ) from None
-    raise SchedulerConfigurationError(
-        f"its record in the store has format {show(version)}, newer than format {FORMAT} of this "
-        "release, and was left untouched. Upgrade katalyst-threads, or use another namespace."
-    )
+    return load(text, _from_fields, "record", "Delete that record to start the job afresh.")
 
 
-def encode_with_progress(record: Record) -> tuple[str, str | None]:
-    """Write a record, and the progress that is stored beside it."""
-    return encode(record), encode_progress(record.progress, record.anchor)
+def encode_with_supplement(record: Record) -> tuple[str, str | None]:
+    """Write a record, and the supplement that is stored beside it."""
+    return encode(record), encode_supplement(record.supplement, record.anchor)
 
 
-def decode_with_progress(text: str | None, progress: str | None) -> Record:
-    """Read a record, and the progress that is stored beside it."""
+def decode_with_supplement(text: str | None, supplement: str | None) -> Record:
+    """Read a record, and the supplement that is stored beside it."""
     record = decode(text)
-    record.progress = decode_progress(text and progress, record.anchor)
+    record.supplement = decode_supplement(text and supplement, record.anchor)
     return record
 
 
@@ -78,7 +61,7 @@ def _from_fields(fields: dict[str, Any]) -> Record:
         for number, scheduled, started, duration, outcome, error in history
     ]
     instants = {_STORED_NAMES[stored]: value for stored, value in fields.items()}
-    return Record(**instants, lease=lease and Lease(**lease), tally=tally)
+    return _check_types(Record(**instants, lease=lease and Lease(**lease), tally=tally))
 
 
 def _check_types(record: Record) -> Record:

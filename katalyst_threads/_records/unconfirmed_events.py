@@ -39,5 +39,5 @@ def _is_recorded(event: ScheduleEvent, record: Record) -> bool:
     if isinstance(event, RunLost):
         return event.run.without_details() in record.tally.history
     if isinstance(event, TicksMissed):
-        return event.first <= (record.progress.missed_tick or 0)
-    return isinstance(event, RunGivenUp) and event.tick == record.progress.given_up_tick
+        return event.first <= (record.supplement.missed_tick or 0)
+    return isinstance(event, RunGivenUp) and event.tick == record.supplement.given_up_tick

@@ -14,6 +14,8 @@ class TicksMissed(NamedTuple):
     ticks: int
     first: Micros
     lateness: Micros
+    policy: str
+    """A sentence that says which missed ticks the job makes up."""
 
 
 class ScheduleRestarted(NamedTuple):

@@ -121,8 +121,8 @@ class Lease:
 
 
 @attrs.define
-class Progress:
-    """What a record holds beyond the fields of format 1, which can never be added to."""
+class Supplement:
+    """The part of a record that is stored under a second key, as format 1 can gain no field."""
 
     schedule: str | None = None
     """The cron expression and zone, or the period and `start_at`, that were registered last."""
@@ -166,12 +166,12 @@ class Record:
     """When the last run ended, scheduled or manual."""
     lease: Lease | None = None
     tally: Tally = attrs.Factory(Tally)
-    progress: Progress = attrs.Factory(Progress)
+    supplement: Supplement = attrs.Factory(Supplement)
 
     @property
     def is_queued(self) -> bool:
         """Whether the holder of its lease is waiting under a concurrency limit."""
-        return self.lease is not None and self.lease.token == self.progress.queued_token
+        return self.lease is not None and self.lease.token == self.supplement.queued_token
 
     def copy(self) -> "Record":
         """Make a copy that shares nothing mutable."""
@@ -180,11 +180,11 @@ class Record:
         tally.history = tally.history.copy()
         record = Record(*_record_fields(self))
         record.lease, record.tally = lease, tally
-        record.progress = Progress(*_progress_fields(self.progress))
+        record.supplement = Supplement(*_supplement_fields(self.supplement))
         return record
 
 
 # Every request to a store copies a record, and these do it far faster than `attrs.evolve`.
-_lease_fields, _tally_fields, _progress_fields, _record_fields = (
-    attrgetter(*attrs.fields_dict(each)) for each in (Lease, Tally, Progress, Record)
+_lease_fields, _tally_fields, _supplement_fields, _record_fields = (
+    attrgetter(*attrs.fields_dict(each)) for each in (Lease, Tally, Supplement, Record)
 )

@@ -19,7 +19,7 @@ from .decisions import (
     TicksMissed,
     WaitUntil,
 )
-from .record import FinishedRun, Lease, Outcome, Progress, Record, Tally
+from .record import FinishedRun, Lease, Outcome, Record, Supplement, Tally
 from .triggers import MAX_LATENESS, FixedRate, Trigger
 
 LONGEST_STEP_BACK = 3 * HOUR
@@ -96,8 +96,8 @@ def claim(record: Record, schedule: Schedule, now: Micros, claimant: Claimant) -
             return WaitUntil(lease.until)
         events, may_have_missed_ticks = _end_expired_lease(record, lease), True
     tick = None
-    if record.progress.run_requested:
-        record.progress.run_requested, record.progress.request_token = False, claimant.token
+    if record.supplement.run_requested:
+        record.supplement.run_requested, record.supplement.request_token = False, claimant.token
     elif not claimant.manual:
         if record.anchor is None:
             record.anchor = now
@@ -106,10 +106,10 @@ def claim(record: Record, schedule: Schedule, now: Micros, claimant: Claimant) -
             return Finished(events) if at is None else WaitUntil(at, events)
         tick, start, missed = skip_late_ticks(record, schedule, now, may_have_missed_ticks)
         events += missed
-        if schedule.at_least_once and (unfinished := record.progress.unfinished_tick) is not None:
-            if record.progress.tries < MOST_TRIES:
+        if schedule.at_least_once and (unfinished := record.supplement.unfinished_tick) is not None:
+            if record.supplement.tries < MOST_TRIES:
                 return Start(_lease_for_repeat(record, unfinished, now, claimant), events)
-            events += (_give_up(record.progress, unfinished, now),)
+            events += (_give_up(record.supplement, unfinished, now),)
         if tick is None:
             return Finished(events)
         if now < start:
@@ -118,7 +118,7 @@ def claim(record: Record, schedule: Schedule, now: Micros, claimant: Claimant) -
     if tick is not None:
         record.last_tick = tick
         if schedule.at_least_once:
-            record.progress.unfinished_tick, record.progress.tries = tick, 1
+            record.supplement.unfinished_tick, record.supplement.tries = tick, 1
     return Start(record.lease, events)
 
 
@@ -134,7 +134,7 @@ def claim_on_wall_clock(
     decision = claim(record, schedule, now, claimant)
     if isinstance(decision, Start) and decision.lease.tick is not None:
         # In a rolling deploy an old process may have registered last. What runs is what counts.
-        record.progress.schedule = schedule.identity
+        record.supplement.schedule = schedule.identity
     if restarted:
         decision.events = (restarted, *decision.events)
     return decision
@@ -143,7 +143,7 @@ def claim_on_wall_clock(
 def register(record: Record, schedule: Schedule, now: Micros) -> None:
     """Note a job's cron expression and zone, or its grid. If that is new, drop its past ticks."""
     register_dates(record, schedule, now)
-    before, record.progress.schedule = record.progress.schedule, schedule.identity
+    before, record.supplement.schedule = record.supplement.schedule, schedule.identity
     if schedule.identity in (before, None) or record.anchor is None:
         return
     since = now
@@ -158,9 +158,12 @@ def register(record: Record, schedule: Schedule, now: Micros) -> None:
 
 def register_dates(record: Record, schedule: Schedule, now: Micros) -> None:
     """Note a job's dates. Past ticks outside its old ones were never due, so none was missed."""
-    progress, window = record.progress, schedule.trigger.window
-    start, end = progress.start_at, progress.end_at
-    progress.start_at, progress.end_at = window.start, None if window.end == NEVER else window.end
+    supplement, window = record.supplement, schedule.trigger.window
+    start, end = supplement.start_at, supplement.end_at
+    supplement.start_at, supplement.end_at = (
+        window.start,
+        None if window.end == NEVER else window.end,
+    )
     if (start is None and end is None) or record.anchor is None or schedule.identity is None:
         return
     if (tick := schedule.next_tick(record)) is None or tick >= now:
@@ -179,7 +182,7 @@ def skip_late_ticks(
     trigger, earliest = schedule.trigger, (record.anchor or 0) + schedule.initial_delay
     while (tick := trigger.next(record, earliest)) is not None:
         start = schedule.start_of(record, tick) if schedule.jitter else tick
-        if tick == record.progress.queued_tick and trigger.has_max_lateness:
+        if tick == record.supplement.queued_tick and trigger.has_max_lateness:
             return tick, start, missed  # It was in time when it was queued.
         if now < start or not (
             skip := trigger.skip(record, tick, now, start - tick, may_have_missed_ticks)
@@ -188,8 +191,8 @@ def skip_late_ticks(
         record.last_tick = skip.through
         record.tally.skipped += skip.ticks
         if skip.missed:
-            record.progress.missed_tick = skip.through
-            missed += (TicksMissed(skip.ticks, tick, now - tick),)
+            record.supplement.missed_tick = skip.through
+            missed += (TicksMissed(skip.ticks, tick, now - tick, trigger.missed_rule()),)
     return None, NEVER, missed
 
 
@@ -206,11 +209,11 @@ def release(record: Record, token: str, ended: Micros, run: FinishedRun | None) 
     lease = record.lease
     if lease is None or lease.token != token:
         return
-    record.lease, progress = None, record.progress
-    if lease.tick is not None and lease.tick == progress.unfinished_tick:
-        _note_end_of_try(progress, lease, ended, run)
-    if progress.request_token or progress.queued_token or progress.queued_tick is not None:
-        _note_end_of_lease(progress, lease, ended, began=run is not None)
+    record.lease, supplement = None, record.supplement
+    if lease.tick is not None and lease.tick == supplement.unfinished_tick:
+        _note_end_of_try(supplement, lease, ended, run)
+    if supplement.request_token or supplement.queued_token or supplement.queued_tick is not None:
+        _note_end_of_lease(supplement, lease, ended, began=run is not None)
     if run is not None:
         record.tally.add(run)
         record.any_run_ended = ended
@@ -222,12 +225,12 @@ def release(record: Record, token: str, ended: Micros, run: FinishedRun | None) 
 
 def enter_queue(record: Record, token: str, attempt: int) -> bool:
     """Note that the holder of the lease waits under a concurrency limit. False if it is lost."""
-    lease, progress = record.lease, record.progress
+    lease, supplement = record.lease, record.supplement
     if lease is None or lease.token != token:
         return False
-    progress.queued_token, progress.queued_attempt = token, attempt
+    supplement.queued_token, supplement.queued_attempt = token, attempt
     if attempt == 1 and lease.tick is not None and not lease.is_repeat:
-        progress.queued_tick = lease.tick
+        supplement.queued_tick = lease.tick
     return True
 
 
@@ -238,7 +241,11 @@ def leave_queue(record: Record, token: str, attempt: int, started: Micros) -> bo
         return False
     if record.tally.paused and attempt == 1 and lease.tick is not None:
         return False
-    lease.started, record.progress.queued_token, record.progress.queued_attempt = started, None, 0
+    lease.started, record.supplement.queued_token, record.supplement.queued_attempt = (
+        started,
+        None,
+        0,
+    )
     return True
 
 
@@ -246,7 +253,7 @@ def request_run(record: Record, schedule: Schedule) -> bool:
     """Ask for an extra run in any process. False if the job has ended in all of them."""
     if record.anchor is not None and not record.lease and schedule.next_tick(record) is None:
         return False
-    record.progress.run_requested = True
+    record.supplement.run_requested = True
     return True
 
 
@@ -291,48 +298,48 @@ def _disown_backlog(record: Record, schedule: Schedule, now: Micros) -> None:
 
 
 def _lease_for_repeat(record: Record, tick: Micros, now: Micros, claimant: Claimant) -> Lease:
-    record.progress.tries += 1
+    record.supplement.tries += 1
     used_up = max(record.last_tick or 0, tick)
     record.lease = Lease(claimant.token, now + claimant.lease_length, now, tick, used_up)
     return record.lease
 
 
 def _note_end_of_try(
-    progress: Progress, lease: Lease, ended: Micros, run: FinishedRun | None
+    supplement: Supplement, lease: Lease, ended: Micros, run: FinishedRun | None
 ) -> None:
     """Decide whether the tick of an `at_least_once` job is still unfinished."""
     if run and lease.is_repeat:
-        progress.repeat_ended = ended
+        supplement.repeat_ended = ended
     if not (run.interrupted if run else lease.is_repeat):
-        progress.unfinished_tick, progress.tries = None, 0
+        supplement.unfinished_tick, supplement.tries = None, 0
     elif run is None or run.outcome is not Outcome.LOST:
-        progress.tries -= 1
+        supplement.tries -= 1
 
 
-def _note_end_of_lease(progress: Progress, lease: Lease, ended: Micros, *, began: bool) -> None:
+def _note_end_of_lease(supplement: Supplement, lease: Lease, ended: Micros, *, began: bool) -> None:
     """Keep the request and the queued tick of a run that never began, and otherwise clear them."""
     if not began:
-        progress.run_requested |= progress.request_token == lease.token
-    elif lease.tick is not None and progress.queued_tick is not None:
-        if lease.tick == progress.queued_tick:  # If not, a pause or a new schedule dropped that.
-            progress.repeat_ended = ended
-        progress.queued_tick = None
-    progress.request_token, progress.queued_token, progress.queued_attempt = None, None, 0
+        supplement.run_requested |= supplement.request_token == lease.token
+    elif lease.tick is not None and supplement.queued_tick is not None:
+        if lease.tick == supplement.queued_tick:  # If not, a pause or a new schedule dropped that.
+            supplement.repeat_ended = ended
+        supplement.queued_tick = None
+    supplement.request_token, supplement.queued_token, supplement.queued_attempt = None, None, 0
 
 
-def _give_up(progress: Progress, tick: Micros, now: Micros) -> RunGivenUp:
-    event = RunGivenUp(tick, progress.tries)
-    progress.unfinished_tick, progress.tries = None, 0
-    progress.given_up_tick, progress.given_up_at = tick, now
+def _give_up(supplement: Supplement, tick: Micros, now: Micros) -> RunGivenUp:
+    event = RunGivenUp(tick, supplement.tries)
+    supplement.unfinished_tick, supplement.tries = None, 0
+    supplement.given_up_tick, supplement.given_up_at = tick, now
     return event
 
 
 def _end_expired_lease(record: Record, lease: Lease) -> tuple[RunLost, ...]:
     """Record its run as lost, unless that was still queued. Then its tick is due again."""
-    if record.is_queued and record.progress.queued_attempt == 1:
+    if record.is_queued and record.supplement.queued_attempt == 1:
         release(record, lease.token, lease.until, None)
         return ()
-    _note_end_of_lease(record.progress, lease, lease.until, began=True)
+    _note_end_of_lease(record.supplement, lease, lease.until, began=True)
     scheduled = lease.started if lease.tick is None else lease.tick
     duration = lease.until - lease.started
     run = FinishedRun(record.tally.runs + 1, scheduled, lease.started, duration, Outcome.LOST, LOST)
@@ -354,7 +361,7 @@ def _drop_passed_ticks(record: Record, schedule: Schedule, now: Micros) -> None:
 
 def _next_check_in_pause(record: Record, schedule: Schedule, now: Micros) -> Micros | None:
     """Give the first time at which the job would run, if another process resumed it now."""
-    if schedule.at_least_once and record.progress.unfinished_tick is not None:
+    if schedule.at_least_once and record.supplement.unfinished_tick is not None:
         return now + 5 * SECOND
     resumed = record.copy()
     _drop_passed_ticks(resumed, schedule, now)

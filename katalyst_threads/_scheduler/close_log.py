@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 from .._base.log import Log
 from .._base.stacks import stacks_of
-from .._engine.runtime import ProcessState
 from .._engine.worker import Worker
-from ..stores._calls import RUNNING, WAITING
+from .features import Features
 
 
 def warn_of_stuck_runs(log: Log, stuck: Sequence[Worker]) -> None:
@@ -20,9 +19,13 @@ def warn_of_stuck_runs(log: Log, stuck: Sequence[Worker]) -> None:
 def warn_of_dropped_jobs(log: Log, workers: Sequence[Worker]) -> None:
     """Name the one-time jobs that never had their run."""
     for worker in workers:
-        if worker.dropped:
+        schedule, was_stopped = (
+            worker.control.schedule,
+            worker.cancelled and not worker.cancellation.by_user,
+        )
+        if was_stopped and schedule and not schedule.trigger.repeats and not _has_ticked(worker):
             template = 'Job "{job}" was dropped before it ran: it was due {}'
-            log.emit("WARNING", template, worker.ledger.schedule.trigger, job=worker.name)
+            log.emit("WARNING", template, schedule.trigger, job=worker.name)
 
 
 def warn_of_dropped_requests(log: Log, workers: Sequence[Worker]) -> None:
@@ -33,13 +36,13 @@ def warn_of_dropped_requests(log: Log, workers: Sequence[Worker]) -> None:
             log.emit("WARNING", template, job=worker.name)
 
 
-def warn_of_dropped_calls(log: Log, process: ProcessState) -> None:
-    """Name the tasks that have calls in memory which will not run."""
-    if process.store or not process.call_renewer:
-        return
-    calls = process.call_renewer.calls
-    queues = calls.known_queues()
-    for queue, survey in zip(queues, calls.survey(queues, counting=True), strict=True):
-        if count := survey.counts[WAITING] + survey.counts[RUNNING]:
-            template = 'Task "{job}" drops {} call(s), as there is no store to keep them in'
-            log.emit("WARNING", template, count, job=queue.name)
+def warn_of_dropped_work(log: Log, process: Features) -> None:
+    """Name the work in memory that will not run, such as the calls of tasks without a store."""
+    for source in process.sources:
+        source.warn_of_dropped_work(log)
+
+
+def _has_ticked(worker: Worker) -> bool:
+    from .._engine.facts import facts_of
+
+    return facts_of(worker).has_ticked

@@ -1,4 +1,4 @@
-"""Which jobs a scheduler knows. The lock of the `ProcessState` guards all of it."""
+"""Which jobs a scheduler knows. The lock of the `Runtime` guards all of it."""
 
 from collections import OrderedDict
 from collections.abc import Sequence

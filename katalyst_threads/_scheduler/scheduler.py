@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextvars import ContextVar
 from datetime import tzinfo
 from types import EllipsisType
-from typing import Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Self, TypedDict, Unpack
 
 from .._base.clock import REAL_CLOCK, Clock, Deadline
 from .._base.errors import SchedulerConfigurationError, SchedulerStateError, show
@@ -21,6 +21,7 @@ from .._engine.settings import Around, Listener, Settings
 from .._jobs.job import Job, as_jobs
 from .._jobs.options import ConcurrencyLimit, check_concurrency
 from .._jobs.reports import Health, JobStatus, ProcessStatus
+from .._tasks.declaration import TaskJob
 from .._tasks.task import Decorators
 from ..stores._store import Store, backend_of
 from .handle import JobHandle
@@ -29,6 +30,9 @@ from .shutdown import close_at_exit, grace_deadline, stopping_on_signals
 from .start_log import log_start, warn_if_nothing_to_run, warn_of_jobs
 from .steering import find_workers, pass_on_requests
 from .supervisor import Supervisor
+
+if TYPE_CHECKING:
+    from .._tasks.task_calls import TaskCalls
 
 IMPORTING_TARGET = ContextVar("katalyst_importing_target", default=False)
 """Set while the command line imports its target, so that a `start()` there starts nothing."""
@@ -305,13 +309,13 @@ class Scheduler(Decorators):
 
         Shared jobs are read from the store. While that is unavailable, they are `stale`.
         """
-        from .._status.job_report import report_on
+        from .reporting import report_on
 
         return tuple(job.status for job in report_on(self._supervisor).jobs)
 
     def health(self) -> Health:
         """Say what needs attention, if anything. Like `status`, it reads the store."""
-        from .._status.job_report import report_on
+        from .reporting import report_on
 
         return report_on(self._supervisor).health
 
@@ -321,15 +325,16 @@ class Scheduler(Decorators):
         Raises:
             SchedulerStateError: If the store is unavailable.
         """
-        from .._status.processes import live_processes, process_status
+        from .._status.processes import process_status
+        from .reporting import live_processes
 
         return tuple(map(process_status, live_processes(self._supervisor)))
 
     def _register(self, job: Job) -> None:
         self.jobs(job)
 
-    def _supervisor_for_calls(self) -> Supervisor:
-        return supervisor_for_calls(self)
+    def _calls_of(self, job: TaskJob) -> "TaskCalls":
+        return calls_in(self, job)
 
     def _log_start(self) -> None:
         log_start(self._supervisor)
@@ -340,14 +345,16 @@ def supervisor_of(scheduler: Scheduler) -> Supervisor:
     return scheduler._supervisor  # noqa: SLF001
 
 
-def supervisor_for_calls(scheduler: Scheduler) -> Supervisor:
-    """Give where a scheduler's tasks put their calls: inside a run of a copy of it, that copy."""
+def calls_in(scheduler: Scheduler, job: TaskJob) -> "TaskCalls":
+    """Return a task's calls in a scheduler or, inside a run of a copy of it, in that copy."""
+    from .task_access import task_calls
+
     # A listener has no attempt, and a thread that was given a body's context has no job.
     attempt = CURRENT_ATTEMPT.get()
     settings = attempt.job.settings if attempt else settings_of_this_thread()
     running = settings.scheduler if settings else scheduler
     is_copy = scheduler in running._copied_from  # noqa: SLF001
-    return supervisor_of(running if is_copy else scheduler)
+    return task_calls(supervisor_of(running if is_copy else scheduler), job)
 
 
 def set_supervisor(scheduler: Scheduler, supervisor: Supervisor) -> None:

@@ -176,4 +176,4 @@ def warn_of_unstarted_calls(spared: Container[Supervisor] = ()) -> None:
         master = _with_calls.pop(supervisor, None)
         was_started = supervisor.started or supervisor.started_in_parent
         if not (was_started or supervisor.closed or master == os.getpid()):
-            close_log.warn_of_dropped_calls(supervisor.log, supervisor.process())
+            close_log.warn_of_dropped_work(supervisor.log, supervisor.process())

@@ -8,8 +8,8 @@ from .._base.clock import Deadline
 from .._base.errors import show
 from .._base.zones import system_zone_warning
 from .._engine.worker import Worker
-from .._jobs.job import Job, trigger_of
-from .._rules.triggers import Calls
+from .._jobs.job import Job
+from .._tasks.declaration import is_task
 from .supervisor import Supervisor
 
 _LONGEST_WAIT_FOR_SCHEMA = 0.25
@@ -94,7 +94,4 @@ def _schema(supervisor: Supervisor) -> str:
 
 
 def _asks_for_at_least_once(job: Job) -> bool:
-    trigger = trigger_of(job)
-    return (
-        trigger.asked_for_at_least_once if isinstance(trigger, Calls) else job.config.at_least_once
-    )
+    return job.asked_for_at_least_once if is_task(job) else job.config.at_least_once

@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Literal, TypeAlias, cast
+from typing import Literal, TypeAlias
 
 from .._base.errors import SchedulerConfigurationError, SchedulerError, SchedulerStateError, show
 from .._engine.worker import Worker
+from .._tasks.declaration import is_task
 from .supervisor import Supervisor
-
-if TYPE_CHECKING:
-    from .._records.ledger import SharedLedger
 
 Action: TypeAlias = Literal["pause", "resume", "run-now"]
 
@@ -24,15 +22,13 @@ def set_paused(
     With `everywhere`, that includes a shared job that has ended only here.
     """
     supervisor.update_process()
-    changed: list[Worker] = []
+    to_notify: list[Worker] = []
     try:
         for worker in workers:
-            if worker.active or (everywhere and worker.is_shared):
-                worker.set_paused(paused)
-                changed.append(worker)
+            if (worker.active or (everywhere and worker.is_shared)) and worker.set_paused(paused):
+                to_notify.append(worker)
     finally:
-        # A job reads its record before each run, so only a task needs to hear of a pause.
-        warnings = _notify(supervisor, [each for each in changed if each.is_task or not paused])
+        warnings = _notify(supervisor, to_notify)
     return warnings
 
 
@@ -41,20 +37,19 @@ def run_now(
 ) -> tuple[list[Worker], list[str]]:
     """Ask for an extra run of each job that can have one. Give those, and any warning."""
     supervisor.update_process()
-    names, jobs = show([each.name for each in workers]), [e for e in workers if not e.is_task]
+    names, jobs = show([each.name for each in workers]), [e for e in workers if not is_task(e.job)]
     if workers and not jobs:
         raise SchedulerStateError(
             f"run_now() has nothing to run: {names} is a task, which runs only its calls. Use its "
             "schedule(...), or its run_now(key)."
         )
-    routes = [(each, _ledger_for_request(supervisor, each, everywhere)) for each in jobs]
+    stored = {each for each in jobs if _request_is_stored(supervisor, each, everywhere)}
     accepted: list[Worker] = []
     try:
-        for worker, ledger in routes:
-            if ledger.request_run() if ledger else worker.request_run():
+        for worker in jobs:
+            if worker.control.request_run() if worker in stored else worker.request_run():
                 accepted.append(worker)
     finally:
-        stored = {worker for worker, ledger in routes if ledger}
         warnings = _notify(supervisor, [each for each in accepted if each in stored])
     if jobs and not accepted:
         raise SchedulerStateError(
@@ -122,32 +117,26 @@ def find_workers(supervisor: Supervisor, name: str | None, tag: str | None = Non
     raise SchedulerConfigurationError("handle() takes either a name or tag=.")
 
 
-def _ledger_for_request(
-    supervisor: Supervisor, worker: Worker, everywhere: bool
-) -> "SharedLedger | None":
-    """Give the ledger in which to store a request, or `None` if this process is to carry it out."""
-    host, ledger = supervisor.host, worker.ledger
-    shared = cast("SharedLedger", ledger) if worker.is_shared else None
-    if shared and everywhere:
-        return shared
+def _request_is_stored(supervisor: Supervisor, worker: Worker, everywhere: bool) -> bool:
+    """Tell whether a request for a run goes to the store, or is for this process to carry out."""
+    host = supervisor.host
+    if worker.is_shared and everywhere:
+        return True
     if worker.threads or not worker.active or (host.is_under_test() and not supervisor.started):
-        return None
-    if not supervisor.placement.includes(worker.job):
-        why_not_here: str | None = "only_tags or skip_tags keeps it out of this process"
-    elif host.is_web_app and supervisor.started_in_parent:
-        why_not_here = "this process is a fork of the one that started the scheduler"
-    else:
-        why_not_here = host.why_it_will_not_start()
-    if shared and (why_not_here or host.is_web_app or supervisor.started_in_parent):
-        return shared
-    if why_not_here:
+        return False
+    why_not_here = supervisor.why_not_here(worker.job)
+    if worker.is_shared and (why_not_here or host.is_web_app):
+        return True
+    # A forked child of a plain program may yet call start() itself.
+    may_start = supervisor.started_in_parent and not host.is_web_app
+    if why_not_here and not (may_start and supervisor.placement.includes(worker.job)):
         no_store = f"without a store no other process can hear of it. {_GIVE_IT_A_STORE}"
         unshared = "it is not shared through the store. Call this in a process that runs it."
         raise SchedulerStateError(
             f'Job "{worker.name}" would never carry out run_now(): {why_not_here}, and '
             + (unshared if supervisor.process().store else no_store)
         )
-    return None
+    return False
 
 
 def _notify(supervisor: Supervisor, workers: Sequence[Worker]) -> list[str]:
@@ -178,7 +167,7 @@ def _describe_pause(worker: Worker, action: Action) -> str:
 
 
 def _describe_requests(supervisor: Supervisor, workers: Sequence[Worker]) -> list[str]:
-    from .._status.processes import live_processes
+    from .reporting import live_processes
 
     running = {worker.name for worker in workers if worker.runs_here}
     with suppress(SchedulerStateError):

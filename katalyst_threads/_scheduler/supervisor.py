@@ -11,31 +11,27 @@ import time
 import weakref
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 from .._base.clock import Deadline, Waiter
 from .._base.errors import SchedulerConfigurationError, SchedulerStateError
+from .._base.helper_thread import HelperThread
 from .._base.time import Micros
-from .._engine.callbacks import subscribe_callbacks
+from .._engine.callbacks import subscribe_listeners
 from .._engine.cancellation import CancelReason
 from .._engine.events import Events, on_new_scheduler
 from .._engine.job_context import job_of_this_thread
 from .._engine.loop import JobLoop
 from .._engine.run_log import subscribe_log
-from .._engine.runtime import ProcessState
 from .._engine.settings import Settings
 from .._engine.worker import Worker
 from .._jobs.job import Job, trigger_of
 from ..stores._store import backend_of
 from . import close_log
+from .features import Features
 from .host import Host
 from .placement import Placement
 from .registry import Registry
-
-if TYPE_CHECKING:
-    from .._records.lease_watcher import LeaseRenewer
-    from .._tasks.call_leases import CallRenewer
-    from .poller import Poller
 
 _Spawn: TypeAlias = Callable[..., threading.Thread]
 """Starts a thread, given its waiter, its function and the arguments of that."""
@@ -53,22 +49,20 @@ class Supervisor:
         self.closed = False
         self.host = Host()
         self.placement = Placement()
-        self.announces = True
+        self.has_heartbeat = True
         """False for a scheduler that is started for one run, and is no process worth listing."""
-        self.poller: Poller | None = None
         self.started_at: Micros = 0
         self.serving = 0
         """How many workers have threads here, and have not ended."""
         self.changed = Waiter()
         """Woken when the scheduler stops, or the last job that it runs ends."""
-        self._process = ProcessState(settings, self.events, settings.store)
-        self._next_process: dict[tuple[int, bool], ProcessState] = {}
-        self._renews_calls = False
+        self._process = Features(settings, self.events, settings.store)
+        self._next_process: dict[tuple[int, bool], Features] = {}
         self._started_in: int | None = None
         self._asked_to_start = False
         self._threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
         subscribe_log(self.events)
-        subscribe_callbacks(self.events, settings)
+        subscribe_listeners(self.events, settings)
         for subscribe in on_new_scheduler:
             subscribe(self.events)
 
@@ -92,7 +86,7 @@ class Supervisor:
         """Whether `close()` on this thread waits for the jobs."""
         return not (self.started_in_parent or self.on_own_thread)
 
-    def process(self) -> ProcessState:
+    def process(self) -> Features:
         """Give this process's state, which is new after a fork."""
         self.update_process()
         return self._process
@@ -104,7 +98,7 @@ class Supervisor:
             store = None
         if self._process.pid != pid or self._process.store is not store:
             # setdefault is atomic, so threads that race here agree on one state and its lock.
-            new = ProcessState(self.settings, self.events, store)
+            new = Features(self.settings, self.events, store)
             process = self._next_process.setdefault((pid, store is None), new)
             with process.lock:
                 if self._process is not process:
@@ -121,7 +115,9 @@ class Supervisor:
             replaced = self.registry.check_names(jobs, replace)
             self.registry.check_limits(jobs, self.settings.concurrency)
             workers = [
-                Worker(job, process, shared=self._is_shared(job), replaces=replaced.get(job.name))
+                Worker(
+                    job, process, may_share=self._may_share(job), replaces=replaced.get(job.name)
+                )
                 for job in jobs
             ]
             if self.started:
@@ -145,19 +141,27 @@ class Supervisor:
             if self.started:
                 return False
             spawn(process.watchdog.waiter, self._run_watchdog, process)
-            if renewer := process.renewer:
-                self._start_helper(renewer, spawn)
-                polls = renewer.client.store.poll is not None
-                renewer.client.announces = polls if self.announces else None
-                if polls and self.announces:
-                    from .poller import Poller
-
-                    self.poller = Poller(process, self.registry)
-                    self._start_helper(self.poller, spawn)
+            helpers = process.store_helpers(self.list_workers, has_heartbeat=self.has_heartbeat)
             live = self.registry.all_live()
-            self._start_workers([e for e in live if e.active and e.name not in skip], spawn)
+            self._start_workers(
+                [e for e in live if e.active and e.name not in skip], spawn, helpers
+            )
             self._started_in, self.started_at = process.pid, self.settings.clock.wall_us()
         return True
+
+    def list_workers(self) -> tuple[list[Worker], list[Worker]]:
+        """Return the latest worker of each name, and all the workers that have not ended."""
+        with self.process().lock:
+            return list(self.registry.latest.values()), self.registry.all_live()
+
+    def why_not_here(self, job: Job) -> str | None:
+        """Say why this process is not going to run a job, if that is certain."""
+        # While the app is loading, a command has yet to apply its own tags.
+        if not (self.placement.includes(job) or self.host.is_loading()):
+            return "only_tags or skip_tags keeps it out of this process"
+        if self.started_in_parent:
+            return "this process is a fork of the one that started the scheduler"
+        return None if self.started else self.host.why_it_will_not_start()
 
     def keep_connections(self) -> None:
         """Keep the store's connections open between requests, even if no job runs here."""
@@ -179,7 +183,7 @@ class Supervisor:
         for worker in self.registry.all_live():
             worker.cancel(CancelReason.STOP, wake_if_idle=False)
         self._process.watchdog.waiter.wake()
-        self._announce_change()
+        self._wake_for_change()
 
     def close(self, deadline: Deadline, *, logs_stop: bool = True) -> tuple[str, ...]:
         """Stop, wait for the threads until the deadline, and name the jobs still running."""
@@ -204,7 +208,7 @@ class Supervisor:
             close_log.warn_of_dropped_jobs(log, ours)
             if not self.host.is_under_test():
                 close_log.warn_of_dropped_requests(log, workers)
-                close_log.warn_of_dropped_calls(log, self._process)
+                close_log.warn_of_dropped_work(log, self._process)
             if self.started and logs_stop:
                 log.emit("INFO", "Scheduler stopped")
         if (client := self._process.client) and not self.serving:
@@ -241,7 +245,7 @@ class Supervisor:
                 )
 
     @contextmanager
-    def _starting_threads(self) -> Iterator[tuple[ProcessState, _Spawn]]:
+    def _starting_threads(self) -> Iterator[tuple[Features, _Spawn]]:
         """Hold the lock, and give a way to start threads that go on only if the block succeeds."""
         process, threads, succeeded = self.process(), [], False
 
@@ -280,30 +284,32 @@ class Supervisor:
                     namesake.cancel(reason)
         worker.cancel(reason)
 
-    def _start_helper(self, helper: "LeaseRenewer | CallRenewer | Poller", spawn: _Spawn) -> None:
-        spawn(helper.waiter, helper.serve, self._needs_helpers)
-        self._process.watchdog.wall_clock_waiters[helper.waiter] = None
-
-    def _start_workers(self, workers: list[Worker], spawn: _Spawn) -> None:
-        workers, threads = [each for each in workers if self.placement.includes(each.job)], []
-        is_first_task = not self._renews_calls and any(worker.is_task for worker in workers)
-        if is_first_task:
-            self._start_helper(self._process.tasks(), spawn)
+    def _start_workers(
+        self, workers: list[Worker], spawn: _Spawn, helpers: Sequence[HelperThread] = ()
+    ) -> None:
+        process, threads = self._process, []
+        workers = [each for each in workers if self.placement.includes(each.job)]
+        needed = dict.fromkeys(
+            [*helpers, *(e for worker in workers for e in worker.source.helpers)]
+        )
+        new_helpers = [each for each in needed if each not in process.running_helpers]
+        for helper in new_helpers:
+            spawn(helper.waiter, helper.serve, self._needs_helpers)
+            process.watchdog.wall_clock_waiters[helper.waiter] = None
         for worker in workers:
             namesakes = self.registry.live.get(worker.name, ())
             earlier = tuple(each for each in namesakes if each is not worker)
             threads.append(
                 [spawn(e.context.waiter, self._serve, worker, earlier, e) for e in worker.loops]
             )
-        self._renews_calls |= is_first_task
+        process.running_helpers += tuple(new_helpers)
         self.serving += len(workers)
         for worker, own_threads in zip(workers, threads, strict=True):
             worker.start_on(own_threads)
 
-    def _run_watchdog(self, process: ProcessState) -> None:
+    def _run_watchdog(self, process: Features) -> None:
         """Run the watchdog until `stop()`, then wake the idle jobs so that they can end."""
-        while not self.stopped:
-            process.watchdog.check_and_wait()
+        process.watchdog.serve(lambda: not self.stopped)
         with process.lock:
             workers = self.registry.all_live()
         for worker in workers:
@@ -328,7 +334,7 @@ class Supervisor:
                 self.serving -= bool(worker.threads)
                 was_last = not self.serving
             if was_last:
-                self._announce_change()
+                self._wake_for_change()
 
     def _end_unstarted(self, workers: Sequence[Worker]) -> None:
         """End the cancelled jobs that have no thread to end them."""
@@ -339,16 +345,17 @@ class Supervisor:
         for worker in unstarted:
             self._end(worker)
 
-    def _announce_change(self) -> None:
+    def _wake_for_change(self) -> None:
         self.changed.wake()
-        for helper in (self._process.renewer, self._process.call_renewer, self.poller):
-            if helper and self.stopped:
-                helper.waiter.wake()
+        for helper in self._process.running_helpers if self.stopped else ():
+            helper.waiter.wake()
 
-    def _is_shared(self, job: Job) -> bool:
+    def _may_share(self, job: Job) -> bool:
         trigger = trigger_of(job)
         # A one-time job is the same job in every process only if all declare it, for one moment.
-        same_everywhere = trigger.repeats or (trigger.follows_wall_clock and not self.started)
+        same_everywhere = (
+            not trigger or trigger.repeats or (trigger.follows_wall_clock and not self.started)
+        )
         if job.config.at_least_once and not same_everywhere:
             raise SchedulerConfigurationError(
                 f'Job "{job.name}": at_least_once needs a job that processes can share, and a '
@@ -356,7 +363,7 @@ class Supervisor:
             )
         return same_everywhere and not job.config.per_process
 
-    def _reset_workers(self, process: ProcessState) -> None:
+    def _reset_workers(self, process: Features) -> None:
         if not self._started_in and (memory := self._process.memory) and not process.store:
             memory.database.reset_after_fork()  # The calls that were scheduled at boot go on here.
             process.memory = memory
@@ -367,5 +374,5 @@ class Supervisor:
             if worker.ended:
                 self.registry.retire(worker)
         self._threads, self.changed = weakref.WeakSet(), Waiter()
-        self._renews_calls, self.poller, self.serving = False, None, 0
+        self.serving = 0
         self._next_process, self._process = {(process.pid, not process.store): process}, process

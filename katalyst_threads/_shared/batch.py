@@ -7,7 +7,8 @@ from typing import Any, TypeAlias
 from .._base.clock import Clock
 from .._base.errors import SchedulerConfigurationError, SchedulerStateError
 from ..stores._store import Connection, Row, Write
-from .document import ANNOUNCED, Change, Document, Snapshot, StoreTime
+from .document import ANNOUNCED, Change, Document, Snapshot
+from .store_clock import StoreTime
 
 AnyChange: TypeAlias = Change[Any, Any]
 
@@ -82,7 +83,8 @@ class Batch:
             if change.rule:
                 value = value.copy()
                 change.result = change.rule(value, time.now)
-            if (self._must_write and not self._writes) or value != before.value:
+            must_write = change.must_write or (self._must_write and not self._writes)
+            if must_write or value != before.value:
                 text, extra = document.encode(value)
                 marked = before.announced if document.announced is None else document.announced
                 version = secrets.token_hex(8) + ANNOUNCED * marked
@@ -126,7 +128,8 @@ def _update(document: Document[Any], row: Row, extra: str | None, time: StoreTim
     """Note what a read found."""
     seen, hashes = document.last_seen, (hash(row.text), hash(extra or None))
     unchanged = seen and (seen.version, seen.text_hashes) == (row.version, hashes)
-    value = seen.value if seen and unchanged else document.decode(row.text, extra)
+    # What stands in for a missing row may have changed, as `start_paused` can.
+    value = seen.value if seen and unchanged and row.text else document.decode(row.text, extra)
     if not unchanged:
         document.locked_since = None
     document.last_seen, document.damage = Snapshot(row.version, value, time, hashes), None

@@ -1,12 +1,14 @@
 """A value that is kept in the store, and a change to make to it."""
 
-from collections.abc import Callable
-from typing import Generic, NamedTuple, Protocol, Self, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import attrs
 
-from .._base.time import Micros
-from .connection_pool import RETRY_INTERVAL
+from .._base.errors import SchedulerError
+from .._base.time import SECOND, Micros
+from .connection_pool import RETRY_INTERVAL, StoreUnavailable
+from .store_clock import StoreTime
 
 
 class Copyable(Protocol):
@@ -19,21 +21,9 @@ Value = TypeVar("Value", bound=Copyable)
 Result = TypeVar("Result")
 
 ANNOUNCED = "+"
+"""Ends the versions that are written by a process which has a heartbeat."""
 
-
-class StoreTime(NamedTuple):
-    """The time on the store's clock during one read."""
-
-    now: Micros
-    asked: Micros
-    """When the read was sent, on the monotonic clock."""
-    answered: Micros
-    """When its reply came, on the monotonic clock."""
-
-    @property
-    def offset(self) -> Micros:
-        """What to add to the monotonic clock to get the store's. It errs on the early side."""
-        return self.now - self.answered
+_LOCKED_TOO_LONG = SECOND // 2
 
 
 class Snapshot(NamedTuple, Generic[Value]):
@@ -79,6 +69,20 @@ class Document(Generic[Value]):
         """How long to wait after a failure. Damage needs a person, so it is checked less often."""
         return 10 * RETRY_INTERVAL if self.damage else RETRY_INTERVAL
 
+    def problem(self, job: str, now: Micros) -> str | None:
+        """Say why the job with this record cannot run, if so. `now` is on the monotonic clock."""
+        why, locked_since = self.damage, self.locked_since
+        if not why and locked_since is not None and now - locked_since > _LOCKED_TOO_LONG:
+            why = (
+                "another connection's open transaction has locked its row in the store. "
+                "Commit that transaction, or roll it back."
+            )
+        return why and f'Job "{job}" cannot run: {why}'
+
+    def read(self) -> "Change[Value, None]":
+        """Return a change that only brings `last_seen` up to date."""
+        return Change(self, None)
+
 
 @attrs.define(eq=False)
 class Change(Generic[Value, Result]):
@@ -94,6 +98,8 @@ class Change(Generic[Value, Result]):
     """Assume that the document is as last seen. If that is right, it saves a round trip."""
     urgent: bool = False
     """Send it first, and try even a store that has just failed."""
+    must_write: bool = False
+    """Write it even if the rule changes nothing."""
 
     done: bool = attrs.field(default=False, init=False)
     error: BaseException | None = attrs.field(default=None, init=False)
@@ -108,3 +114,26 @@ class Change(Generic[Value, Result]):
     """What the rule gave for each such write."""
     refused: Snapshot[Value] | None = attrs.field(default=None, init=False)
     """What the last write was based on, if the store refused it."""
+
+    @property
+    def succeeded(self) -> bool:
+        """Whether it was made. It must be `done`."""
+        return self.error is None
+
+    @property
+    def store_failed(self) -> bool:
+        """Whether the store was unavailable, as opposed to this one document."""
+        return isinstance(self.error, StoreUnavailable)
+
+
+def raise_faults(changes: Sequence[Change[Any, Any]]) -> None:
+    """Raise the error of any change that failed through a bug, and not through the store."""
+    for change in changes:
+        if change.error is not None and not isinstance(change.error, SchedulerError):
+            raise change.error
+
+
+def all_succeeded(changes: Sequence[Change[Any, Any]]) -> bool:
+    """Tell whether all the changes were made, after `raise_faults`."""
+    raise_faults(changes)
+    return all(change.succeeded for change in changes)

@@ -6,12 +6,11 @@ release can add some without a new format.
 
 import json
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, TypeAlias, TypeVar
 
 import attrs
 
-from .._base.errors import SchedulerConfigurationError
+from .._base.errors import SchedulerConfigurationError, show
 from .document import Copyable, Document
 
 T = TypeVar("T")
@@ -31,20 +30,32 @@ def dump(fields: Fields) -> str:
     return to_json({"format": FORMAT, **fields})
 
 
-def load_unless_damaged(text: str | None, read: Callable[[Fields], T]) -> T | None:
-    """Read a value that can be done without. Give `None` if it is missing or damaged.
+def load(text: str, read: Callable[[Fields], T], what: str, remedy: str) -> T:
+    """Read a value that its job cannot do without. Raise if it is damaged or of a newer format."""
+    if (value := load_unless_damaged(text, read, what)) is None:
+        raise SchedulerConfigurationError(
+            f"its {what} in the store is damaged, and was left untouched: {show(text)}. {remedy}"
+        )
+    return value
+
+
+def load_unless_damaged(
+    text: str | None, read: Callable[[Fields], T], what: str = "record"
+) -> T | None:
+    """Read a value, or return `None` if it is missing or damaged.
 
     One of a newer format raises, so that it is not overwritten.
     """
-    is_newer = False
-    with suppress(*DAMAGED):
+    try:
         fields = json.loads(text or "")
-        if fields.pop("format") == FORMAT:
+        if (version := fields.pop("format")) == FORMAT:
             return read(fields)
-        is_newer = True
-    if is_newer:
-        raise SchedulerConfigurationError("it is of a newer format, and was left untouched.")
-    return None
+    except DAMAGED:
+        return None
+    raise SchedulerConfigurationError(
+        f"its {what} in the store has format {show(version)}, a newer format than this release's "
+        f"{FORMAT}, and was left untouched. Upgrade katalyst-threads, or use another namespace."
+    )
 
 
 def replaceable_document(

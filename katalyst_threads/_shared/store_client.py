@@ -9,16 +9,21 @@ job pays for no switch between threads. A batch runs only rules, never a user's 
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
+from typing import Any, TypeVar
 
 from .._base.clock import Clock, Deadline
+from .._base.errors import SchedulerConfigurationError, SchedulerStateError
 from .._base.log_thread import LogThread
-from .._base.time import Micros, micros
+from .._base.time import micros
 from ..stores._store import Store, backend_of
 from .batch import AnyChange, Batch, DocumentLocked
 from .connection_pool import ConnectionPool, StoreUnavailable
-from .document import StoreTime
+from .document import Change, Document
+from .store_clock import StoreClock
+
+T = TypeVar("T")
 
 _LARGEST_BATCH = 1000
 """Enough changes to spread a round trip over, and few enough to finish within its time limit."""
@@ -41,33 +46,15 @@ class StoreClient:
         """Guards the queue and `_in_flight`."""
         self._queue: list[AnyChange] = []
         self._in_flight: _Latch | None = None
-        self._largest_offset = None if backend.has_clock else clock.wall_offset()
-        self._no_takeover_until = 0
-        self.last_time: StoreTime | None = None
-        """As of the last read."""
+        self.store_clock = StoreClock(clock, backend.has_clock, self.lease_length)
         self.announces: bool | None = None
-        """Whether this process announces itself. `None` if it runs no schedule at all."""
-
-    @property
-    def may_take_over(self) -> bool:
-        """Whether a lease that looks expired really is.
-
-        After the store's clock steps forward, live leases look expired too, until their holders
-        renew them. They are given one lease's length to do so.
-        """
-        return self.clock.monotonic_us() >= self._no_takeover_until
+        """Whether this process writes a heartbeat. `None` if it runs no schedule at all."""
 
     def keep_connections(self) -> None:
         """Keep connections open between requests, even in a process that runs no jobs."""
         uwsgi = sys.modules.get("uwsgi")  # Its master forks without the hook that closes them.
         if not (uwsgi and hasattr(uwsgi, "worker_id") and uwsgi.worker_id() == 0):
             self.pool.keep_connections(True)
-
-    def estimated_time(self) -> Micros:
-        """Give the time on the store's clock, as far as that is known without I/O."""
-        if self.last_time and backend_of(self.store).has_clock:
-            return self.last_time.offset + self.clock.monotonic_us()
-        return self.clock.wall_us()
 
     def apply(self, changes: Sequence[AnyChange]) -> None:
         """Make the changes, and return when each is done or has its `error`.
@@ -85,6 +72,28 @@ class StoreClient:
                 change.done, change.refused = False, None
         if self.pool.outage != outage:
             self._log_thread.catch_up()
+
+    def apply_or_raise(self, changes: Sequence[AnyChange]) -> None:
+        """Do as `apply`, and raise if the store is unavailable."""
+        self.apply(changes)
+        for change in changes:
+            if isinstance(change.error, StoreUnavailable):
+                raise change.error
+
+    def apply_for_user(self, job: str, change: Change[Any, T]) -> T:
+        """Make a change that a user has asked for in a job's record, or raise with the reason."""
+        self.apply([change])
+        if isinstance(change.error, SchedulerConfigurationError | DocumentLocked):
+            kind = SchedulerConfigurationError if change.document.damage else SchedulerStateError
+            raise kind(change.document.problem(job, self.clock.monotonic_us()))
+        if change.error is not None:
+            raise change.error
+        return change.result
+
+    def recheck_locks(self, documents: Iterable[Document[Any]]) -> None:
+        """Find out whether documents that were locked still are, which only a write can show."""
+        locked = [each for each in documents if each.locked_since is not None]
+        self.apply_once([Change(each, lambda *_: None, must_write=True) for each in locked])
 
     def apply_once(self, changes: Sequence[AnyChange]) -> None:
         """`apply`, without any wait for a locked row or for the log."""
@@ -132,7 +141,9 @@ class StoreClient:
 
     def _send(self, changes: list[AnyChange]) -> None:
         # Only a write ends an outage: a store may be able to read and not to write.
-        batch = Batch(changes, self.clock, self._note_time, must_write=bool(self.pool.outage))
+        batch = Batch(
+            changes, self.clock, self.store_clock.note_read, must_write=bool(self.pool.outage)
+        )
         try:
             self.pool.use(batch.send)
         except StoreUnavailable as error:
@@ -143,12 +154,6 @@ class StoreClient:
     def _fail_queued(self, outage: str) -> None:
         _fail([each for each in self._queue if not each.urgent], outage)
         self._queue = [each for each in self._queue if each.urgent]
-
-    def _note_time(self, time: StoreTime) -> None:
-        self.last_time = time
-        before, self._largest_offset = self._largest_offset, time.now - time.asked
-        if before is not None and time.offset - before > self.lease_length // 10:
-            self._no_takeover_until = time.answered + self.lease_length
 
 
 class _Latch:

@@ -4,22 +4,26 @@ Tracebacks are large, and format 1 of a job's record has no room for them. They 
 the run is recorded, and read only for a status.
 """
 
+from collections.abc import Iterable
 from functools import partial
 
 from .._base.time import Micros
-from .._records.supplement_format import decode_failures, encode_failures
 from .._rules.failures import Failures
-from .._rules.record import FinishedRun, Record
+from .._rules.record import FinishedRun, Tally
 from .document import Change, Document
+from .run_format import decode_failures, encode_failures
 from .store_client import StoreClient
 
 
-class SharedFailures:
-    """Only the job's thread calls `add` and `save`."""
+class StoredFailures:
+    """One job's failures in the store, and those of this process that are not there yet.
 
-    def __init__(self, client: StoreClient, job_key: str) -> None:
+    Methods take the tally and the anchor of the job's record, by which they tell the failures of a
+    record that has since been deleted. Only one thread at a time may add and save.
+    """
+
+    def __init__(self, job_key: str) -> None:
         self.unsaved: tuple[FinishedRun, ...] = ()
-        self._client = client
         self._document = Document(
             f"{job_key}\tfailures",
             lambda text, _: decode_failures(text),
@@ -30,41 +34,54 @@ class SharedFailures:
         """Keep a run that did not succeed, until it is saved."""
         self.unsaved = (*self.unsaved[-19:], run)
 
-    def save(self, record: Record) -> None:
-        """Write the unsaved runs that are in the record's history. Keep them if that fails."""
+    def write(self, tally: Tally, anchor: Micros | None) -> Change[Failures, None] | None:
+        """Return the change that saves the unsaved runs which are in the record, if any are."""
         # Another process may have recorded the run of that number as lost.
-        recorded = {run.number: run[:6] for run in record.tally.history}
-        known = [run for run in self.unsaved if run.number <= record.tally.runs]
+        recorded = {run.number: run[:6] for run in tally.history}
+        known = [run for run in self.unsaved if run.number <= tally.runs]
         runs = [run for run in known if recorded.get(run.number, run[:6]) == run[:6]]
-        change = Change(self._document, partial(_add_runs, runs, record))
-        if runs:
-            self._client.apply([change])
-        if change.error is None or self._document.damage:
+        return Change(self._document, partial(_add_runs, runs, tally, anchor)) if runs else None
+
+    def note_written(self, change: Change[Failures, None] | None) -> None:
+        """Forget the unsaved runs, unless the change from `write` is worth trying again."""
+        if change is None or change.succeeded or self._document.damage:
             self.unsaved = ()
 
-    def read_if_outdated(self, record: Record) -> list[Change[Failures, None]]:
+    def read_if_outdated(self, tally: Tally, anchor: Micros | None) -> list[Change[Failures, None]]:
         """Give the read to make, unless the record shows that there is nothing new."""
-        seen, tally = self.last_seen(record), record.tally
+        seen = self.last_seen(tally, anchor)
         # A slow process may save a run's details after another has saved those of a later run.
         # Until then that run has no `process`.
         may_follow = any(not run.process and run in tally.history for run in seen.runs)
         is_current = seen.total == tally.runs - tally.successes and not may_follow
-        return [] if is_current else [Change(self._document, None)]
+        return [] if is_current else [self._document.read()]
 
-    def last_seen(self, record: Record) -> Failures:
+    def last_seen(self, tally: Tally, anchor: Micros | None) -> Failures:
         """Give a copy of the failures as last seen. Does no I/O."""
         seen = self._document.last_seen
-        return seen.value.copy() if seen and _belong_to(seen.value, record) else Failures()
+        return seen.value.copy() if seen and _belong_to(seen.value, tally, anchor) else Failures()
 
 
-def _belong_to(failures: Failures, record: Record) -> bool:
-    return failures.anchor in (None, record.anchor) and record.tally.runs > 0
+def save_failures(
+    client: StoreClient, jobs: Iterable[tuple[StoredFailures, Tally, Micros | None]]
+) -> None:
+    """Write the unsaved failures of jobs in one batch. Those that cannot be written are kept."""
+    writes = {failures: failures.write(tally, anchor) for failures, tally, anchor in jobs}
+    client.apply([change for change in writes.values() if change])
+    for failures, change in writes.items():
+        failures.note_written(change)
 
 
-def _add_runs(runs: list[FinishedRun], record: Record, failures: Failures, now: Micros) -> None:
-    if not _belong_to(failures, record):
+def _belong_to(failures: Failures, tally: Tally, anchor: Micros | None) -> bool:
+    return failures.anchor in (None, anchor) and tally.runs > 0
+
+
+def _add_runs(
+    runs: list[FinishedRun], tally: Tally, anchor: Micros | None, failures: Failures, now: Micros
+) -> None:
+    if not _belong_to(failures, tally, anchor):
         failures.runs, failures.total = (), 0
         failures.last_success = failures.first_failure = None
-    failures.update([*record.tally.history, *runs])
-    failures.anchor = record.anchor
-    failures.total = max(failures.total, record.tally.runs - record.tally.successes)
+    failures.update([*tally.history, *runs])
+    failures.anchor = anchor
+    failures.total = max(failures.total, tally.runs - tally.successes)

@@ -1,22 +1,18 @@
 """What the store holds under names that no app declares any more, as after a rename."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from .._base.errors import JobNotFoundError, SchedulerStateError, show
 from .._base.time import MINUTE, Micros, as_datetime, format_approximate
-from .._fleet.directory import LiveProcess
-from .._records.record_format import decode_with_progress, encode_with_progress
-from .._scheduler.supervisor import Supervisor
-from .._shared.connection_pool import StoreUnavailable
-from .._shared.document import Change, Document
+from .._records.record_format import decode_with_supplement, encode_with_supplement
+from .._shared.document import Document
 from .._shared.store_client import StoreClient
-from .._tasks.call_format import decode_task, encode_task
+from .._tasks.record_format import decode_task, encode_task
 from ..stores._calls import FAILED, RUNNING, WAITING, Survey
 from ..stores._store import key_in
-from .processes import live_processes
 
 
 class Orphan(NamedTuple):
@@ -29,80 +25,80 @@ class Orphan(NamedTuple):
     failed_calls: int
 
 
-def find_orphans(supervisor: Supervisor) -> list[Orphan]:
-    """List them by name. This may read every key of the store."""
-    client = _client_of(supervisor)
-    declared = _declared(supervisor, live_processes(supervisor))
-    keys, surveys = _keys_by_name(client), _undeclared_tasks(client, declared)
-    records = _read_records(client, {name: keys[name] for name in keys.keys() - declared})
-    orphans = []
-    for name in sorted({*records, *surveys}):
-        counts = surveys[name].counts if name in surveys else (0, 0, 0)
-        runs = [run.started for each in records.get(name, ()) for run in each.tally.history[-1:]]
-        last_run_at = None
-        with suppress(ValueError, OverflowError):
-            last_run_at = as_datetime(max(runs))
-        waiting = counts[WAITING] + counts[RUNNING]
-        orphans.append(Orphan(name, name in records, last_run_at, waiting, counts[FAILED]))
-    return orphans
+class Orphans:
+    """The orphans in a store. `declared` returns the names that this app and the live ones have."""
 
+    def __init__(self, client: StoreClient, declared: Callable[[], set[str]]) -> None:
+        self._client = client
+        self._declared = declared
 
-def remove_orphan(supervisor: Supervisor, name: str) -> Orphan:
-    """Delete an orphan's records and calls, and give it as it was."""
-    client, name = _client_of(supervisor), name.strip()
-    orphans = {each.name: each for each in find_orphans(supervisor)}
-    if name in (declared := _declared(supervisor, live_processes(supervisor))):
-        raise SchedulerStateError(
-            f"{show(name)} is no orphan: this app or a live process declares it. Nothing was "
-            "removed. Take the job out of the code first, and deploy that."
-        )
-    if name not in orphans:
-        known = f"There are: {show(list(orphans))}." if orphans else "There are none."
-        raise JobNotFoundError(f"No orphan is named {show(name)}. {known}")
-    keys = _keys_by_name(client).get(name, [])
-    leases = [getattr(each, "lease", None) for each in _read_records(client, {name: keys})[name]]
-    lease_ends = [lease.until for lease in leases if lease]
-    if (survey := _undeclared_tasks(client, declared).get(name)) and survey.counts[RUNNING]:
-        lease_ends.append(survey.first_wakes[RUNNING])
-    if client.estimated_time() < max(lease_ends, default=0):
-        raise SchedulerStateError(
-            f"{show(name)} is running now, in a process that does not announce itself. Nothing "
-            "was removed. Stop that process first."
-        )
-    task = key_in(client.store, name)
-    has_calls = bool(orphans[name].waiting_calls or orphans[name].failed_calls)
-    while has_calls:
-        has_calls = client.pool.use(lambda connection: connection.calls.clear(task), urgent=False)
-    client.pool.use(lambda connection: connection.delete(keys), urgent=False)
-    if name in _keys_by_name(client):
-        raise SchedulerStateError(
-            f"The records of {show(name)} could not be deleted. Check that the store's user may "
-            "delete rows, and that no process still runs that job."
-        )
-    return orphans[name]
+    def find(self) -> list[Orphan]:
+        """List the orphans by name. This may read every key of the store."""
+        client, declared = self._client, self._declared()
+        keys, surveys = _keys_by_name(client), _undeclared_tasks(client, declared)
+        records = _read_records(client, {name: keys[name] for name in keys.keys() - declared})
+        orphans = []
+        for name in sorted({*records, *surveys}):
+            counts = surveys[name].counts if name in surveys else (0, 0, 0)
+            runs = [
+                run.started for each in records.get(name, ()) for run in each.tally.history[-1:]
+            ]
+            last_run_at = None
+            with suppress(ValueError, OverflowError):
+                last_run_at = as_datetime(max(runs))
+            waiting = counts[WAITING] + counts[RUNNING]
+            orphans.append(Orphan(name, name in records, last_run_at, waiting, counts[FAILED]))
+        return orphans
 
-
-def orphan_warnings(supervisor: Supervisor, processes: Sequence[LiveProcess]) -> Iterator[str]:
-    """Warn of overdue calls that nothing will run."""
-    client = _client_of(supervisor)
-    for name, survey in _undeclared_tasks(client, _declared(supervisor, processes)).items():
-        late: Micros = client.estimated_time() - min(survey.first_wakes[: RUNNING + 1])
-        if late >= MINUTE:
-            yield (
-                f'Task "{name}" has calls {format_approximate(late)} overdue, and no live process '
-                "declares it. Declare it again, or remove them with the orphans command."
+    def remove(self, name: str) -> Orphan:
+        """Delete an orphan's records and calls, and give it as it was."""
+        client = self._client
+        orphans = {each.name: each for each in self.find()}
+        if name in (declared := self._declared()):
+            raise SchedulerStateError(
+                f"{show(name)} is no orphan: this app or a live process declares it. Nothing was "
+                "removed. Take the job out of the code first, and deploy that."
             )
+        if name not in orphans:
+            known = f"There are: {show(list(orphans))}." if orphans else "There are none."
+            raise JobNotFoundError(f"No orphan is named {show(name)}. {known}")
+        keys = _keys_by_name(client).get(name, [])
+        leases = [
+            getattr(each, "lease", None) for each in _read_records(client, {name: keys})[name]
+        ]
+        lease_ends = [lease.until for lease in leases if lease]
+        if (survey := _undeclared_tasks(client, declared).get(name)) and survey.counts[RUNNING]:
+            lease_ends.append(survey.first_wakes[RUNNING])
+        if client.store_clock.estimate() < max(lease_ends, default=0):
+            raise SchedulerStateError(
+                f"{show(name)} is running now, in a process that does not announce itself. Nothing "
+                "was removed. Stop that process first."
+            )
+        task = key_in(client.store, name)
+        has_calls = bool(orphans[name].waiting_calls or orphans[name].failed_calls)
+        while has_calls:
+            has_calls = client.pool.use(
+                lambda connection: connection.call_table.clear(task), urgent=False
+            )
+        client.pool.use(lambda connection: connection.delete(keys), urgent=False)
+        if name in _keys_by_name(client):
+            raise SchedulerStateError(
+                f"The records of {show(name)} could not be deleted. Check that the store's "
+                "user may delete rows, and that no process still runs that job."
+            )
+        return orphans[name]
 
-
-def _client_of(supervisor: Supervisor) -> StoreClient:
-    if not (client := supervisor.process().client):
-        raise SchedulerStateError("There is no store, so nothing is stored that could be orphaned.")
-    return client
-
-
-def _declared(supervisor: Supervisor, processes: Sequence[LiveProcess]) -> set[str]:
-    names = set(supervisor.registry.latest.copy())
-    return names.union(*(each.jobs.running + each.jobs.others for each in processes))
+    def warnings(self) -> Iterator[str]:
+        """Warn of overdue calls that nothing will run."""
+        client = self._client
+        for name, survey in _undeclared_tasks(client, self._declared()).items():
+            late: Micros = client.store_clock.estimate() - min(survey.first_wakes[: RUNNING + 1])
+            if late >= MINUTE:
+                yield (
+                    f'Task "{name}" has calls {format_approximate(late)} overdue, and no live '
+                    "process declares it. Declare it again, or remove them with the orphans "
+                    "command."
+                )
 
 
 def _undeclared_tasks(client: StoreClient, declared: set[str]) -> dict[str, Survey]:
@@ -110,7 +106,9 @@ def _undeclared_tasks(client: StoreClient, declared: set[str]) -> dict[str, Surv
     tasks = client.pool.use(lambda each: each.tasks(prefix), urgent=False, writes=False)
     if not (tasks := [task for task in tasks if task.removeprefix(prefix) not in declared]):
         return {}
-    found = client.pool.use(lambda each: each.calls.survey(tasks, True), urgent=False, writes=False)
+    found = client.pool.use(
+        lambda each: each.call_table.survey(tasks, True), urgent=False, writes=False
+    )
     return {task.removeprefix(prefix): each for task, each in zip(tasks, found, strict=True)}
 
 
@@ -129,16 +127,12 @@ def _read_records(client: StoreClient, keys: dict[str, list[str]]) -> dict[str, 
         name: [
             Document(key, decode_task, encode_task)
             if key.endswith("\ttask")
-            else Document(key, decode_with_progress, encode_with_progress)
+            else Document(key, decode_with_supplement, encode_with_supplement)
             for key in own
         ]
         for name, own in keys.items()
     }
-    reads = [Change[Any, None](each, None) for own in documents.values() for each in own]
-    client.apply(reads)
-    for read in reads:
-        if isinstance(read.error, StoreUnavailable):
-            raise read.error
+    client.apply_or_raise([each.read() for own in documents.values() for each in own])
     return {
         name: [each.last_seen.value for each in own if each.last_seen]
         for name, own in documents.items()

@@ -1,14 +1,13 @@
-"""The live processes, and what they say about each job."""
+"""What the live processes say about themselves and about each job."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from .._base.time import as_datetime
+from .._engine.facts import JobFacts
 from .._fleet.directory import LiveProcess
-from .._fleet.process_format import Heartbeat, LongRun
+from .._fleet.process_format import LongRun
 from .._jobs.reports import ProcessStatus
-from .._scheduler.poller import job_list
-from .._scheduler.supervisor import Supervisor
 
 
 class Whereabouts(NamedTuple):
@@ -17,23 +16,15 @@ class Whereabouts(NamedTuple):
     runs_in: list[str]
     ended_in: list[tuple[str, str]]
     """Each process in which it was cancelled or ended, and by what."""
-    long_runs: dict[str, LongRun]
-    """By token."""
+    long_runs: dict[str | None, LongRun]
+    """Its runs that have taken long, by the token of their lease."""
 
-
-def live_processes(supervisor: Supervisor) -> list[LiveProcess]:
-    """List them, oldest first. This one's jobs are as they are now, and not as last announced."""
-    process, poller = supervisor.process(), supervisor.poller
-    found = {each.id: each for each in process.directory.read()} if process.directory else {}
-    own_id = poller.announcer.id if poller else ""
-    if supervisor.started and not supervisor.stopped and (poller or not process.store):
-        with process.lock:
-            jobs = job_list(list(supervisor.registry.latest.values()))
-        now = Heartbeat(process.name, supervisor.started_at, supervisor.settings.clock.wall_us())
-        found[own_id] = LiveProcess(
-            own_id, found[own_id].heartbeat if own_id in found else now, jobs
-        )
-    return sorted(found.values(), key=lambda each: each.heartbeat.started)
+    def add_to(self, facts: JobFacts) -> None:
+        """Fill in what only the other processes know."""
+        facts.ended_in = self.ended_in
+        is_elsewhere = facts.running_for is not None and not facts.run_here
+        if is_elsewhere and (run := self.long_runs.get(facts.token)):
+            facts.time_left_elsewhere, facts.stack_elsewhere = run.time_left, run.stack or None
 
 
 def process_status(process: LiveProcess) -> ProcessStatus:
@@ -43,7 +34,9 @@ def process_status(process: LiveProcess) -> ProcessStatus:
     return ProcessStatus(beat.name, started, seen, tuple(process.jobs.running))
 
 
-def whereabouts_of(names: Sequence[str], processes: Sequence[LiveProcess]) -> list[Whereabouts]:
+def whereabouts_of(
+    names: Sequence[str], processes: Sequence[LiveProcess]
+) -> dict[str, Whereabouts]:
     """Sort what the processes say by job."""
     jobs = {name: Whereabouts([], [], {}) for name in names}
     for _, heartbeat, listed in processes:
@@ -53,4 +46,4 @@ def whereabouts_of(names: Sequence[str], processes: Sequence[LiveProcess]) -> li
             jobs[name].ended_in.append((heartbeat.name, listed.ended_by[name]))
         for name in jobs.keys() & heartbeat.long_runs:
             jobs[name].long_runs[heartbeat.long_runs[name].token] = heartbeat.long_runs[name]
-    return list(jobs.values())
+    return jobs

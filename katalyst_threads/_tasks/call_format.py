@@ -1,4 +1,4 @@
-"""A call as a store's row, and a task's record as JSON. Both are format 1."""
+"""A call as the row that stores hold: format 1."""
 
 import functools
 import itertools
@@ -7,26 +7,21 @@ import os
 import time
 from typing import Any
 
-import attrs
-
-from .._base.errors import SchedulerConfigurationError, show
-from .._base.time import NEVER, Micros, as_datetime
+from .._base.time import NEVER, as_datetime
 from .._base.zones import resolve_zone
 from .._cron.expression import CronExpression
 from .._jobs.reports import run_record
-from .._records.supplement_format import run_from_json, run_to_json
-from .._rules.record import Tally
 from .._rules.triggers import Cron, FixedRate
-from .._shared.json_format import DAMAGED, dump, to_json
+from .._shared.json_format import DAMAGED, to_json
+from .._shared.run_format import run_from_json, run_to_json
 from ..stores._calls import CallRow
 from .call_options import Timing
 from .rules import CallState, StoredCall
 
-FORMAT = 1
+CALL_FORMAT = 1
 
 _sequence = itertools.count(int.from_bytes(os.urandom(3)))
 _STATE_NUMBERS = ("tick", "failed_attempts", "deaths", "misfit_since", "resume_at", "last_tick")
-_TALLY_NUMBERS = [name for name in attrs.fields_dict(Tally) if name != "history"]
 
 
 class DamagedCall(Exception):
@@ -65,7 +60,7 @@ def decode_call(row: CallRow) -> StoredCall:
         part = "state"
         state = decode_state(row.state)
         part = "due time"
-        _number(row.due)
+        stored_number(row.due)
     except DAMAGED:
         pass  # Raised below, as a JSON error holds the whole text.
     else:
@@ -81,7 +76,7 @@ def _decode_schedule(text: str) -> Cron | FixedRate:
     if "cron" in fields:
         expression = CronExpression(fields["cron"], dialect=fields["dialect"])
         return Cron(expression, NEVER, resolve_zone(fields["zone"], "zone"))
-    if _number(fields["every"]) <= 0:
+    if stored_number(fields["every"]) <= 0:
         raise ValueError
     return FixedRate(fields["every"], "catch_up")
 
@@ -100,7 +95,9 @@ def decode_state(text: str) -> CallState:
     if not text:
         return CallState()
     fields = json.loads(text)
-    numbers = {name: _number(n) for name in _STATE_NUMBERS if (n := fields.pop(name)) is not None}
+    numbers = {
+        name: stored_number(n) for name in _STATE_NUMBERS if (n := fields.pop(name)) is not None
+    }
     as_datetime(numbers.get("tick", 0))  # Raises here, and not in whatever shows it.
     last_run = None if (run := fields.pop("last_run")) is None else run_from_json(run)
     if last_run:
@@ -108,60 +105,8 @@ def decode_state(text: str) -> CallState:
     return CallState(**numbers, last_run=last_run, unknown=fields)
 
 
-@attrs.define
-class TaskRecord:
-    """A task's pause, counts and history. Processes add their runs to it in batches."""
-
-    tally: Tally = attrs.Factory(Tally)
-    last_started: Micros = 0
-    given_up_tick: Micros = 0
-    given_up_at: Micros = 0
-    batches: list[str] = attrs.Factory(list)
-    """The ids of the latest batches, so that one whose reply was lost is not added twice."""
-    unknown: dict[str, Any] = attrs.Factory(dict)
-    """Stored fields that a later release wrote."""
-
-    def copy(self) -> "TaskRecord":
-        """Make a copy that a rule can change."""
-        tally = attrs.evolve(self.tally, history=self.tally.history.copy())
-        return attrs.evolve(self, tally=tally, batches=self.batches.copy())
-
-
-_TASK_NUMBERS = ("last_started", "given_up_tick", "given_up_at")
-
-
-def encode_task(record: TaskRecord) -> tuple[str, None]:
-    """Write a task's record."""
-    fields = {
-        **record.unknown,
-        **{name: getattr(record.tally, name) for name in _TALLY_NUMBERS},
-        **{name: getattr(record, name) for name in _TASK_NUMBERS},
-        "batches": record.batches,
-        "history": [run_to_json(run._replace(traceback=None)) for run in record.tally.history],
-    }
-    return dump(fields), None
-
-
-def decode_task(text: str | None, _: str | None) -> TaskRecord:
-    """Read a task's record, and refuse one that is damaged or of a newer format."""
-    if text is None:
-        return TaskRecord()
-    try:
-        fields = json.loads(text)
-        if fields.pop("format") == FORMAT:
-            counts: dict[str, Any] = {name: _number(fields.pop(name)) for name in _TALLY_NUMBERS}
-            tally = Tally(**counts, history=[run_from_json(run) for run in fields.pop("history")])
-            numbers = {name: _number(fields.pop(name)) for name in _TASK_NUMBERS}
-            return TaskRecord(tally, **numbers, batches=list(fields.pop("batches")), unknown=fields)
-    except DAMAGED:
-        pass
-    raise SchedulerConfigurationError(
-        f"its record in the store is damaged or of a newer format, and was left untouched: "
-        f"{show(text)}. Upgrade katalyst-threads, or delete that record. Its calls are kept."
-    )
-
-
-def _number(value: Any) -> Any:
+def stored_number(value: Any) -> Any:
+    """Check that a stored count or time is one, and return it."""
     if not (isinstance(value, int) and 0 <= value <= NEVER):
         raise ValueError
     return value

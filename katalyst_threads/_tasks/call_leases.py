@@ -1,174 +1,126 @@
-"""The thread that looks after a process's tasks.
-
-It renews the leases of the calls that are running, writes what could not be written before, and
-saves the tasks' histories. It runs no user's code.
-"""
+"""The leases of the calls that this process has claimed."""
 
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from operator import methodcaller
-from typing import NamedTuple
 
 from .._base.time import NEVER, SECOND, Micros
-from .._engine.ledger import Claim
 from .._shared.connection_pool import RETRY_INTERVAL, StoreRefused, StoreUnavailable
-from .._shared.lease_keeper import RenewalTimer
-from ..stores._calls import RUNNING, CallTable, Finish
-from .call_client import CallClient, TaskQueue
-
-_SAVE_INTERVAL = SECOND // 5
-
-
-class HeldCall(NamedTuple):
-    """A call whose lease this process holds."""
-
-    queue: TaskQueue
-    claim: Claim
-    wake: Callable[[], None]
+from .._shared.lease_keeper import HeldLease, LeaseKeeper
+from .._shared.outbox import Outbox
+from ..stores._calls import RUNNING, CallRow, CallTable, Finish
+from .call_client import CallClient
+from .state import TaskState
 
 
-class CallRenewer:
-    """The tasks' threads tell it of their leases and runs, and its own thread does the rest."""
+class CallLease(HeldLease):
+    """The lease in a call's row."""
 
-    def __init__(self, calls: CallClient) -> None:
-        self.calls = calls
-        self.waiter = calls.clock.waiter("katalyst-tasks")
-        self._clock = calls.clock
-        self._lease_length = calls.client.lease_length
+    def __init__(
+        self, task: TaskState, row: CallRow, on_lost: Callable[[], None], expires: Micros
+    ) -> None:
+        super().__init__(on_lost, expires)
+        self.task = task
+        self.key = row.key
+        self.token = row.token
+
+
+class CallLeases:
+    """The leases of a process's calls. Its keeper renews them, and the outbox writes late ends."""
+
+    def __init__(self, call_client: CallClient, outbox: Outbox) -> None:
+        self.keeper = LeaseKeeper("katalyst-call-leases", call_client.client, self._renew_all)
+        self._call_client = call_client
+        self._outbox = outbox
         self._lock = threading.Lock()
-        """Guards all that follows."""
-        self._held: dict[str, HeldCall] = {}
-        self._unwritten: list[tuple[TaskQueue, Finish | str]] = []
+        """Guards the attribute below."""
+        self._unwritten: list[tuple[TaskState, Finish | str]] = []
         """Ends of runs, and the tokens of claims that may have been written without a reply."""
-        self.timer = RenewalTimer(calls.clock, self._lease_length, self.waiter)
-        self._save_at = NEVER
-        self._saved_at = -_SAVE_INTERVAL
 
-    def hold(self, held: HeldCall) -> None:
-        """Renew a call's lease until it is dropped."""
+    def tokens(self) -> set[str]:
+        """Return the tokens of this process's leases, also of those whose end is unwritten."""
+        held = {each.token for each in self.keeper.held()}
         with self._lock:
-            self._held[held.claim.lease.token] = held
-            self.timer.start(held.claim.expires)
+            return held | {
+                each if isinstance(each, str) else each.token for _, each in self._unwritten
+            }
 
-    def drop(self, token: str) -> None:
-        """Stop renewing a lease."""
-        with self._lock:
-            self._held.pop(token, None)
+    def renew(self, leases: list[CallLease]) -> list[bool]:
+        """Renew leases now, and tell of each whether it is still ours."""
+        time = self._call_client.time(leases[0].task)
+        rows = [(each.task.key, each.key, each.token) for each in leases]
+        until = time.now + self._call_client.client.lease_length
+        try:
+            renewed = self._call_client.write(lambda table: table.renew(rows, until), urgent=True)
+        except StoreRefused:  # MySQL cannot skip a lock on a gap in the index.
+            renewed = self._call_client.read(partial(_locked_or_lost, rows), urgent=True)
+        locked: dict[TaskState, list[CallLease]] = {}
+        for lease, is_ours in zip(leases, renewed, strict=True):
+            if is_ours is None:
+                locked.setdefault(lease.task, []).append(lease)
+            else:
+                self.keeper.note_renewal(lease, is_ours, time)
+        for task, own in locked.items():
+            task.lease_extensions.extend([lease.token for lease in own])
+            for lease in own:
+                self.keeper.note_renewal(lease, True, time)
+        return [is_ours is not False for is_ours in renewed]
 
-    def holds(self, token: str) -> bool:
-        """Tell whether a lease is this process's, though the end of its run may be unwritten."""
-        with self._lock:
-            tokens = [each if isinstance(each, str) else each.token for _, each in self._unwritten]
-            return token in self._held or token in tokens
-
-    def write_later(self, queue: TaskQueue, finish: Finish | str) -> None:
+    def end_later(self, task: TaskState, finish: Finish | str) -> None:
         """Keep the end of a run, or the token of a claim to undo, until the store takes it."""
         with self._lock:
-            self._unwritten.append((queue, finish))
-        self.save_soon(RETRY_INTERVAL)
+            self._unwritten.append((task, finish))
+        self._outbox.send_after(self.write_ends, RETRY_INTERVAL)
 
-    def save_soon(self, delay: Micros = 0) -> None:
-        """Have the histories saved."""
-        if self._save_at == NEVER:
-            with self._lock:
-                self._save_at = max(
-                    self._clock.monotonic_us() + delay, self._saved_at + _SAVE_INTERVAL
-                )
-            self.waiter.wake()
-
-    def save(self) -> None:
-        """Write all that is unwritten. What fails is tried again later."""
+    def write_ends(self) -> None:
+        """Write all the ends that are unwritten. What fails is tried again later."""
         with self._lock:
-            unwritten, self._save_at = self._unwritten.copy(), NEVER
-            self._saved_at = self._clock.monotonic_us()
+            unwritten = self._unwritten.copy()
         with suppress(StoreUnavailable):
             for item in unwritten:
                 self._write(item)
-        histories = [queue.history for queue in self.calls.known_queues()]
-        for history in histories:
-            if history.has_unsaved:
-                history.save()
-        if self._unwritten or any(
-            each.has_unsaved and not each.document.damage for each in histories
-        ):
-            self.save_soon(RETRY_INTERVAL if self.calls.client.pool.outage else 0)
+        if self._unwritten:
+            is_down = self._call_client.client.pool.outage
+            self._outbox.send_after(self.write_ends, RETRY_INTERVAL if is_down else SECOND // 5)
 
-    def undo_claims(self, queue: TaskQueue) -> None:
+    def undo_claims(self, task: TaskState) -> None:
         """Give back now whatever a task's unanswered claims have taken."""
         with self._lock:
             unwritten = self._unwritten.copy()
         for item in unwritten:
-            if item[0] is queue and isinstance(item[1], str):
+            if item[0] is task and isinstance(item[1], str):
                 self._write(item)
 
-    def renew(self, held: list[HeldCall]) -> list[bool]:
-        """Renew leases now, and tell of each whether it is still ours."""
-        time = self.calls.time(held[0].queue)
-        leases = [(each.queue.key, each.claim.key or "", each.claim.lease.token) for each in held]
-        until = time.now + self._lease_length
-        try:
-            renewed = self.calls.write(lambda calls: calls.renew(leases, until), urgent=True)
-        except StoreRefused:  # MySQL cannot skip a lock on a gap in the index.
-            renewed = self.calls.read(partial(_locked_or_lost, leases), urgent=True)
-        locked: dict[TaskQueue, list[Claim]] = {}
-        for (queue, claim, wake), is_ours in zip(held, renewed, strict=True):
-            if is_ours is None:
-                locked.setdefault(queue, []).append(claim)
-            else:
-                self.timer.note_result(claim, is_ours, time)
-            if is_ours is False:
-                wake()
-        for queue, claims in locked.items():
-            queue.lease_extensions.extend([claim.lease.token for claim in claims])
-            for claim in claims:
-                self.timer.note_result(claim, True, time)
-        return [is_ours is not False for is_ours in renewed]
+    def _renew_all(self, leases: list[CallLease]) -> bool:
+        with suppress(StoreUnavailable):
+            self.renew(leases)
+            return True
+        return False
 
-    def serve(self, needed: Callable[[], bool]) -> None:
-        """Look after the tasks for as long as that is `needed`."""
-        while needed():
-            if self.timer.is_due():
-                self._renew_all()
-            elif self._clock.monotonic_us() >= self._save_at:
-                self.save()
-            else:
-                self.waiter.wait(min(self.timer.due_at, self._save_at), urgent=True)
-
-    def _renew_all(self) -> None:
-        with self._lock:
-            held = list(self._held.values())
-            self.timer.restart(any_held=bool(held))
-        try:
-            if held:
-                self.renew(held)
-        except StoreUnavailable:
-            with self._lock:
-                self.timer.retry_soon()
-
-    def _write(self, item: tuple[TaskQueue, Finish | str]) -> None:
-        queue, finish = item
+    def _write(self, item: tuple[TaskState, Finish | str]) -> None:
+        task, finish = item
         if isinstance(finish, str):
-            now, rows = self.calls.time(queue).now, self.calls.rows(queue, RUNNING)
+            now, rows = self._call_client.time(task).now, self._call_client.rows(task, RUNNING)
             finishes = [Finish(row.key, finish, NEVER, now) for row in rows if row.token == finish]
         else:
             finishes = [finish]
         for each in finishes:
-            advance = methodcaller("advance", queue.key, each, None)
+            advance = methodcaller("advance", task.key, each, None)
             try:
-                ended = self.calls.write(advance, urgent=True)[0]
+                ended = self._call_client.write(advance, urgent=True)[0]
             except StoreRefused:
                 ended = None
             if ended is None:  # Its row is still locked.
-                queue.lease_extensions.extend([each.token])
+                task.lease_extensions.extend([each.token])
                 return
-            self.calls.announce(queue, 0)
+            self._call_client.wake_for(task, 0)
         with self._lock:
             self._unwritten = [each for each in self._unwritten if each is not item]
 
 
-def _locked_or_lost(leases: list[tuple[str, str, str]], calls: CallTable) -> list[bool | None]:
+def _locked_or_lost(leases: list[tuple[str, str, str]], table: CallTable) -> list[bool | None]:
     """Answer as `CallTable.renew` would if every row were locked."""
-    rows = ((calls.get(task, key), token) for task, key, token in leases)
+    rows = ((table.get(task, key), token) for task, key, token in leases)
     return [None if row and row.token == token else False for row, token in rows]

@@ -1,123 +1,188 @@
-"""Reading a task for its status, and its calls for users."""
+"""A process's tasks, as any thread sees and steers them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from datetime import datetime
-from typing import Literal
 
-from .._base.time import NEVER, Micros, as_datetime
-from .._engine.ledger import CallSummary, LedgerView
-from .._jobs.reports import Call, run_record
-from .._rules.record import Lease
-from .._rules.window import NO_END
+from .._base.helper_thread import HelperThread
+from .._base.log import Log
+from .._base.time import MINUTE, NEVER, Micros
+from .._engine.facts import JobFacts
+from .._engine.job_context import JobContext
+from .._engine.ledger import JobControl, Ledger
+from .._jobs.job import Job
+from .._rules.failures import Failures
+from .._rules.record import Tally
 from .._shared.connection_pool import StoreUnavailable
+from .._shared.document import Change
+from .._shared.shared_store import SharedStore
 from ..stores._calls import FAILED, RUNNING, WAITING, CallRow
-from . import rules
-from .call_client import CallClient, TaskQueue
-from .call_format import DamagedCall, decode_call, decode_state
-from .history import as_record
+from .call_client import CallClient
+from .call_leases import CallLeases
+from .declaration import TaskJob, is_task
+from .history import HistorySaver, TaskHistory
+from .ledger import TaskLedger, TaskServices
+from .record_format import TaskRecord
+from .state import TaskState
 
 
-class TaskView:
-    """A task as it was last read for a status."""
+class TaskSource:
+    """The `Source` of a process's tasks. If it is not shared, its store is SQLite in memory."""
 
-    def __init__(self, calls: CallClient, queue: TaskQueue) -> None:
-        self.calls = calls
-        self.queue = queue
-        self.counts: tuple[int, ...] = (0, 0, 0)
-        self.running: list[CallRow] = []
+    def __init__(self, shared: SharedStore, process: str, *, is_shared: bool) -> None:
+        self.call_client = CallClient(shared.client)
+        leases = CallLeases(self.call_client, shared.outbox)
+        self.is_shared = is_shared
+        self.helpers: Sequence[HelperThread] = (leases.keeper, shared.outbox)
+        self._client = shared.client
+        self._services = TaskServices(process, self.call_client, leases, HistorySaver(shared))
+
+    def open(self, job: Job, starts_paused: bool, replaces: JobControl | None) -> JobControl:
+        assert is_task(job)
+        task = self.call_client.task(job.name)
+        task.history.starts_paused = starts_paused
+        return TaskControl(job, task, self._services, self.is_shared)
+
+    def refresh(self, controls: Sequence["TaskControl"]) -> set[str]:
+        tasks = [each.task for each in controls]
+        were_read = self.call_client.read_records(tasks)
+        with suppress(StoreUnavailable):
+            if not self._client.pool.outage:
+                self._refresh_failures([task.history for task in tasks])
+                self._refresh_calls(controls)
+                return {
+                    task.name
+                    for task, was_read in zip(tasks, were_read, strict=True)
+                    if not was_read
+                }
+        return {task.name for task in tasks}
+
+    def poll(self, controls: Sequence["TaskControl"], changed: Collection[str]) -> bool:
+        tasks, now, to_read = (
+            [each.task for each in controls],
+            self._client.clock.monotonic_us(),
+            [],
+        )
+        for task in tasks:
+            if task.name in changed or task.history.paused or task.history.document.damage:
+                to_read.append(task)
+            elif task.record_read_at is not None:
+                task.record_read_at = now  # A pause would have come with a notice.
+        self.call_client.read_records(to_read)
+        with suppress(StoreUnavailable):
+            for task, survey in zip(
+                tasks, self.call_client.survey(tasks, urgent=True), strict=True
+            ):
+                task.notify(task.next_wake(survey.first_wakes))
+        return not self._client.pool.outage
+
+    def warn_of_dropped_work(self, log: Log) -> None:
+        if self.is_shared:
+            return
+        tasks = self.call_client.known_tasks()
+        for task, survey in zip(tasks, self.call_client.survey(tasks, counting=True), strict=True):
+            if count := survey.counts[WAITING] + survey.counts[RUNNING]:
+                template = 'Task "{job}" drops {} call(s), as there is no store to keep them in'
+                log.emit("WARNING", template, count, job=task.name)
+
+    def _refresh_failures(self, histories: list[TaskHistory]) -> None:
+        self._client.recheck_locks(each.document for each in histories)
+        seen = [(each.failures, each.document.last_seen) for each in histories]
+        self._client.apply(
+            [read for own, at in seen if at for read in own.read_if_outdated(at.value.tally, None)]
+        )
+
+    def _refresh_calls(self, controls: Sequence["TaskControl"]) -> None:
+        surveys = self.call_client.survey([each.task for each in controls], counting=True)
+        busy = [
+            each.task.key
+            for each, survey in zip(controls, surveys, strict=True)
+            if survey.counts[RUNNING]
+        ]
+        rows = self.call_client.read(lambda table: table.running(busy)) if busy else []
+        claimed = dict(zip(busy, rows, strict=True))
+        for control, survey in zip(controls, surveys, strict=True):
+            control.counts_by_phase, control.claimed = (
+                survey.counts,
+                claimed.get(control.task.key, []),
+            )
+
+
+class TaskControl:
+    """The `JobControl` of a task."""
+
+    schedule = None
+
+    def __init__(
+        self, job: TaskJob, task: TaskState, services: TaskServices, is_shared: bool
+    ) -> None:
+        self.task = task
+        self.threads = job.threads
+        self.is_shared = is_shared
+        # The task's rows, as `TaskSource.refresh` last read them.
+        self.counts_by_phase: tuple[int, ...] = (0, 0, 0)
+        self.claimed: list[CallRow] = []
+        self._job = job
+        self._services = services
+        self._call_client = services.call_client
+        self._client = services.call_client.client
 
     @property
-    def problem(self) -> str | None:
-        """Why the task's record or its calls cannot be used."""
-        damage = self.queue.history.document.damage or self.calls.refusal
-        return damage and f'Job "{self.queue.name}" cannot run: {damage}'
+    def paused(self) -> bool:
+        return self.task.history.paused
 
-    def view(self) -> LedgerView:
-        """Describe the task as a job's ledger would. Its lease is that of its longest run."""
-        task, failures = self.queue.history.view()
-        record, client = as_record(task), self.calls.client
-        now, running = client.estimated_time(), [row for row in self.running if row.args]
+    def ledger(self, thread: JobContext) -> Ledger:
+        return TaskLedger(self._job, self.task, self._services, thread)
+
+    def set_paused(self, paused: bool) -> bool:
+        def rule(record: TaskRecord, now: Micros) -> None:
+            record.tally.paused = paused
+
+        change = Change(self.task.history.document, rule, urgent=True, must_write=paused)
+        self._client.apply_for_user(self.task.name, change)
+        self._call_client.wake_for(self.task, 0)
+        return True
+
+    def request_run(self) -> bool:
+        return False  # A task runs only its calls.
+
+    def counts(self) -> tuple[Tally, Failures]:
+        record, failures = self.task.history.with_unsaved()
+        return record.tally, failures
+
+    def add_facts(self, facts: JobFacts) -> None:
+        record, facts.failures = self.task.history.with_unsaved()
+        facts.schedule = "task" if self.threads == 1 else f"task ({self.threads} threads)"
+        facts.now, facts.tally = self._client.store_clock.estimate(), record.tally
+        facts.problem, facts.outage = self._problem(), self._client.pool.outage
+        facts.will_repeat = facts.config.at_least_once
+        facts.given_up_tick, facts.given_up_at = record.given_up_tick, record.given_up_at or None
+        # Processes that do not poll have no heartbeat, so nothing shows that none is left.
+        facts.is_run |= self.is_shared and self._client.store.poll is None
+        self._add_call_facts(facts, record.last_started)
+
+    def _add_call_facts(self, facts: JobFacts, last_started: Micros) -> None:
+        now, next_due = facts.now, self.task.first_wakes[WAITING]
+        claimed = [row for row in self.claimed if row.args]
         # A row that has not started is queued or, if it has no state, waits for the run that it
         # has replaced to end.
-        queued = [row for row in running if not row.started and row.state]
-        begun = [row for row in self.running if row not in queued] or queued
-        if oldest := min(begun, key=lambda row: row.started or NEVER, default=None):
-            record.lease = Lease(oldest.token, oldest.wake, oldest.started or now, None, None)
-            record.progress.queued_token = oldest.token if begun is queued else None
-        summary = CallSummary(
-            waiting=self.counts[WAITING] + sum(not row.started for row in running),
-            failed=self.counts[FAILED],
-            next_due=self.queue.first_wakes[WAITING],
-            last_started=max([task.last_started, *(row.started for row in running)]),
-            queued=sum(now < row.wake for row in queued),
+        queued = [row for row in claimed if not row.started and row.state]
+        is_queued = any(now < row.wake for row in queued)
+        if begun := [row for row in self.claimed if row not in queued]:
+            oldest = min(begun, key=lambda row: row.started or NEVER)
+            facts.note_run(oldest.token, oldest.started or now, oldest.wake)
+        else:
+            facts.is_queued = is_queued
+        facts.waiting_calls = self.counts_by_phase[WAITING] + sum(
+            not row.started for row in claimed
         )
-        return LedgerView(
-            record, failures, now, 0, False, self.problem, client.pool.outage, summary
-        )
+        facts.failed_calls = self.counts_by_phase[FAILED]
+        if not facts.tally.paused:
+            facts.next_run_at = next_due if facts.active else None
+            last_started = max([last_started, *(row.started for row in claimed)])
+            if not is_queued and now - max(next_due, last_started) >= MINUTE:
+                facts.stalled_calls = now - next_due
 
-
-def refresh_tasks(views: Sequence[TaskView]) -> set[str]:
-    """Read tasks of one process together. Name those that could not be, and stay as last seen."""
-    if not views:
-        return set()
-    calls, queues = views[0].calls, [each.queue for each in views]
-    were_read = calls.read_records(queues)
-    if calls.client.pool.outage:
-        return {queue.name for queue in queues}
-    seen = [(queue.history.failures, queue.history.document.last_seen) for queue in queues]
-    calls.client.apply(
-        [read for own, at in seen if at for read in own.read_if_outdated(as_record(at.value))]
-    )
-    try:
-        surveys = calls.survey(queues, counting=True)
-        busy = [q.key for q, survey in zip(queues, surveys, strict=True) if survey.counts[RUNNING]]
-        rows = calls.read(lambda table: table.running(busy)) if busy else []
-    except StoreUnavailable:
-        return {queue.name for queue in queues}
-    running = dict(zip(busy, rows, strict=True))
-    for view, survey in zip(views, surveys, strict=True):
-        view.counts, view.running = survey.counts, running.get(view.queue.key, [])
-    return {queue.name for queue, was_read in zip(queues, were_read, strict=True) if not was_read}
-
-
-def as_call(task: str, row: CallRow | None, now: Micros) -> Call | None:
-    """Convert a row to the public type, unless its call is gone."""
-    if row is None or not row.args or (row.phase == FAILED and row.wake <= now):
-        return None
-    state: Literal["waiting", "running", "failed"] = "failed" if row.phase == FAILED else "waiting"
-    if row.phase == RUNNING and row.started and now < row.wake:
-        state = "running"
-    next_run = NEVER if state == "failed" else row.wake if row.phase == WAITING else row.due
-    try:
-        call = decode_call(row)
-    except DamagedCall:
-        last_run = None
-        with suppress(Exception):
-            last_run = decode_state(row.state).last_run
-        return Call(
-            row.key, (), "damaged", state, _when(next_run), last_run and run_record(task, last_run)
-        )
-    if state == "waiting" and rules.has_ended(call):
-        return None
-    if state == "running":
-        after = rules.move_on(call, rules.turn_at(call, row.started), None)
-        next_run = after.due if after.due <= call.end_at else NEVER
-    schedule = str(call.repetition or "once")
-    if call.end_at != NO_END and (end := _when(call.end_at)):
-        schedule += f" until {end:%Y-%m-%d %H:%M:%S} UTC"
-    last_run = call.state.last_run
-    return Call(
-        row.key,
-        call.args,
-        schedule,
-        state,
-        _when(next_run),
-        last_run and run_record(task, last_run),
-    )
-
-
-def _when(instant: Micros) -> datetime | None:
-    with suppress(OverflowError):  # `NEVER` is past the year 9999.
-        return as_datetime(instant)
-    return None
+    def _problem(self) -> str | None:
+        name, refusal = self.task.name, self._call_client.refusal
+        problem = self.task.history.document.problem(name, self._client.clock.monotonic_us())
+        return problem or (refusal and f'Job "{name}" cannot run: {refusal}')

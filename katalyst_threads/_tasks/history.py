@@ -1,31 +1,40 @@
 """A task's pause, counts and history, as one process sees them.
 
 If every call updated the task's record, all processes would fight over that one row. So each
-process collects its runs, and adds them as a batch five times a second at most.
+process collects its runs, and adds them as a batch five times a second at most. The record keeps
+the id of each process's latest batch, so a batch whose reply was lost is not added twice.
 """
 
+import itertools
 import secrets
 import threading
-from functools import partial
+from collections.abc import Callable, Sequence
 
 import attrs
 
-from .._base.time import Micros
+from .._base.time import SECOND, Micros
 from .._rules.failures import Failures
-from .._rules.record import HISTORY, SUCCESS, FinishedRun, Progress, Record, Tally
-from .._shared.document import Change, Document
-from .._shared.store_client import StoreClient
-from .._shared.stored_failures import SharedFailures
-from .call_format import TaskRecord, decode_task, encode_task
+from .._rules.record import HISTORY, SUCCESS, FinishedRun, Tally
+from .._shared.batch import AnyChange
+from .._shared.connection_pool import RETRY_INTERVAL
+from .._shared.document import Change, Document, raise_faults
+from .._shared.shared_store import SharedStore
+from .._shared.stored_failures import StoredFailures, save_failures
+from .record_format import TaskRecord, decode_task, encode_task
 
 _COUNTS = ("runs", "successes", "failures", "timeouts", "skipped")
+_SAVE_INTERVAL = SECOND // 5
+_MOST_WRITERS = 100
+"""How many processes' latest batches a record remembers."""
 
 
 @attrs.define
 class _Batch:
     """Runs that are not in the record yet. They are numbered from 1 until they are."""
 
-    id: str = attrs.Factory(partial(secrets.token_hex, 6))
+    writer: str
+    id: str
+    """It begins with `writer`."""
     tally: Tally = attrs.Factory(Tally)
     unsuccessful: list[FinishedRun] = attrs.Factory(list)
     last_started: Micros = 0
@@ -42,7 +51,8 @@ class _Batch:
         if self.id in record.batches:
             return []
         ours, tally, before = self.tally, record.tally, record.tally.runs
-        record.batches = [*record.batches, self.id][-HISTORY:]
+        others = [each for each in record.batches if not each.startswith(self.writer)]
+        record.batches = [*others, self.id][-_MOST_WRITERS:]
         record.last_started = max(record.last_started, self.last_started)
         if self.given_up:
             record.given_up_tick, record.given_up_at = self.given_up
@@ -55,36 +65,35 @@ class _Batch:
 
 
 class TaskHistory:
-    """Any of the task's threads may add to it."""
+    """One task's record in the store, and this process's runs that are not in it yet."""
 
-    def __init__(self, client: StoreClient, key: str) -> None:
+    def __init__(self, key: str) -> None:
         self.document = Document(f"{key}\ttask", self._decode, encode_task)
-        self._starts_paused = False
-        self.failures = SharedFailures(client, f"{key}\ttask")
-        self._client = client
+        self.failures = StoredFailures(f"{key}\ttask")
+        self.starts_paused = False
+        """Whether the task is paused for as long as it has no record."""
+        self._writer = secrets.token_hex(5)
+        self._batch_numbers = itertools.count()
         self._lock = threading.Lock()
-        """Guards the two batches and the number."""
+        """Guards the three attributes below."""
         self._open: _Batch | None = None
         self._sealed: _Batch | None = None
         """The batch that is being written, or whose write has failed."""
         self._last_number = 0
-        self._saving = threading.Lock()
 
     @property
     def paused(self) -> bool:
         """Whether the task was paused when its record was last seen."""
         seen = self.document.last_seen
-        return bool(seen.value.tally.paused) if seen else self._starts_paused
-
-    def set_starts_paused(self, paused: bool) -> None:
-        """Say whether the task is paused for as long as it has no record."""
-        if paused != self._starts_paused:
-            self._starts_paused = paused
-            self.document = Document(self.document.key, self._decode, encode_task)
+        return (
+            bool(seen.value.tally.paused)
+            if seen and seen.version is not None
+            else self.starts_paused
+        )
 
     @property
     def has_unsaved(self) -> bool:
-        """Whether `save` has anything to write."""
+        """Whether there is anything to write."""
         return bool(self._open or self._sealed or self.failures.unsaved)
 
     def start_run(self, now: Micros, is_first_attempt: bool) -> int:
@@ -112,53 +121,99 @@ class TaskHistory:
         with self._lock:
             self._batch().tally.skipped += 1
 
-    def save(self) -> None:
-        """Add the collected runs to the record. If that fails, they are kept for the next time."""
-        with self._saving:
-            if self._save_sealed():
-                with self._lock:
-                    self._sealed, self._open = self._open, None
-                self._save_sealed()
-            if self.failures.unsaved and (seen := self.document.last_seen):
-                self.failures.save(as_record(seen.value))
+    def write(self) -> Change[TaskRecord, None] | None:
+        """Return the change that saves the oldest unsaved batch, if there is one."""
+        with self._lock:
+            if self._sealed is None:
+                self._sealed, self._open = self._open, None
+            return Change(self.document, self._sealed.write_to) if self._sealed else None
 
-    def view(self) -> tuple[TaskRecord, Failures]:
-        """Give the record as last seen, with this process's unsaved runs. Does no I/O."""
+    def note_written(self) -> None:
+        """Note that the change from `write` has been made."""
+        with self._lock:
+            assert self._sealed is not None
+            for run in self._sealed.written:
+                self.failures.add(run)
+            self._sealed = None
+
+    def with_unsaved(self) -> tuple[TaskRecord, Failures]:
+        """Return the record as last seen, with this process's unsaved runs. Does no I/O."""
         with self._lock:
             seen = self.document.last_seen
-            record = seen.value.copy() if seen else self._decode(None, None)
-            failures, unsaved = self.failures.last_seen(as_record(record)), [*self.failures.unsaved]
+            record = seen.value.copy() if seen else TaskRecord()
+            failures, unsaved = (
+                self.failures.last_seen(record.tally, None),
+                [*self.failures.unsaved],
+            )
             for batch in filter(None, (self._sealed, self._open)):
                 unsaved += batch.add_to(record)
+        record.tally.paused = self.paused
         failures.update([*record.tally.history, *unsaved])
         return record, failures
 
     def _decode(self, text: str | None, extra: str | None) -> TaskRecord:
         if text is None:
-            return TaskRecord(Tally(paused=self._starts_paused))
+            return TaskRecord(Tally(paused=self.starts_paused))
         return decode_task(text, extra)
 
     def _batch(self) -> _Batch:
         if self._open is None:
-            self._open = _Batch()
+            self._open = _Batch(self._writer, f"{self._writer}{next(self._batch_numbers):x}")
         return self._open
 
-    def _save_sealed(self) -> bool:
-        if self._sealed:
-            self._client.apply([change := Change(self.document, self._sealed.write_to)])
-            if change.error is not None:
-                return False
-            with self._lock:
-                for run in self._sealed.written:
-                    self.failures.add(run)
-                self._sealed = None
-        return True
 
+class HistorySaver:
+    """Saves the histories of all of a process's tasks together, on the outbox's thread."""
 
-def as_record(task: TaskRecord) -> Record:
-    """Give a task's record in the form of a job's, which status and health understand."""
-    progress = Progress(given_up_tick=task.given_up_tick, given_up_at=task.given_up_at or None)
-    return Record(tally=task.tally, progress=progress)
+    def __init__(self, shared: SharedStore) -> None:
+        self._client = shared.client
+        self._outbox = shared.outbox
+        self._unsaved: dict[TaskHistory, None] = {}
+        self._saved_at = -_SAVE_INTERVAL
+        self._saving = threading.Lock()
+
+    def save_soon(self, history: TaskHistory, delay: Micros = 0) -> None:
+        """Have a history saved that has just been added to."""
+        if history not in self._unsaved:
+            self._unsaved[history] = None
+            soonest = self._client.clock.monotonic_us() + delay
+            self._outbox.send_by(self._save_once, max(soonest, self._saved_at + _SAVE_INTERVAL))
+
+    def save_now(self) -> None:
+        """Save all on this thread, as a task ends. What fails is tried again later."""
+        for _ in range(2):  # A batch that failed earlier has to go before the latest.
+            self._save(self._client.apply)
+
+    def _save_once(self) -> None:
+        self._save(self._client.apply_once)
+
+    def _save(self, apply: Callable[[Sequence[AnyChange]], None]) -> None:
+        with self._saving:
+            self._saved_at = self._client.clock.monotonic_us()
+            histories = list(self._unsaved.copy())
+            for history in histories:  # First, so that a run which ends from now on asks again.
+                del self._unsaved[history]
+            try:
+                self._write(histories, apply)
+            finally:
+                delay = RETRY_INTERVAL if self._client.pool.outage else 0
+                for history in histories:
+                    if history.has_unsaved and not history.document.damage:
+                        self.save_soon(history, delay)
+
+    def _write(
+        self, histories: list[TaskHistory], apply: Callable[[Sequence[AnyChange]], None]
+    ) -> None:
+        writes = {history: change for history in histories if (change := history.write())}
+        apply(list(writes.values()))
+        for history, change in writes.items():
+            if change.succeeded:
+                history.note_written()
+        seen = [
+            (each.failures, each.document.last_seen) for each in histories if each.failures.unsaved
+        ]
+        save_failures(self._client, [(own, at.value.tally, None) for own, at in seen if at])
+        raise_faults(list(writes.values()))
 
 
 def _renumbered(runs: list[FinishedRun], before: int) -> list[FinishedRun]:

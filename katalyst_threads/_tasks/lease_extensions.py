@@ -11,7 +11,7 @@ import attrs
 
 from .._base.time import Micros
 from .._shared.connection_pool import StoreUnavailable
-from .._shared.document import Change
+from .._shared.document import Change, all_succeeded
 from .._shared.json_format import Fields, fields_of, replaceable_document
 from .._shared.store_client import StoreClient
 
@@ -27,7 +27,7 @@ class _Extensions:
 
 
 class LeaseExtensions:
-    """Those of one task. Both methods raise if the store fails."""
+    """The extended leases of one task. Both methods raise if the store fails."""
 
     def __init__(self, client: StoreClient, task_key: str) -> None:
         self._client = client
@@ -46,13 +46,13 @@ class LeaseExtensions:
 
     def live_tokens(self) -> set[str]:
         """Read which leases are extended past the present."""
-        self._apply(change := Change[_Extensions, None](self._document, None))
+        self._apply(change := self._document.read())
         value, now = change.snapshot.value, change.snapshot.time.now
         return {token for token, until in value.until.items() if now < until}
 
     def _apply(self, change: Change[_Extensions, None]) -> None:
         self._client.apply_once([change])
-        if change.error is not None:
+        if not all_succeeded([change]):
             raise StoreUnavailable(str(change.error))
 
 

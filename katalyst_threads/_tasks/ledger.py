@@ -7,35 +7,32 @@ from itertools import count
 from operator import attrgetter
 from typing import NamedTuple
 
-from .._base.clock import Waiter
-from .._base.errors import SchedulerConfigurationError
 from .._base.time import MINUTE, NEVER, SECOND, Micros, format_approximate, micros
-from .._engine.ledger import Claim, LedgerView
+from .._engine.job_context import JobContext
+from .._engine.ledger import Claim, Ending, Found
 from .._rules.decisions import CallNotRun, RunGivenUp, RunLost, ScheduleEvent, WaitUntil
-from .._rules.record import FinishedRun, Lease, Outcome
-from .._rules.rules import LOST, MOST_TRIES, Schedule
-from .._rules.triggers import Calls
+from .._rules.record import FinishedRun, Outcome
+from .._rules.rules import LOST, MOST_TRIES
 from .._shared.connection_pool import RETRY_INTERVAL, StoreUnavailable
-from .._shared.document import Change, StoreTime
+from .._shared.store_clock import StoreTime
 from ..stores._calls import FAILED, RUNNING, WAITING, CallRow, CallTable, Finish, Take
 from . import rules
-from .call_client import next_wake
-from .call_format import FORMAT, DamagedCall, TaskRecord, decode_call, encode_state
-from .call_leases import CallRenewer, HeldCall
-from .control import TaskView
+from .call_client import CallClient
+from .call_format import CALL_FORMAT, DamagedCall, decode_call, encode_state
+from .call_leases import CallLease, CallLeases
+from .declaration import TaskJob
+from .history import HistorySaver
 from .rules import CallState, Next, StoredCall, Turn
+from .state import TaskState
 
-_Events = tuple[ScheduleEvent, ...]
 
-
-class TaskThread(NamedTuple):
-    """What a task's ledger needs to know about the thread that it serves."""
+class TaskServices(NamedTuple):
+    """What the threads of a process's tasks share."""
 
     process: str
-    waiter: Waiter
-    wake: Callable[[], None]
-    goes_straight_on: Callable[[], bool]
-    """Whether it will ask for the next call right after a run, with no user's code in between."""
+    call_client: CallClient
+    leases: CallLeases
+    histories: HistorySaver
 
 
 class _Taken(NamedTuple):
@@ -58,36 +55,28 @@ class _Run(NamedTuple):
 
 
 class TaskLedger:
-    """Only its thread calls `claim`, `release` and `close`, and owns all of its state."""
+    """The `Ledger` of one of a task's threads."""
 
-    follows_wall_clock = True
+    follows_wall_clock, stores_retries, give_up_ends_job = True, True, False
 
     def __init__(
-        self, schedule: Schedule, trigger: Calls, renewer: CallRenewer, thread: TaskThread
+        self, job: TaskJob, task: TaskState, services: TaskServices, thread: JobContext
     ) -> None:
-        self.schedule = schedule
-        self.calls = renewer.calls
-        self.queue = renewer.calls.queue(schedule.name)
-        self.queue.history.set_starts_paused(schedule.starts_paused)
-        self.task_view = TaskView(renewer.calls, self.queue)
-        self._trigger = trigger
-        self._renewer = renewer
+        self._job = job
+        self._task = task
+        self._process, self._call_client, self._leases, self._histories = services
         self._thread = thread
-        self._clock = renewer.calls.clock
-        self._lease_length = renewer.calls.client.lease_length
-        poll = renewer.calls.client.store.poll
-        self._record_goes_stale = 2 * micros(poll) if poll else SECOND
+        self._clock = thread.clock
+        client = services.call_client.client
+        self._lease_length = client.lease_length
+        self._record_goes_stale = 2 * micros(client.store.poll) if client.store.poll else SECOND
         self._taken: _Taken | None = None
         """The next call, if it was claimed in the same commit that ended the last run."""
-        self._running: tuple[Claim, _Run] | None = None
+        self._running: tuple[Claim, _Run, CallLease] | None = None
         self._backoff: Micros = 0
-        prefix = f"{thread.process}/{os.urandom(6).hex()}"
+        prefix = f"{services.process}/{os.urandom(6).hex()}"
         self._tokens = (f"{prefix}{number:x}" for number in count())
         self._has_failed = False
-
-    @property
-    def paused(self) -> bool:
-        return self.queue.history.paused
 
     def begin(self) -> None:
         pass
@@ -96,8 +85,8 @@ class TaskLedger:
         pass
 
     def claim(self, manual: bool) -> Claim | WaitUntil:
-        self.queue.stop_resting(self._thread.waiter)
-        if self.queue.history.paused:
+        self._task.stop_resting(self._thread.waiter)
+        if self._task.history.paused:
             self._give_back()
         try:
             return self._start(self._taken) if self._taken else self._claim()
@@ -105,143 +94,134 @@ class TaskLedger:
             self._has_failed = True
             return WaitUntil(self._clock.monotonic_us() + RETRY_INTERVAL)
 
-    def release(self, claim: Claim, run: FinishedRun | None) -> _Events:
+    def release(self, claim: Claim, ending: Ending | None) -> Found:
         assert self._running is not None
-        (_, claimed), self._running = self._running, None
+        (_, claimed, lease), self._running = self._running, None
         row, call, turn = claimed
-        self._renewer.drop(row.token)
-        now = self.calls.client.estimated_time()
-        if run is None:
+        self._leases.keeper.drop(lease)
+        now = self._call_client.client.store_clock.estimate()
+        if ending is None:
             self._finish(Finish(row.key, row.token, NEVER, now))
-            self.calls.announce(self.queue, 0)
+            self._call_client.wake_for(self._task, 0)
             return ()
-        if claim.retry_delay is not None:
-            after = rules.retry(call, turn, run, now + claim.retry_delay)
-        elif claim.give_up:
+        run, retry_after, give_up = ending
+        if retry_after is not None:
+            after = rules.retry(call, turn, run, now + retry_after)
+        elif give_up:
             after = rules.fail(call, turn, run, now)
         else:
-            after = rules.after_run(call, turn, run, now, at_least_once=self.schedule.at_least_once)
+            after = rules.after_run(
+                call, turn, run, now, at_least_once=self._job.config.at_least_once
+            )
         if run.outcome is Outcome.LOST:  # Whoever ends its lease records it, so it counts once.
             counts = False
             with suppress(StoreUnavailable):
                 counts = bool(self._advance(claimed.finish(after, now), None))
-                self.calls.announce(self.queue, after.due)
+                self._call_client.wake_for(self._task, after.due)
         else:
-            counts = claim.retry_delay is None
+            counts = retry_after is None
             self._finish(claimed.finish(after, now), take_next=self._may_take_next(now))
         if counts:
             return self._record(run, after, now)
-        self._renewer.save_soon()
+        self._histories.save_soon(self._task.history)
         return ()
 
     def may_retry(self) -> bool:
         return self._compare(lambda row, ours: bool(row.args) and row.revision == ours.revision)
 
-    def is_unchanged(self) -> bool:
+    def is_outdated(self) -> bool:
         given = attrgetter("revision", "args", "end_at")
-        return self._compare(lambda row, ours: given(row) == given(ours))
+        return not self._compare(lambda row, ours: given(row) == given(ours))
 
     def _compare(self, is_same: Callable[[CallRow, CallRow], bool]) -> bool:
         assert self._running is not None
         ours = self._running[1].row
         with suppress(StoreUnavailable):
-            row = self.calls.read(lambda calls: calls.get(self.queue.key, ours.key))
+            row = self._call_client.read(lambda table: table.get(self._task.key, ours.key))
             return row is not None and is_same(row, ours)
         return True
 
-    def holds_lease(self, claim: Claim) -> bool:
+    def holds_lease(self) -> bool:
+        assert self._running is not None
         with suppress(StoreUnavailable):
-            return self._renewer.renew([HeldCall(self.queue, claim, self._thread.wake)])[0]
+            return self._leases.renew([self._running[2]])[0]
         return True
 
-    def enter_queue(self, claim: Claim) -> bool:
+    def enter_queue(self, claim: Claim, attempt: int) -> bool:
         assert self._running is not None
         row, call, turn = self._running[1]
         # This exempts a tick from max_lateness. An extra run is still counted in `extra_runs`.
         state = encode_state(call.state if turn.is_extra else rules.unfinished(call, turn))
         return self._set_started(row._replace(started=0, state=state))
 
-    def leave_queue(self, claim: Claim, waited: Micros) -> bool:
+    def leave_queue(self, claim: Claim, attempt: int, waited: Micros) -> Micros | None:
         assert self._running is not None
         row, call, turn = self._running[1]
         state = encode_state(rules.unfinished(call, turn))
-        claim.started = self.calls.client.estimated_time()
-        row = row._replace(started=claim.started, state=state)
-        return not self.queue.history.paused and self.is_unchanged() and self._set_started(row)
+        row = row._replace(started=self._call_client.client.store_clock.estimate(), state=state)
+        may_begin = not (self._task.history.paused or self.is_outdated()) and self._set_started(row)
+        return row.started if may_begin else None
 
     def _set_started(self, row: CallRow) -> bool:
         with suppress(StoreUnavailable):
-            return self.calls.write(lambda calls: calls.set_started(self.queue.key, row))
+            return self._call_client.write(lambda table: table.set_started(self._task.key, row))
         return False
 
-    def set_paused(self, paused: bool) -> None:
-        def rule(record: TaskRecord, now: Micros) -> None:
-            record.tally.paused = paused
-
-        self.calls.client.apply([change := Change(self.queue.history.document, rule, urgent=True)])
-        if isinstance(change.error, SchedulerConfigurationError):
-            raise SchedulerConfigurationError(self.task_view.problem)
-        if change.error is not None:
-            raise change.error
-        self.calls.announce(self.queue, 0)
-
-    def view(self) -> LedgerView:
-        return self.task_view.view()
-
     def close(self) -> None:
-        self.queue.stop_resting(self._thread.waiter)
+        self._task.stop_resting(self._thread.waiter)
         if self._running:  # The loop ended on an error. The body may have run.
             self.release(claim := self._running[0], claim.as_lost(self._clock.monotonic_us()))
         self._give_back()
-        self._renewer.save()
+        self._leases.write_ends()
+        self._histories.save_now()
 
     def _claim(self) -> Claim | WaitUntil:
-        queue, changes = self.queue, self.queue.changes
+        task, changes = self._task, self._task.changes
         if self._record_is_stale():
-            read_at = queue.record_read_at
-            self.calls.read_records([queue])
-            if queue.history.document.damage or queue.record_read_at == read_at:
-                return WaitUntil(self._clock.monotonic_us() + queue.history.document.retry_interval)
-            self.calls.survey([queue])
+            read_at = task.record_read_at
+            self._call_client.read_records([task])
+            if task.history.document.damage or task.record_read_at == read_at:
+                return WaitUntil(self._clock.monotonic_us() + task.history.document.retry_interval)
+            self._call_client.survey([task])
         if self._has_failed:  # Or each try would leave one more claim to undo.
-            self._renewer.undo_claims(queue)
+            self._leases.undo_claims(task)
             self._has_failed = False
-        time = self.calls.time(queue)
+        time = self._call_client.time(task)
         if self._needs_clean_up(time.now):
             if events := self._clean_up(time.now):
                 return WaitUntil(0, events)
-            time = self.calls.time(queue)
-        if not queue.history.paused:
+            time = self._call_client.time(task)
+        if not task.history.paused:
             self._advance(None, time)
         if self._taken:
             return self._start(self._taken)
-        if (until := next_wake(queue, self.calls.survey([queue])[0])) <= time.now:
+        if (until := task.next_wake(self._call_client.survey([task])[0].first_wakes)) <= time.now:
             # It is due and could not be taken, so its row is locked, or it has only just come.
             self._backoff = min(2 * self._backoff + 500, RETRY_INTERVAL)
             until = time.now + self._backoff
-        if not queue.rest(self._thread.waiter, until, changes):
+        if not task.rest(self._thread.waiter, until, changes):
             return WaitUntil(0)
         return WaitUntil(NEVER) if until == NEVER else WaitUntil(until - time.offset, due=until)
 
     def _record_is_stale(self) -> bool:
-        read_at = self.queue.record_read_at
+        read_at = self._task.record_read_at
         return read_at is None or self._clock.monotonic_us() - read_at > self._record_goes_stale
 
     def _needs_clean_up(self, now: Micros) -> bool:
-        return min(self.queue.first_wakes[RUNNING:]) <= now
+        return min(self._task.first_wakes[RUNNING:]) <= now
 
     def _may_take_next(self, now: Micros) -> bool:
         """Tell whether a call would start at once. Until it does, nothing renews its lease."""
-        is_held_up = self.queue.history.paused or self._record_is_stale()
+        is_held_up = self._task.history.paused or self._record_is_stale()
         return self._thread.goes_straight_on() and not (is_held_up or self._needs_clean_up(now))
 
     def _start(self, taken: _Taken) -> Claim | WaitUntil:
         """Begin the run of a call that is claimed, unless it must not run."""
         (row, time), now = taken, taken.time.now
         self._taken, self._backoff = None, 0
-        if self._trigger.threads > 1:
-            self.queue.notify(0)
-        if row.format > FORMAT:  # Leave it as it is, for a process of a later release.
+        if self._job.threads > 1:
+            self._task.notify(0)
+        if row.format > CALL_FORMAT:  # Leave it as it is, for a process of a later release.
             same = Finish(row.key, row.token, NEVER, now, row.revision, due=row.due)
             self._finish(same._replace(state=row.state, wake=now + MINUTE))
             return WaitUntil(0)
@@ -254,36 +234,40 @@ class TaskLedger:
         if (events := self._put_off(claimed, now)) is not None:
             return WaitUntil(0, events)
         attempts, monotonic = call.state.failed_attempts, self._clock.monotonic_us()
+        lease = CallLease(
+            self._task, row, self._thread.wake_all, self._leases.keeper.trusted_until(time)
+        )
         claim = Claim(
-            Lease(row.token, row.wake, now, None if turn.is_extra else turn.tick, None),
             (),
-            number=self.queue.history.start_run(now, is_first_attempt=not attempts),
+            row.token,
+            tick=None if turn.is_extra else turn.tick,
+            number=self._task.history.start_run(now, is_first_attempt=not attempts),
             scheduled=turn.tick,
             started=monotonic + time.offset,
             started_monotonic=monotonic,
-            expires=self._renewer.timer.trusted_until(time),
-            attempt=attempts + 1,
+            lease=lease,
+            first_attempt=attempts + 1,
             key=call.key,
             args=call.args,
         )
-        self._running = (claim, claimed)
-        self._renewer.hold(HeldCall(self.queue, claim, self._thread.wake))
+        self._running = (claim, claimed, lease)
+        self._leases.keeper.hold(lease, lease.expires)
         return claim
 
-    def _put_off(self, claimed: _Run, now: Micros) -> _Events | None:
+    def _put_off(self, claimed: _Run, now: Micros) -> Found | None:
         """End the lease of a call that must not run now. Give `None` if it may run."""
         _, call, turn = claimed
         after: Next | None
         if rules.has_ended(call):
             why, after = "", Next(call.due, call.due, call.state)
-        elif rules.is_too_late(call, turn, now, self._trigger.max_lateness):
+        elif rules.is_too_late(call, turn, now, self._job.max_lateness):
             why = f"It was {format_approximate(now - turn.tick)} late, past max_lateness."
             if not call.repetition:
                 return self._refuse(claimed, why, now)
             after = rules.move_on(call, turn, call.state.last_run)
-            self.queue.history.add_skipped()
-            self._renewer.save_soon()
-        elif misfit := self._trigger.misfit(call.args):
+            self._task.history.add_skipped()
+            self._histories.save_soon(self._task.history)
+        elif misfit := self._job.misfit(call.args):
             why = f"Its arguments do not fit the task's signature in this process: {misfit}."
             if (after := rules.offer_again(call, turn, now)) is None:
                 return self._refuse(claimed, why, now)
@@ -294,49 +278,50 @@ class TaskLedger:
         self._finish(claimed.finish(after, now))
         return (CallNotRun(call.key, why, None),) if why else ()
 
-    def _refuse(self, claimed: _Run, why: str, now: Micros) -> _Events:
+    def _refuse(self, claimed: _Run, why: str, now: Micros) -> Found:
         """Record a failure of a call whose body was not called."""
         _, call, turn = claimed
-        number, process = self.queue.history.start_run(now, True), self._thread.process
+        number, process = self._task.history.start_run(now, True), self._process
         run = FinishedRun(number, turn.tick, now, 0, Outcome.FAILURE, why, process, key=call.key)
         self._finish(claimed.finish(after := rules.after_failure(call, turn, run, now), now))
         return (CallNotRun(call.key, why, run), *self._record(run, after, now))
 
-    def _record(self, run: FinishedRun, after: Next, now: Micros) -> _Events:
-        self.queue.history.add(run, given_up_at=now if after.given_up else None)
-        self._renewer.save_soon()
+    def _record(self, run: FinishedRun, after: Next, now: Micros) -> Found:
+        self._task.history.add(run, given_up_at=now if after.given_up else None)
+        self._histories.save_soon(self._task.history)
         return (RunGivenUp(run.scheduled, MOST_TRIES, run.key),) if after.given_up else ()
 
-    def _clean_up(self, now: Micros) -> _Events:
+    def _clean_up(self, now: Micros) -> Found:
         """Delete old failed calls, and take back the calls whose lease has run out."""
-        queue, events = self.queue, list[ScheduleEvent]()
+        task, events = self._task, list[ScheduleEvent]()
         with suppress(StoreUnavailable):  # The events so far must still be reported.
-            if queue.first_wakes[FAILED] <= now:
-                self.calls.write(lambda calls: calls.purge(queue.key, now))
-            if queue.first_wakes[RUNNING] <= now and self.calls.may_take_over(queue):
-                extended = queue.lease_extensions.live_tokens()
-                for row in self.calls.rows(queue, RUNNING):
-                    is_held = row.token in extended or self._renewer.holds(row.token)
-                    if row.wake <= now and not is_held:
+            if task.first_wakes[FAILED] <= now:
+                self._call_client.write(lambda table: table.purge(task.key, now))
+            if task.first_wakes[RUNNING] <= now and self._call_client.may_take_over(task):
+                extended = task.lease_extensions.live_tokens()
+                for row in self._call_client.rows(task, RUNNING):
+                    if row.wake <= now and row.token not in extended | self._leases.tokens():
                         events += self._take_back(row, now)
-            self.calls.survey([queue])
+            self._call_client.survey([task])
         return tuple(events)
 
-    def _take_back(self, row: CallRow, now: Micros) -> _Events:
+    def _take_back(self, row: CallRow, now: Micros) -> Found:
         """End a lease that has run out, unless it is renewed first, and record its run as lost."""
         call = None
-        if 0 < row.started <= row.wake and row.format <= FORMAT:  # A replacement has not started.
+        if (
+            0 < row.started <= row.wake and row.format <= CALL_FORMAT
+        ):  # A replacement has not started.
             with suppress(DamagedCall):
                 call = decode_call(row)
         if call is None:
             self._advance(Finish(row.key, row.token, row.wake, now), None)
             return ()
-        turn, number = rules.turn_at(call, row.started), self.queue.history.start_run(0, True)
+        turn, number = rules.turn_at(call, row.started), self._task.history.start_run(0, True)
         run = FinishedRun(
             number, turn.tick, row.started, row.wake - row.started, Outcome.LOST, LOST
         )
         run = run._replace(process=row.token.rpartition("/")[0], interrupted=True, key=row.key)
-        after = rules.after_run(call, turn, run, now, at_least_once=self.schedule.at_least_once)
+        after = rules.after_run(call, turn, run, now, at_least_once=self._job.config.at_least_once)
         finish = _Run(row, call, turn).finish(after, now)._replace(latest_lease_end=row.wake)
         return (RunLost(run), *self._record(run, after, now)) if self._advance(finish, None) else ()
 
@@ -348,13 +333,13 @@ class TaskLedger:
     def _finish(self, finish: Finish, *, take_next: bool = False) -> None:
         """End a lease, now or once the store is back and the call's row is not locked."""
         try:
-            ended = self._advance(finish, self.calls.time(self.queue) if take_next else None)
+            ended = self._advance(finish, self._call_client.time(self._task) if take_next else None)
         except StoreUnavailable:
             ended = None
         if ended is None:
-            self._renewer.write_later(self.queue, finish)
+            self._leases.end_later(self._task, finish)
         if finish.tick != NEVER:  # This thread may be busy when the call is next due.
-            self.calls.announce(self.queue, finish.due)
+            self._call_client.wake_for(self._task, finish.due)
 
     def _advance(self, finish: Finish | None, time: StoreTime | None) -> bool | None:
         """End a lease and, given the time, claim a call as `_taken`.
@@ -363,20 +348,20 @@ class TaskLedger:
         """
         tries: list[Take | None] = []
 
-        def advance(calls: CallTable) -> tuple[bool | None, CallRow | None]:
+        def advance(table: CallTable) -> tuple[bool | None, CallRow | None]:
             take = None
             if time:
                 token = next(self._tokens)
                 take = Take(token, time.now, time.now + self._lease_length)
             tries.append(take)
-            return calls.advance(self.queue.key, finish, take)
+            return table.advance(self._task.key, finish, take)
 
         try:
-            finished, row = self.calls.write(advance)
+            finished, row = self._call_client.write(advance)
             tries.pop()
         finally:
             for unanswered in filter(None, tries):  # That claim may have been written.
-                self._renewer.write_later(self.queue, unanswered.token)
+                self._leases.end_later(self._task, unanswered.token)
         if row and time:
             self._taken = _Taken(row, time)
         if finished is False and tries:  # A try that got no reply may have ended it.

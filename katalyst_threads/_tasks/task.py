@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, TypeVar, Unp
 from .._base.time import Duration
 from .._cron.expression import CronExpression
 from .._jobs.decorators import JobDecorators
-from .._jobs.job import Job, task_job
 from .._jobs.options import ScheduleConfig, TaskOptions
 from .._jobs.reports import Call
-from .._scheduler.supervisor import Supervisor
 from .call_options import CallOptions, Key
+from .declaration import TaskJob, task_job
 
 if TYPE_CHECKING:
     from .task_calls import TaskCalls
@@ -41,11 +40,13 @@ class Task(Generic[P, R]):
         'user-7'
     """
 
-    def __init__(self, fn: Callable[P, R], job: Job, supervisor: Callable[[], Supervisor]) -> None:
+    def __init__(
+        self, fn: Callable[P, R], job: TaskJob, calls_of: Callable[[TaskJob], Any]
+    ) -> None:
         functools.update_wrapper(self, fn, updated=())
         self._fn = fn
         self._job = job
-        self._supervisor = supervisor
+        self._calls_of: Callable[[TaskJob], TaskCalls] = calls_of
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call the function here and now."""
@@ -234,9 +235,7 @@ class Task(Generic[P, R]):
         return self._calls().in_state(state)
 
     def _calls(self) -> "TaskCalls":
-        from .task_calls import TaskCalls
-
-        return TaskCalls(self._supervisor(), self._job)
+        return self._calls_of(self._job)
 
 
 class Decorators(JobDecorators):
@@ -271,9 +270,9 @@ class Decorators(JobDecorators):
 
         def register(fn: Callable[P, R]) -> Task[P, R]:
             self._register(job := make_job(fn))
-            return Task(fn, job, self._supervisor_for_calls)
+            return Task(fn, job, self._calls_of)
 
         return register
 
-    def _supervisor_for_calls(self) -> Supervisor:
+    def _calls_of(self, job: TaskJob) -> "TaskCalls":
         raise NotImplementedError

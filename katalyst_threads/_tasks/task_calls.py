@@ -7,22 +7,19 @@ from .._base.errors import (
     JobNotFoundError,
     SchedulerConfigurationError,
     SchedulerError,
-    SchedulerStateError,
     show,
 )
 from .._base.time import NEVER, Micros, as_datetime
-from .._jobs.job import Job, trigger_of
+from .._engine.settings import Settings
 from .._jobs.reports import Call
-from .._rules.triggers import Calls
-from .._scheduler.shutdown import warn_of_calls_at_exit
-from .._scheduler.steering import find_workers
-from .._scheduler.supervisor import Supervisor
 from ..stores._app.database import AppDatabase
 from ..stores._calls import FAILED, RUNNING, WAITING, CallRow, CallTable
 from ..stores._store import backend_of
-from .call_format import FORMAT, encode_schedule, is_made_here_since, new_id
+from .call_client import CallClient
+from .call_format import CALL_FORMAT, encode_schedule, is_made_here_since, new_id
 from .call_options import CallOptions, Timing, check_key, check_timing, encode_arguments
-from .control import as_call
+from .call_report import as_call
+from .declaration import TaskJob
 from .transactions import Transaction, open_transaction
 
 _PHASES_OF = {
@@ -34,22 +31,29 @@ _PHASES_OF = {
 
 
 class TaskCalls:
-    """The calls of one task in one scheduler."""
+    """The calls of one task in one scheduler.
 
-    def __init__(self, supervisor: Supervisor, job: Job) -> None:
-        self._supervisor = supervisor
+    `check_can_run` raises if a call that is stored now would never run.
+    """
+
+    def __init__(
+        self,
+        job: TaskJob,
+        call_client: CallClient,
+        settings: Settings,
+        check_can_run: Callable[[], None],
+    ) -> None:
         self._job = job
         self._what = f'Task "{job.name}":'
-        self._process = supervisor.process()
-        self._calls = self._process.tasks().calls
-        self._queue = self._calls.queue(job.name)
-        if not supervisor.stopped:
-            self._calls.client.keep_connections()
+        self._call_client = call_client
+        self._task = call_client.task(job.name)
+        self._settings = settings
+        self._check_can_run = check_can_run
 
     def schedule(self, args: tuple[object, ...], options: CallOptions) -> str:
         """Check a call, and store it now or with the app's transaction."""
-        what, trigger, replace = self._what, trigger_of(self._job), options.get("replace", True)
-        if isinstance(trigger, Calls) and (misfit := trigger.misfit(args)):
+        what, replace = self._what, options.get("replace", True)
+        if misfit := self._job.misfit(args):
             raise SchedulerConfigurationError(
                 f"{what} the arguments do not fit its signature: {misfit}. Pass them by position."
             )
@@ -59,32 +63,32 @@ class TaskCalls:
             )
         text, revision = encode_arguments(args, what), new_id()
         key = revision if (given := options.get("key")) is None else check_key(given, what)
-        zone = self._job.config.time_zone or self._supervisor.settings.zone
-        timing, clock = check_timing(options, zone, what), self._calls.clock
-        row = CallRow(key, FORMAT, text, encode_schedule(timing), timing.end_at, revision, 0)
+        zone = self._job.config.time_zone or self._settings.zone
+        timing, clock = check_timing(options, zone, what), self._call_client.clock
+        row = CallRow(key, CALL_FORMAT, text, encode_schedule(timing), timing.end_at, revision, 0)
         self._check_can_run()
         asked_at, transaction = clock.monotonic_us(), self._transaction(options.get("session"))
         write = partial(self._put, row, timing, replace, asked_at)
         if transaction is None:
             write()
-        elif calls := self._calls_in(transaction):
+        elif table := self._table_in(transaction):
             row = self._with_due(row, timing, asked_at)
-            calls.put(self._queue.key, row, replace)
-            transaction.on_commit(partial(self._calls.announce, self._queue, row.due))
+            table.put(self._task.key, row, replace)
+            transaction.on_commit(partial(self._call_client.wake_for, self._task, row.due))
         else:
-            self._first_due(timing, self._calls.client.estimated_time())
+            self._first_due(timing, self._call_client.client.store_clock.estimate())
             self._after_commit(transaction, partial(self._if_can_run, write), "scheduled", key)
         return key
 
     def unschedule(self, given: object, session: object) -> Call | None:
         """Remove a call now or with the app's transaction, and give it as it was."""
         key, transaction = check_key(given, self._what), self._transaction(session)
-        remove = partial(self._calls.write, lambda calls: calls.remove(self._queue.key, key))
+        remove = partial(self._call_client.write, lambda table: table.remove(self._task.key, key))
         now = self._now()
         if transaction is None:
             return as_call(self._job.name, remove(), now)
-        if calls := self._calls_in(transaction):
-            return as_call(self._job.name, calls.remove(self._queue.key, key), now)
+        if table := self._table_in(transaction):
+            return as_call(self._job.name, table.remove(self._task.key, key), now)
         call = self.get(key)
         self._after_commit(transaction, remove, "unscheduled", key)
         return call
@@ -93,17 +97,17 @@ class TaskCalls:
         """Make a call due, or give it an extra run."""
         key, now = check_key(given, self._what), self._now()
         self._check_can_run()
-        if not self._calls.write(lambda calls: calls.run_now(self._queue.key, key, now)):
+        if not self._call_client.write(lambda table: table.run_now(self._task.key, key, now)):
             raise JobNotFoundError(
                 f'Task "{self._job.name}" has no call with the key {show(key)}. A one-off call '
                 "is removed once it has succeeded; schedule it again."
             )
-        self._calls.announce(self._queue, now)
+        self._call_client.wake_for(self._task, now)
 
     def get(self, given: object) -> Call | None:
         """Look a call up."""
         key = check_key(given, self._what)
-        row = self._calls.read(lambda calls: calls.get(self._queue.key, key))
+        row = self._call_client.read(lambda table: table.get(self._task.key, key))
         return as_call(self._job.name, row, self._now())
 
     def in_state(self, state: object) -> Iterator[Call]:
@@ -121,7 +125,7 @@ class TaskCalls:
         held: list[Call] = []  # These wait in a running row, and belong among the waiting.
         for phase in phases:
             # A loop that postpones each call would otherwise meet it again, and never end.
-            rows = self._calls.rows(self._queue, phase)
+            rows = self._call_client.rows(self._task, phase)
             rows = (row for row in rows if not is_made_here_since(began, row.revision))
             for call in filter(None, (as_call(self._job.name, row, now) for row in rows)):
                 if phase == RUNNING and call.state == "waiting":
@@ -133,29 +137,29 @@ class TaskCalls:
         yield from held
 
     def _now(self) -> Micros:
-        return self._calls.time(self._queue).now
+        return self._call_client.time(self._task).now
 
     def _transaction(self, session: object) -> Transaction | None:
-        return open_transaction(session, backend_of(self._calls.client.store), self._what)
+        return open_transaction(session, backend_of(self._call_client.client.store), self._what)
 
-    def _calls_in(self, transaction: Transaction) -> CallTable | None:
-        """Give the calls inside the transaction, if the store is the database that it is on."""
-        client = self._calls.client
+    def _table_in(self, transaction: Transaction) -> CallTable | None:
+        """Return a `CallTable` inside the transaction, or `None` if the store is elsewhere."""
+        client = self._call_client.client
         if transaction.execute and isinstance(database := backend_of(client.store), AppDatabase):
             use_own = partial(client.pool.use, urgent=False)
-            return database.calls_in_transaction(
+            return database.table_in_transaction(
                 transaction.execute, transaction.placeholder, use_own
             )
         return None
 
     def _put(self, row: CallRow, timing: Timing, replace: bool, asked_at: Micros) -> None:
         row = self._with_due(row, timing, asked_at)
-        self._calls.write(lambda calls: calls.put(self._queue.key, row, replace))
-        self._calls.announce(self._queue, row.due)
+        self._call_client.write(lambda table: table.put(self._task.key, row, replace))
+        self._call_client.wake_for(self._task, row.due)
 
     def _with_due(self, row: CallRow, timing: Timing, asked_at: Micros) -> CallRow:
-        now = asked_at + self._calls.time(self._queue).offset
-        return CallRow(*row[:6], self._first_due(timing, now))
+        now = asked_at + self._call_client.time(self._task).offset
+        return row._replace(due=self._first_due(timing, now))
 
     def _first_due(self, timing: Timing, now: Micros) -> Micros:
         due = timing.first_due(now)
@@ -167,34 +171,9 @@ class TaskCalls:
             )
         return due
 
-    def _check_can_run(self) -> None:
-        """Refuse to keep a call in memory where nothing will ever run it."""
-        supervisor = self._supervisor
-        if self._process.store or supervisor.host.is_under_test():
-            return
-        if reason := self._why_it_will_never_run():
-            raise SchedulerStateError(
-                f"{self._what} the call would never run: {reason}, and without a store no other "
-                "process can take it. Give the scheduler a store, such as sqlite:///jobs.db."
-            )
-        if not supervisor.started:
-            warn_of_calls_at_exit(supervisor)
-
     def _if_can_run(self, write: Callable[[], None]) -> None:
         self._check_can_run()  # Again, as the scheduler may have stopped before the commit.
         write()
-
-    def _why_it_will_never_run(self) -> str | None:
-        supervisor = self._supervisor
-        if supervisor.started_in_parent:
-            return "this process is a fork of the one that started the scheduler"
-        if supervisor.stopped:
-            return "the scheduler has stopped"
-        if not supervisor.registry.active(self._job.name):
-            return "the task is cancelled, or not registered with this scheduler"
-        if not (supervisor.placement.includes(self._job) or supervisor.host.is_loading()):
-            return "only_tags or skip_tags keeps the task out of this process"
-        return None if supervisor.started else supervisor.host.why_it_will_not_start()
 
     def _after_commit(
         self, transaction: Transaction, write: Callable[[], object], done: str, key: str
@@ -204,17 +183,9 @@ class TaskCalls:
                 write()
             except SchedulerError as error:
                 what = f"{self._what} call {show(key)} was not {done} after the commit"
-                self._supervisor.log.failure(what, error, job=self._job.name)
+                self._settings.log.failure(what, error, job=self._job.name)
 
         transaction.on_commit(write_or_log)
-
-
-def calls_of(supervisor: Supervisor, name: str) -> TaskCalls:
-    """Give the calls of the task with this name, for the page and the commands."""
-    (worker,) = find_workers(supervisor, name)
-    if not worker.is_task:
-        raise SchedulerConfigurationError(f'Job "{worker.name}" is no task, so it has no calls.')
-    return TaskCalls(supervisor, worker.job)
 
 
 def _soonest(call: Call) -> float:

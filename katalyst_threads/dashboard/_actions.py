@@ -6,7 +6,7 @@ from http import HTTPStatus
 from .._base.errors import JobNotFoundError, SchedulerConfigurationError, SchedulerError
 from .._scheduler.steering import steer
 from .._scheduler.supervisor import Supervisor
-from .._tasks.task_calls import calls_of
+from .._scheduler.task_access import calls_of
 
 
 def act(

@@ -6,8 +6,8 @@ from itertools import islice
 from .._base.errors import SchedulerError
 from .._hosting.formatting import format_datetime, format_relative
 from .._jobs.reports import Call
+from .._scheduler.task_access import calls_of
 from .._status.job_report import JobReport
-from .._tasks.task_calls import calls_of
 from ._context import Context
 from ._controls import call_controls
 from ._html import Html, section, table, table_row, tag

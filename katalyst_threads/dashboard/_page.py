@@ -12,8 +12,8 @@ from functools import partial
 from importlib.resources import files
 
 from .._hosting.formatting import format_datetime
+from .._scheduler.reporting import report_on
 from .._scheduler.supervisor import Supervisor
-from .._status.job_report import report_on
 from ._context import Context
 from ._health import health_box, verdict
 from ._html import Html, tag

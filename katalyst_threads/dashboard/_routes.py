@@ -9,9 +9,9 @@ from urllib.parse import quote
 
 from .._base.errors import is_interrupt
 from .._hosting.formatting import as_json
+from .._scheduler.reporting import report_on
 from .._scheduler.scheduler import Scheduler, supervisor_of
 from .._scheduler.supervisor import Supervisor
-from .._status.job_report import report_on
 from ._actions import act
 from ._page import POLICY, message_page, status_page
 from ._request import MAX_FORM_BYTES, Request, body_length, is_from_script, is_same_origin

@@ -64,7 +64,7 @@ class SentryMonitor:
     def _config_to_send(self, run: Attempt) -> "MonitorConfig | None":
         """Give the job's description for Sentry, if this run is to check in."""
         # A manual run would pass for the scheduled one, and hide that it was missed.
-        if not self._check_ins or run.key is not None or run.claim.lease.tick is None:
+        if not self._check_ins or run.job.schedule is None or run.claim.tick is None:
             return None
         job, trigger = run.job, run.job.schedule.trigger
         try:
@@ -161,7 +161,7 @@ def _check_in_id(run: Attempt) -> str:
         return uuid.uuid4().hex
     options = sentry_sdk.get_client().options
     place = "" if job.settings.store else (socket.gethostname(), job.pid)
-    parts = (options.get("dsn"), options.get("environment"), place, job.name, run.claim.lease.tick)
+    parts = (options.get("dsn"), options.get("environment"), place, job.name, run.claim.tick)
     return uuid.UUID(bytes=hashlib.sha256(repr(parts).encode()).digest()[:16], version=4).hex
 
 
@@ -181,7 +181,13 @@ def _is_backlog(run: Attempt) -> bool:
     Sentry takes six check-ins a minute for a monitor. A burst of made-up runs would lose the end of
     one, which then counts as a timeout. So only the last of them checks in.
     """
-    schedule, lease = run.job.schedule, run.claim.lease
-    if lease.tick is None or lease.is_repeat or isinstance(schedule.trigger, FixedDelay):
+    schedule, claim = run.job.schedule, run.claim
+    if (
+        not schedule
+        or claim.tick is None
+        or claim.is_repeat
+        or isinstance(schedule.trigger, FixedDelay)
+    ):
         return False
-    return schedule.trigger.latest(lease.tick, lease.started - schedule.jitter) > lease.tick
+    started = claim.tick + claim.started - claim.scheduled  # On the clock that the ticks follow.
+    return schedule.trigger.latest(claim.tick, started - schedule.jitter) > claim.tick

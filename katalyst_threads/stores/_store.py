@@ -58,7 +58,7 @@ class Connection(Protocol):
     """Used by one thread at a time, and closed after any error."""
 
     @property
-    def calls(self) -> CallTable:
+    def call_table(self) -> CallTable:
         """The calls of tasks, through this connection."""
 
     def read(self, keys: Sequence[str]) -> tuple[dict[str, Row], Micros | None]:

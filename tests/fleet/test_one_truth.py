@@ -3,8 +3,8 @@
 import pytest
 
 from katalyst_threads import fixed_rate, one_time
+from katalyst_threads._scheduler.reporting import report_on
 from katalyst_threads._scheduler.scheduler import supervisor_of
-from katalyst_threads._status.job_report import report_on
 from support import START, Body, boom, nothing
 from support.cluster import kill, link_of, name_of, overwrite
 from support.mishaps import deaf_sleep

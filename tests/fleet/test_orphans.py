@@ -3,8 +3,8 @@
 import pytest
 
 from katalyst_threads import JobNotFoundError, SchedulerStateError, fixed_rate
+from katalyst_threads._scheduler.reporting import find_orphans, remove_orphan
 from katalyst_threads._scheduler.scheduler import supervisor_of
-from katalyst_threads._status.orphans import find_orphans, remove_orphan
 from support import PATIENCE, Body, boom, nothing
 from support.cluster import keys_in, link_of
 from support.servers import APP_KINDS, KINDS, on

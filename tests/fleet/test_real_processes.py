@@ -9,8 +9,8 @@ from itertools import pairwise
 import pytest
 
 from katalyst_threads import fixed_rate
+from katalyst_threads._scheduler.reporting import report_on
 from katalyst_threads._scheduler.scheduler import supervisor_of
-from katalyst_threads._status.job_report import report_on
 from katalyst_threads.stores._sql.dialects import POSTGRESQL
 from support import PATIENCE, eventually, nothing
 from support.cluster import Link, keys_in
@@ -77,8 +77,10 @@ def test_an_idle_poll_is_small_and_at_most_two_round_trips(make, server):
                     marks.append((proxy.round_trips, proxy.bytes))
 
             with make(*jobs, store=link) as scheduler:
-                ledgers = [e.ledger for e in supervisor_of(scheduler).registry.all_live()]
-                eventually(lambda: all(each.view().record.anchor for each in ledgers))
+                records = [e.control.record for e in supervisor_of(scheduler).registry.all_live()]
+                eventually(
+                    lambda: all((at := e.document.last_seen) and at.value.anchor for e in records)
+                )
                 link.after = mark
                 eventually(lambda: len(marks) > 20)
                 steady = marks[5:20]
@@ -118,7 +120,7 @@ def test_a_forked_child_steers_its_parent_and_does_not_withdraw_it(worker):
     scheduler.start()
     while not other.processes():
         time.sleep(0.01)
-    announcer = scheduler._supervisor.poller.announcer
+    announcer = scheduler._supervisor.process().poller.heartbeat_writer
     first_id = announcer.id
     if not os.fork():
         scheduler.close()

@@ -4,9 +4,9 @@ import pytest
 
 from katalyst_threads import SchedulerStateError, fixed_rate
 from katalyst_threads._scheduler.placement import placement_from_text
+from katalyst_threads._scheduler.reporting import report_on
 from katalyst_threads._scheduler.scheduler import supervisor_of
 from katalyst_threads._scheduler.steering import steer
-from katalyst_threads._status.job_report import report_on
 from support import PATIENCE, Body, nothing
 from support.cluster import kill, link_of
 

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from katalyst_threads import cron
 from katalyst_threads._records import supplement_format
+from katalyst_threads._shared import run_format
 from katalyst_threads.stores import SQLiteStore
 from katalyst_threads.stores._store import Write, backend_of
 from support import DATA, boom
@@ -17,11 +18,11 @@ RECORD, PROGRESS, FAILURES = (
 
 
 def test_format_1_opens_whole_and_is_what_is_written():
-    progress = supplement_format.decode_progress(json.dumps(PROGRESS), RECORD["anchor"])
-    failures = supplement_format.decode_failures(json.dumps(FAILURES))
+    progress = supplement_format.decode_supplement(json.dumps(PROGRESS), RECORD["anchor"])
+    failures = run_format.decode_failures(json.dumps(FAILURES))
     assert progress.unknown == failures.unknown == {}
-    assert json.loads(supplement_format.encode_progress(progress, RECORD["anchor"])) == PROGRESS
-    assert json.loads(supplement_format.encode_failures(failures)) == FAILURES
+    assert json.loads(supplement_format.encode_supplement(progress, RECORD["anchor"])) == PROGRESS
+    assert json.loads(run_format.encode_failures(failures)) == FAILURES
 
 
 def test_a_scheduler_goes_on_from_them_and_keeps_unknown_fields(start, clock, tmp_path):

@@ -219,7 +219,7 @@ class TestStepsOfTheWallClock:
     def test_idle_jobs_do_not_poll_for_them(self, make, monkeypatch):
         resting, wait = set(), Waiter.wait
 
-        def noting(waiter, until):
+        def noting(waiter, until, urgent=False):
             if until / 1e6 - time.monotonic() > HOUR:
                 resting.add(waiter.name)
             wait(waiter, until)

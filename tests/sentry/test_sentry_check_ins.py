@@ -7,7 +7,6 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from katalyst_threads import CronExpression, Retry, cron, fixed_delay, fixed_rate, one_time, sleep
-from katalyst_threads._engine.run_context import Attempt
 from support import PATIENCE, Body, boom, needs, nothing
 
 SentryMonitor = needs("katalyst_threads.sentry").SentryMonitor
@@ -151,9 +150,8 @@ def test_another_schedule_gets_events_only_and_says_so_once(watch, clock, sent, 
     assert (set(sent.errors), sent.check_ins) == ({"ValueError"}, [])
 
 
-def test_a_call_of_a_task_gets_events_only_in_silence(watch, clock, sent, logs, monkeypatch):
-    monkeypatch.setattr(Attempt, "key", "user-7")
-    watch(fixed_rate("job", 5, boom))
+def test_a_call_of_a_task_gets_events_only_in_silence(watch, clock, sent, logs):
+    watch().task("job")(boom).schedule(key="user-7", every=5, after=0)
     clock.advance(1)
     assert (sent.check_ins, logs.at("WARNING")) == ([], [])
     assert sent.events[0]["contexts"]["job"]["key"] == "user-7"

@@ -10,7 +10,7 @@ import pytest
 from katalyst_threads import JobCancelled, cron, fixed_delay, fixed_rate, sleep
 from katalyst_threads._base.time import SECOND
 from katalyst_threads._engine import watchdog
-from katalyst_threads._shared.stored_failures import SharedFailures
+from katalyst_threads._records import ledger
 from support import PATIENCE, START, Body, boom, eventually, nothing
 from support.mishaps import STORED, deaf_sleep, kill
 
@@ -183,9 +183,9 @@ def test_details_that_are_saved_after_those_of_a_later_run_are_seen(
     make, start, clock, monkeypatch
 ):
     job = fixed_rate("job", 10, boom)
-    watcher, save, late = make(job), SharedFailures.save, []
+    watcher, save, late = make(job), ledger.save_failures, []
     with monkeypatch.context() as patch:
-        patch.setattr(SharedFailures, "save", lambda *call: late.append(call))
+        patch.setattr(ledger, "save_failures", lambda *call: late.append(call))
         with start(job):
             clock.advance(1)
     start(job)

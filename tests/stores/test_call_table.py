@@ -72,7 +72,7 @@ def server(request, servers):
 def connect(server):
     backend = backend_of(server.store() if server else MemoryStore())
     with ExitStack() as stack:
-        yield lambda: Table(stack.enter_context(closing(backend.connect())).calls)
+        yield lambda: Table(stack.enter_context(closing(backend.connect())).call_table)
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ from contextlib import closing
 import pytest
 
 from katalyst_threads import ConcurrencyLimit, SchedulerStateError, fixed_rate
+from katalyst_threads._scheduler.reporting import find_orphans, remove_orphan
 from katalyst_threads._scheduler.scheduler import supervisor_of
-from katalyst_threads._status.orphans import find_orphans, remove_orphan
 from katalyst_threads.stores import RedisStore
 from katalyst_threads.stores._store import RequestRefused, backend_of
 from support import PATIENCE, ROOT, boom, eventually, nothing
@@ -92,7 +92,7 @@ def test_jobs_and_processes_need_only_the_first_few(make, store_without, logs):
     ("command", "request_"),
     [
         ("DEL", lambda connection: connection.delete(["default:job"])),
-        ("HMGET", lambda connection: connection.calls.get("default:task", "key")),
+        ("HMGET", lambda connection: connection.call_table.get("default:task", "key")),
         ("ZRANGEBYLEX", lambda connection: connection.tasks("default:")),
     ],
 )

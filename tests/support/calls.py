@@ -35,8 +35,8 @@ class _Unreliable:
         self.store, self.target = store, target
 
     @property
-    def calls(self):
-        return _Unreliable(self.store, self.target.calls)
+    def call_table(self):
+        return _Unreliable(self.store, self.target.call_table)
 
     def close(self):
         self.target.close()

@@ -37,9 +37,9 @@ class _Connection:
     def __getattr__(self, method):
         if self.link.down:
             raise OSError("down")
-        if method == "calls":
+        if method == "call_table":
             self.link.requests.append(method)
-            return self.inner.calls
+            return self.inner.call_table
 
         def request(argument):
             keys = [each.key for each in argument] if method == "swap" else argument

@@ -17,7 +17,7 @@ def _refuse(operation):
 
 
 def _pool(scheduler):
-    return supervisor_of(scheduler).process().renewer.client.pool
+    return supervisor_of(scheduler).process().client.pool
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from katalyst_threads import Retry, current_run
-from katalyst_threads._tasks import call_format
+from katalyst_threads._tasks import call_format, record_format
 from katalyst_threads.stores._calls import CallRow
 from katalyst_threads.stores._store import Write, backend_of
 from support import DATA, PATIENCE, START, eventually
@@ -58,8 +58,8 @@ def test_format_1_is_what_is_written():
             state = call_format.decode_state(row["state"])
             assert state.unknown == {} and call_format.encode_state(state) == row["state"]
     stored = FIXTURE["records"]["default:task\ttask"]
-    record = call_format.decode_task(json.dumps(stored), None)
-    assert record.unknown == {} and json.loads(call_format.encode_task(record)[0]) == stored
+    record = record_format.decode_task(json.dumps(stored), None)
+    assert record.unknown == {} and json.loads(record_format.encode_task(record)[0]) == stored
 
 
 def test_it_opens_whole_on_each_store(make, server):

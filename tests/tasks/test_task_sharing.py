@@ -9,10 +9,10 @@ from types import SimpleNamespace
 import pytest
 
 from katalyst_threads import Retry, SchedulerStateError, current_run, sleep
-from katalyst_threads._jobs.job import task_job
 from katalyst_threads._scheduler.scheduler import supervisor_of
-from katalyst_threads._shared.document import StoreTime
+from katalyst_threads._shared.store_clock import StoreClock, StoreTime
 from katalyst_threads._tasks.call_client import CallClient
+from katalyst_threads._tasks.declaration import task_job
 from katalyst_threads.testing import VirtualClock
 from support import START, Body, boom, eventually, nothing, outcomes
 from support.calls import UnreliableStore, edit_call
@@ -124,22 +124,17 @@ def test_a_slow_status_does_not_hide_a_call_from_its_thread(process, clock, monk
         return surveys
 
     clock.advance(0)
-    empty = supervisor_of(worker.scheduler).process().tasks().calls.queue("task").first_wakes
+    empty = supervisor_of(worker.scheduler).process().tasks().call_client.task("task").first_wakes
     monkeypatch.setattr(CallClient, "survey", overwritten)
     worker.task.schedule(after=5), clock.advance(10)
     assert body.starts == [5]
 
 
-def test_a_slow_reply_does_not_set_the_stores_clock_back(make, server):
-    store = UnreliableStore(server.store())
-    store.has_clock = True
-    calls = supervisor_of(make(clock=None, store=store)).process().tasks().calls
-    calls.clock = VirtualClock(START)
-    calls.client.apply = lambda changes: None
-    times = []
+def test_a_slow_reply_does_not_set_the_stores_clock_back(server):
+    store_clock, times = StoreClock(VirtualClock(START), True, 30_000_000), []
     for now, asked in [(500, -2), (500, -2), (470, -60), (505, -2), (100, -2)]:
-        calls.client.last_time = StoreTime(now, asked, 0)
-        times.append(calls.time(calls.queue("task")).now)
+        store_clock.note_read(StoreTime(now, asked, 0))
+        times.append(store_clock.now(nothing).now)
     assert times == [500, 500, 500, 505, 100]
 
 
@@ -493,3 +488,32 @@ def test_arguments_are_never_printed(process, clock, logs):
         worker.task.schedule(SECRET)
     worker.scheduler.close()
     assert "boom" in str(logs) and SECRET not in str([shown, logs, error.value])
+
+
+@pytest.mark.parametrize(("first", "second"), [(True, False), (False, True)])
+@pytest.mark.parametrize("has_run", [False, True])
+def test_a_stored_pause_holds_when_the_task_is_declared_again_with_another_start_paused(
+    process, clock, first, second, has_run
+):
+    worker, body = process(start_paused=first), Body(clock)
+    handle = worker.scheduler.handle("task")
+    if has_run:
+        handle.resume(), worker.task.schedule(), clock.advance(1)
+    handle.pause(), clock.advance(1), handle.cancel(), clock.advance(0)
+    task = worker.scheduler.task("task", start_paused=second)(body)
+    task.schedule(), clock.advance(10)
+    assert (body.starts, worker.scheduler.status()[0].state) == ([], "paused")
+
+
+def test_a_history_whose_reply_was_lost_counts_once_however_long_another_process_was_busy(
+    process, web, clock
+):
+    first = process()
+    lost = lose_one_reply(first.store, "swap", about='"successes":1', then_down=True)
+    first.task.schedule(), clock.advance(0.25)
+    busy = process()
+    for _ in range(24):
+        busy.task.schedule(), clock.advance(0.25)
+    first.store.down = False
+    clock.advance(5)
+    assert lost and web.scheduler.status()[0].runs == 25

@@ -12,10 +12,10 @@ from ..._engine.job_context import JobContext
 from ..._rules.record import FinishedRun, Outcome
 from ..._scheduler.host import Host
 from ..._scheduler.placement import Placement, placement_from_text
+from ..._scheduler.reporting import find_orphans, remove_orphan, report_on
 from ..._scheduler.scheduler import Scheduler, supervisor_of
 from ..._scheduler.steering import Action, steer
-from ..._status.job_report import report_on
-from ..._status.orphans import find_orphans, remove_orphan
+from ..._tasks.declaration import is_task
 from ..formatting import counted, format_datetime, printable, printable_table
 from .command import FAILED, Result, Target
 
@@ -36,8 +36,8 @@ def trigger(scheduler: Scheduler, name: str) -> Result:
     supervisor = supervisor_of(single)
     supervisor.host = Host(is_under_test=own.host.is_under_test)
     supervisor.placement = Placement()
-    supervisor.announces = False  # Or `health` would take it for a process that runs the job.
-    if (worker := supervisor.registry.named(name)).is_task:
+    supervisor.has_heartbeat = False  # Or `health` would take it for a process that runs the job.
+    if is_task((worker := supervisor.registry.named(name)).job):
         raise SchedulerConfigurationError(
             f'Job "{worker.name}" is a task, which runs only its calls. Use `calls` to list them, '
             "and its schedule(...) or run_now(key) to run one."

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from ..._base.errors import SchedulerError
 from ..._base.time import as_datetime
 from ..._jobs.reports import Health, ProcessStatus
+from ..._scheduler.reporting import report_on
 from ..._scheduler.scheduler import Scheduler, supervisor_of
 from ..._scheduler.supervisor import Supervisor
-from ..._status.job_report import report_on
 from ..formatting import as_json, counted, format_relative, printable, printable_table
 from .command import FAILED, Result
 

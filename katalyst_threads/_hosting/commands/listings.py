@@ -7,10 +7,11 @@ from datetime import datetime
 
 from ..._base.errors import shorten
 from ..._jobs.reports import JobState, JobStatus, RunRecord
+from ..._scheduler.reporting import report_on
 from ..._scheduler.scheduler import Scheduler, supervisor_of
 from ..._scheduler.steering import find_workers
-from ..._status.job_report import JobReport, report_on
-from ..._tasks.task_calls import calls_of
+from ..._scheduler.task_access import calls_of
+from ..._status.job_report import JobReport
 from ..formatting import (
     as_json,
     format_datetime,

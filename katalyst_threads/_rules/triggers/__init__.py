@@ -8,11 +8,9 @@ from .base import Trigger
 from .cron import MAX_LATENESS, Cron, Missed
 from .intervals import FixedDelay, FixedRate, Overrun
 from .once import Once, OnceAt
-from .task import Calls
 
 __all__ = [
     "MAX_LATENESS",
-    "Calls",
     "Cron",
     "FixedDelay",
     "FixedRate",

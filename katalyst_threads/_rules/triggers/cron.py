@@ -78,7 +78,7 @@ class Cron(Trigger):
         # Matches during a slow run are skipped. Those before the end of a repeat or of a queued
         # run count as missed instead, because it may have begun long after its tick.
         ended = record.scheduled_run_ended
-        if ended is not None and tick + jitter <= ended and ended != record.progress.repeat_ended:
+        if ended is not None and tick + jitter <= ended and ended != record.supplement.repeat_ended:
             return self._through(tick, self.latest(tick, ended - jitter), missed=False)
         latest = self.latest(tick, now - jitter)
         # No thread wakes exactly on time, so less than a second never counts as late.

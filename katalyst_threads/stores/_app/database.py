@@ -123,13 +123,13 @@ class AppDatabase:
             connection.close()
             raise
 
-    def calls_in_transaction(
+    def table_in_transaction(
         self,
         execute: Callable[[str, Sequence[object]], Rows],
         placeholder: str,
         use_own: Callable[[Callable[[Connection], str]], str],
     ) -> CallTable:
-        """Give the calls as the app's open transaction sees them. Nothing there is ever retried.
+        """Return a `CallTable` that runs inside the app's transaction, where nothing is retried.
 
         `execute` runs one statement in it, and `use_own` lends a connection of the scheduler's.
         """
@@ -213,5 +213,5 @@ def _hide_values(error: BaseException | None) -> None:
 def _create_and_name_table(connection: Connection) -> str:
     """Name it with its schema, which a tenant's `search_path` would otherwise choose."""
     assert isinstance(connection, SQLConnection)
-    connection.calls.get("", "")
+    connection.call_table.get("", "")
     return f"{connection.schema_of('katalyst_calls')}.katalyst_calls"

@@ -9,15 +9,32 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..._base.time import NEVER, Micros
-from .._calls import MOST_COUNTED, MOST_RUNNING, PHASES, CallRow, Finish, Survey, Take
+from .._calls import (
+    FAILED,
+    MOST_COUNTED,
+    MOST_RUNNING,
+    RUNNING,
+    WAITING,
+    CallRow,
+    Finish,
+    Survey,
+    Take,
+)
 from .._sql.calls import row_from
+from .._sql.session import as_json
 
 _FIELDS = ", ".join(f"'{name}'" for name in CallRow._fields)
+_TIMES = {"due", "end_at", "latest_lease_end", "now", "tick", "until", "wake"}
+"""The fields that scripts compare, which they do as text."""
+# A script's values come by name, as JSON, and are in `given`. All of them are text.
+#
 # A hash may have been evicted, or edited by hand. `load` makes good the fields that place it in a
 # set, and `load_entry` drops an entry that no longer matches its hash. Redis does not undo a
 # script that fails, so `save` adds the new entry first: a refused command then loses no call.
 _COMMON = f"""
 local fields, task = {{{_FIELDS}}}, KEYS[1]
+local WAITING, RUNNING, FAILED = '{WAITING}', '{RUNNING}', '{FAILED}'
+local given = cjson.decode(ARGV[1])
 local function index(phase) return task .. '\\t' .. phase end
 local function hash(key) return task .. '\\tcall\\t' .. key end
 local function member(row) return row.wake .. row.revision .. ' ' .. row.key end
@@ -31,7 +48,7 @@ local function load(key)
     if not found[1] then return nil end
     for i, name in ipairs(fields) do row[name] = found[i] or '' end
     row.key, row.revision = key, string.gsub(row.revision, ' ', '')
-    if row.phase ~= '1' and row.phase ~= '2' then row.phase = '0' end
+    if row.phase ~= RUNNING and row.phase ~= FAILED then row.phase = WAITING end
     if #row.wake ~= 19 or string.find(row.wake, '%D') then row.wake = string.rep('0', 19) end
     row.extra_runs, row.indexed = tonumber(row.extra_runs) or 0, {{row.phase, member(row)}}
     return row
@@ -62,29 +79,30 @@ local function entries(phase, after, before, limit)
 end
 """
 _PUT = """
-local key, format, args, schedule, end_at, revision, due, replace = unpack(ARGV)
-local row = load(key)
-local live = row and row.phase ~= '2' and row.args ~= ''
-if row and (row.revision == revision or (live and replace == '0')) then return end
-if not (live and schedule ~= '' and row.schedule == schedule) then
-    if not row then call('DEL', hash(key)) end
-    row = row or {key = key}
-    if row.phase ~= '1' then row.phase, row.wake, row.token = '0', due, '' end
-    row.revision, row.due, row.started, row.extra_runs, row.state = revision, due, '0', 0, ''
+local row = load(given.key)
+local live = row and row.phase ~= FAILED and row.args ~= ''
+if row and (row.revision == given.revision or (live and not given.replace)) then return end
+if not (live and given.schedule ~= '' and row.schedule == given.schedule) then
+    if not row then call('DEL', hash(given.key)) end
+    row = row or {key = given.key}
+    if row.phase ~= RUNNING then row.phase, row.wake, row.token = WAITING, given.due, '' end
+    row.revision, row.due = given.revision, given.due
+    row.started, row.extra_runs, row.state = '0', 0, ''
 end
-row.format, row.args, row.schedule, row.end_at = format, args, schedule, end_at
+row.format, row.args = given.format, given.args
+row.schedule, row.end_at = given.schedule, given.end_at
 save(row)
 call('ZADD', string.match(task, '^[^:]*:[^:]*:?') .. '\\ttasks', 0, task)
 """
 _GET = """
-local row = load(ARGV[1])
+local row = load(given.key)
 return row and values(row)
 """
 _REMOVE = """
-local row = load(ARGV[1])
+local row = load(given.key)
 if not row then return end
 local before = values(row)
-if row.phase == '1' then
+if row.phase == RUNNING then
     row.args, row.started = '', '0'
     save(row)
 else
@@ -93,21 +111,23 @@ end
 return before
 """
 _RUN_NOW = """
-local row, now = load(ARGV[1]), ARGV[2]
-if not row or row.args == '' or (row.phase == '2' and row.wake <= now) then return 0 end
-row.extra_runs = row.schedule ~= '' and row.phase ~= '2' and row.extra_runs + 1 or 0
-if row.phase == '2' or (row.schedule == '' and row.started == '0') then row.due = now end
-if row.phase == '2' or (row.phase == '0' and row.wake > now) then row.phase, row.wake = '0', now end
+local row, now = load(given.key), given.now
+if not row or row.args == '' or (row.phase == FAILED and row.wake <= now) then return 0 end
+row.extra_runs = row.schedule ~= '' and row.phase ~= FAILED and row.extra_runs + 1 or 0
+if row.phase == FAILED or (row.schedule == '' and row.started == '0') then row.due = now end
+if row.phase == FAILED or (row.phase == WAITING and row.wake > now) then
+    row.phase, row.wake = WAITING, now
+end
 save(row)
 return 1
 """
 _PAGE = """
-local rows, after, limit = {}, ARGV[2], tonumber(ARGV[3])
+local rows, after, limit = {}, given.after, tonumber(given.limit)
 while #rows < limit do
-    local found = entries(ARGV[1], after, '+', limit - #rows)
+    local found = entries(given.phase, after, '+', limit - #rows)
     if #found == 0 then break end
     for _, entry in ipairs(found) do
-        local row = load_entry(ARGV[1], entry)
+        local row = load_entry(given.phase, entry)
         if row then rows[#rows + 1] = values(row) end
     end
     after = '(' .. found[#found]
@@ -115,42 +135,43 @@ end
 return rows
 """
 _ADVANCE = """
-local new_token, claimed_at, lease_until, key, token, lease_end, now, revision, tick, phase, due,
-    served, state, wake = unpack(ARGV)
-local row, finished = key and load(key), 0
-if row and row.token == token and row.wake <= lease_end then
-    finished = 1
-    local same = row.revision == revision
-    if row.args == '' or (same and row.end_at < tick and row.extra_runs <= tonumber(served)) then
+local function finish(it)
+    local row = load(it.key)
+    if not (row and row.token == it.token and row.wake <= it.latest_lease_end) then return 0 end
+    local same, served = row.revision == it.revision, tonumber(it.extra_runs_served)
+    if row.args == '' or (same and row.end_at < it.tick and row.extra_runs <= served) then
         delete(row)
-    else
-        row.token, row.started, row.phase = '', '0', same and phase or '0'
-        if same then row.due, row.state, row.extra_runs = due, state, row.extra_runs - served end
-        row.wake = row.phase == '0' and row.extra_runs > 0 and now or row.due
-        if same and tonumber(wake) > 0 then row.wake = wake end
-        save(row)
+        return 1
+    end
+    row.token, row.started, row.phase = '', '0', same and it.phase or WAITING
+    if same then row.due, row.state, row.extra_runs = it.due, it.state, row.extra_runs - served end
+    row.wake = row.phase == WAITING and row.extra_runs > 0 and it.now or row.due
+    if same and tonumber(it.wake) > 0 then row.wake = it.wake end
+    save(row)
+    return 1
+end
+local function take(it)
+    while true do
+        local entry = entries(WAITING, '-', '(' .. it.now .. '~', 1)[1]
+        if not entry then return false end
+        local row = load_entry(WAITING, entry)
+        if row then
+            row.phase, row.token, row.started, row.wake = RUNNING, it.token, it.now, it['until']
+            save(row)
+            return values(row)
+        end
     end
 end
-while new_token ~= '' do
-    local entry = entries(0, '-', '(' .. claimed_at .. '~', 1)[1]
-    if not entry then break end
-    row = load_entry('0', entry)
-    if row then
-        row.phase, row.token, row.started, row.wake = '1', new_token, claimed_at, lease_until
-        save(row)
-        return {finished, values(row)}
-    end
-end
-return {finished, false}
+return {given.finish and finish(given.finish) or 0, given.take and take(given.take) or false}
 """
 _RENEW = """
 local renewed = {}
-for i = 1, #KEYS do
+for i, lease in ipairs(given.leases) do
     task = KEYS[i]
-    local row = load(ARGV[2 * i])
-    renewed[i] = row and row.token == ARGV[2 * i + 1] and 1 or 0
+    local row = load(lease.key)
+    renewed[i] = row and row.token == lease.token and 1 or 0
     if renewed[i] == 1 then
-        row.wake = ARGV[1]
+        row.wake = given['until']
         save(row)
     end
 end
@@ -159,24 +180,27 @@ return renewed
 _SURVEY = """
 local found = {}
 for i = 1, #KEYS do
-    task, found[i] = KEYS[i], {}
-    for phase = 0, 2 do
-        found[i][phase + 1] = string.sub(entries(phase, '-', '+', 1)[1] or ARGV[1], 1, 19)
-        found[i][phase + 4] = call('ZCARD', index(phase))
+    local wakes, counts = {}, {}
+    task, found[i] = KEYS[i], {wakes, counts}
+    for n, phase in ipairs({WAITING, RUNNING, FAILED}) do
+        wakes[n] = string.sub(entries(phase, '-', '+', 1)[1] or given.never, 1, 19)
+        if given.counting then counts[n] = call('ZCARD', index(phase)) end
     end
 end
 return found
 """
 _PURGE = """
-for _, entry in ipairs(entries(2, '-', '(' .. ARGV[1] .. '~', 1000)) do
-    local row = load_entry('2', entry)
+for _, entry in ipairs(entries(FAILED, '-', '(' .. given.now .. '~', 1000)) do
+    local row = load_entry(FAILED, entry)
     if row then delete(row) end
 end
 """
 _SET_STARTED = """
-local row = load(ARGV[1])
-if not row or row.token ~= ARGV[2] or row.revision ~= ARGV[3] or row.args == '' then return 0 end
-row.started, row.state = ARGV[4], ARGV[5]
+local row = load(given.key)
+if not row or row.token ~= given.token or row.revision ~= given.revision or row.args == '' then
+    return 0
+end
+row.started, row.state = given.started, given.state
 save(row)
 return 1
 """
@@ -184,8 +208,8 @@ _RUNNING = """
 local found = {}
 for i = 1, #KEYS do
     task, found[i] = KEYS[i], {}
-    for _, entry in ipairs(entries(1, '-', '+', ARGV[1])) do
-        local row = load_entry('1', entry)
+    for _, entry in ipairs(entries(RUNNING, '-', '+', given.limit)) do
+        local row = load_entry(RUNNING, entry)
         if row then table.insert(found[i], values(row)) end
     end
 end
@@ -193,9 +217,9 @@ return found
 """
 _CLEAR = """
 local any = 0
-for phase = 0, 2 do
+for _, phase in ipairs({WAITING, RUNNING, FAILED}) do
     for _, entry in ipairs(entries(phase, '-', '+', 1000)) do
-        local row = load_entry(tostring(phase), entry)
+        local row = load_entry(phase, entry)
         if row then delete(row) end
         any = 1
     end
@@ -220,72 +244,74 @@ Evaluate = Callable[[str, Sequence[str], Sequence[str | int]], Any]
 
 
 class RedisCalls:
-    """A `CallTable`. `evaluate` runs a script with keys and arguments."""
+    """The `CallTable` of Redis. `evaluate` runs a script with keys and arguments."""
 
     def __init__(self, evaluate: Evaluate) -> None:
         self._evaluate = evaluate
 
     def put(self, task: str, row: CallRow, replace: bool) -> None:
-        times = (_time(row.end_at), row.revision, _time(row.due))
-        self._run(_PUT, task, row.key, row.format, row.args, row.schedule, *times, +replace)
+        self._run(_PUT, [task], replace=replace, **_as_text(row._asdict()))
 
     def remove(self, task: str, key: str) -> CallRow | None:
-        return _row(self._run(_REMOVE, task, key))
+        return _row(self._run(_REMOVE, [task], key=key))
 
     def run_now(self, task: str, key: str, now: Micros) -> bool:
-        return bool(self._run(_RUN_NOW, task, key, _time(now)))
+        return bool(self._run(_RUN_NOW, [task], key=key, now=_time(now)))
 
     def get(self, task: str, key: str) -> CallRow | None:
-        return _row(self._run(_GET, task, key))
+        return _row(self._run(_GET, [task], key=key))
 
     def page(self, task: str, phase: int, after: CallRow | None, limit: int) -> list[CallRow]:
         position = f"({_time(after.wake)}{after.revision} {after.key}" if after else "-"
-        return [row_from(each) for each in self._run(_PAGE, task, phase, position, limit)]
+        rows = self._run(_PAGE, [task], phase=str(phase), after=position, limit=str(limit))
+        return [row_from(each) for each in rows]
 
     def advance(
         self, task: str, finish: Finish | None, take: Take | None
     ) -> tuple[bool, CallRow | None]:
-        values: list[str | int] = ["", "", ""]
-        if take:
-            values = [take.token, _time(take.now), _time(take.until)]
-        if finish:
-            values += [finish.key, finish.token, _time(finish.latest_lease_end), _time(finish.now)]
-            values += [finish.revision, _time(finish.tick), finish.phase, _time(finish.due)]
-            values += [finish.extra_runs_served, finish.state, _time(finish.wake)]
-        finished, row = self._run(_ADVANCE, task, *values)
+        steps = {
+            name: _as_text(each._asdict())
+            for name, each in (("finish", finish), ("take", take))
+            if each
+        }
+        finished, row = self._run(_ADVANCE, [task], **steps)
         return bool(finished), _row(row)
 
     def renew(self, leases: Sequence[tuple[str, str, str]], until: Micros) -> list[bool]:
-        values = [_time(until), *(value for each in leases for value in each[1:])]
-        renewed = self._evaluate(_COMMON + _RENEW, [each[0] for each in leases], values)
+        given = [{"key": key, "token": token} for _, key, token in leases]
+        renewed = self._run(
+            _RENEW, [task for task, _, _ in leases], leases=given, until=_time(until)
+        )
         return [bool(each) for each in renewed]
 
     def set_started(self, task: str, row: CallRow) -> bool:
-        values = (row.key, row.token, row.revision, row.started, row.state)
-        return bool(self._run(_SET_STARTED, task, *values))
+        return bool(self._run(_SET_STARTED, [task], **_as_text(row._replace(args="")._asdict())))
 
     def running(self, tasks: Sequence[str]) -> list[list[CallRow]]:
-        found = self._evaluate(_COMMON + _RUNNING, tasks, [MOST_RUNNING])
+        found = self._run(_RUNNING, tasks, limit=str(MOST_RUNNING))
         return [[row_from(each) for each in rows] for rows in found]
 
     def clear(self, task: str) -> bool:
-        return bool(self._run(_CLEAR, task))
+        return bool(self._run(_CLEAR, [task]))
 
     def survey(self, tasks: Sequence[str], counting: bool) -> list[Survey]:
-        found = self._evaluate(_COMMON + _SURVEY, tasks, [_time(NEVER)])
         return [
             Survey(
-                tuple(int(each[phase]) if each[phase].isdigit() else 0 for phase in PHASES),
-                tuple(min(count, MOST_COUNTED) for count in each[len(PHASES) :] if counting),
+                tuple(int(each) if each.isdigit() else 0 for each in wakes),
+                tuple(min(each, MOST_COUNTED) for each in counts),
             )
-            for each in found
+            for wakes, counts in self._run(_SURVEY, tasks, counting=counting, never=_time(NEVER))
         ]
 
     def purge(self, task: str, now: Micros) -> None:
-        self._run(_PURGE, task, _time(now))
+        self._run(_PURGE, [task], now=_time(now))
 
-    def _run(self, script: str, task: str, *values: str | int) -> Any:
-        return self._evaluate(_COMMON + script, [task], values)
+    def _run(self, script: str, tasks: Sequence[str], **given: object) -> Any:
+        return self._evaluate(_COMMON + script, tasks, [as_json(given)])
+
+
+def _as_text(fields: dict[str, Any]) -> dict[str, str]:
+    return {name: _time(each) if name in _TIMES else str(each) for name, each in fields.items()}
 
 
 def _time(instant: Micros) -> str:

@@ -141,7 +141,7 @@ class _RedisConnection:
         self._connection = pool.make_connection()
 
     @property
-    def calls(self) -> CallTable:
+    def call_table(self) -> CallTable:
         return RedisCalls(self._run)
 
     def read(self, keys: Sequence[str]) -> tuple[dict[str, Row], Micros]:

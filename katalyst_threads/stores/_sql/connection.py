@@ -34,7 +34,7 @@ class SQLConnection(Generic[S]):
         self._session = session
 
     @property
-    def calls(self) -> CallTable:
+    def call_table(self) -> CallTable:
         return SQLCalls(self._run_on_calls, self.dialect)
 
     def read(self, keys: Sequence[str]) -> tuple[dict[str, Row], Micros | None]:

@@ -30,13 +30,13 @@ _INDEX, _INDEXED = "katalyst_calls_by_time", "(phase DESC, task, wake, revision)
 
 
 class Dialect:
-    """What SQLite and PostgreSQL have in common. The methods build SQL for the table of calls."""
+    """How a database writes the SQL for calls. This base is what SQLite and PostgreSQL share."""
 
     name: ClassVar[str]
     skip_locked = "FOR UPDATE SKIP LOCKED"
     by_time = ""
     """Follows the table's name, to have it read through its index."""
-    after_position = "(wake, revision) > ($3, $4)"
+    after_position = "(wake, revision) > ($wake, $revision)"
     # This steps through the index from one task to the next, where DISTINCT would read every call.
     list_tasks = """WITH RECURSIVE found (task) AS (
             SELECT min(task) FROM katalyst_calls UNION ALL
@@ -77,18 +77,18 @@ class Dialect:
             ON CONFLICT (task, key) DO UPDATE SET {assignments} WHERE {applies}"""
 
     def lock_call(self, columns: str) -> str:
-        """Wait for the row of the call `$2` of the task `$1`, lock it and give it."""
+        """Wait for the row of the call `$key` of `$task`, lock it and give it."""
         return f"""UPDATE katalyst_calls SET format = format
-            WHERE task = $1 AND key = $2 RETURNING {columns}"""
+            WHERE task = $task AND key = $key RETURNING {columns}"""
 
     def change(self, statement: str, columns: str = "1") -> str:
         """Have a change give a row for each that it matched. Only `1` is sure to be given."""
         return f"{statement} RETURNING {columns}"
 
     def change_unless_locked(self, statement: str, where: str, columns: str = "1") -> str:
-        """Change the first call of the task `$1` that matches and is not locked, and give it."""
+        """Change the first call of `$task` that matches and is not locked, and give it."""
         chosen = f"SELECT key FROM katalyst_calls WHERE {where} LIMIT 1 {self.skip_locked}"
-        return f"{statement} WHERE task = $1 AND key = ({chosen}) RETURNING {columns}"
+        return f"{statement} WHERE task = $task AND key = ({chosen}) RETURNING {columns}"
 
     def delete_some(self, table: str, key: str, where: str) -> str:
         """Delete up to 1,000 rows that match and are not locked. `key` is the primary key."""
@@ -100,7 +100,7 @@ class Dialect:
 
 
 class SQLite(Dialect):
-    """It has one writer at a time, so no row is ever locked."""
+    """SQLite's dialect. It has one writer at a time, so no row is ever locked."""
 
     name = "sqlite"
     skip_locked = ""
@@ -119,7 +119,7 @@ class SQLite(Dialect):
 
 
 class PostgreSQL(Dialect):
-    """Each statement of a transaction sees what others have committed since the one before."""
+    """PostgreSQL's dialect."""
 
     name = "postgresql"
     find_schema = """SELECT coalesce(
@@ -140,7 +140,9 @@ class PostgreSQL(Dialect):
 
 
 class MySQL(Dialect):
-    """Also MariaDB. It has no RETURNING, and a change cannot have a subquery on its own table.
+    """The dialect of MySQL and MariaDB.
+
+    It has no RETURNING, and a change cannot have a subquery on its own table.
 
     All text is kept as bytes. Every collation that both have ignores case or trailing spaces, and
     the app's connection may have a character set that lacks emoji.
@@ -148,7 +150,7 @@ class MySQL(Dialect):
 
     name = "mysql"
     by_time = f"FORCE INDEX ({_INDEX})"
-    after_position = "(wake > $3 OR (wake = $3 AND revision > $4))"
+    after_position = "(wake > $wake OR (wake = $wake AND revision > $revision))"
     list_tasks = "SELECT DISTINCT task FROM katalyst_calls FORCE INDEX (PRIMARY)"
     find_schema = "SELECT CONCAT('`', REPLACE(DATABASE(), '`', '``'), '`')"
     _failures: ClassVar = {
@@ -175,7 +177,7 @@ class MySQL(Dialect):
         return [self.quote(_CALLS.format(**self._TYPES, index=f",\n    INDEX {_INDEX} {_INDEXED}"))]
 
     def quote(self, sql: str) -> str:
-        return re.sub(r"\bkey\b", "`key`", sql)
+        return re.sub(r"(?<!\$)\bkey\b", "`key`", sql)
 
     def upsert(self, insert: str, changes: Mapping[str, str], applies: str, keeps: str) -> str:
         # Each assignment sees the ones before it. So both conditions are worked out first, and
@@ -191,16 +193,16 @@ class MySQL(Dialect):
     def lock_call(self, columns: str) -> str:
         # Locking a missing row would lock the gap, and hold up other calls. So insert an empty one.
         return f"""INSERT INTO katalyst_calls (task, {columns})
-            VALUES ($1, $2, 0, '', '', 0, '', 0, 0, 0, '', 0, 0, '')
+            VALUES ($task, $key, 0, '', '', 0, '', 0, 0, 0, '', 0, 0, '')
             ON DUPLICATE KEY UPDATE format = format;
-            SELECT {columns} FROM katalyst_calls WHERE task = $1 AND key = $2 FOR UPDATE"""
+            SELECT {columns} FROM katalyst_calls WHERE task = $task AND key = $key FOR UPDATE"""
 
     def change(self, statement: str, columns: str = "1") -> str:
         return statement
 
     def change_unless_locked(self, statement: str, where: str, columns: str = "1") -> str:
         index = self.by_time if "ORDER BY" in where else "FORCE INDEX (PRIMARY)"
-        chosen = "WHERE task = $1 AND key = @katalyst_chosen"
+        chosen = "WHERE task = $task AND key = @katalyst_chosen"
         result = "" if columns == "1" else f"; SELECT {columns} FROM katalyst_calls {chosen}"
         return f"""SET @katalyst_chosen = (
             SELECT key FROM katalyst_calls {index} WHERE {where} LIMIT 1 {self.skip_locked});

@@ -16,8 +16,22 @@ Rows: TypeAlias = Sequence[Sequence[Any]]
 Execute: TypeAlias = Callable[[str, Sequence[Value]], Rows]
 Run: TypeAlias = Callable[[Sequence[Statement]], Sequence[Rows]]
 
+_NAME = re.compile(r"\$([a-z_]+)")
+
 as_json = json.JSONEncoder(ensure_ascii=False).encode
 """Many keys or rows go to the database as one value."""
+
+
+class Query:
+    """SQL whose values have names, such as `$task`."""
+
+    def __init__(self, sql: str) -> None:
+        self._names = list(dict.fromkeys(_NAME.findall(sql)))
+        self._sql = _NAME.sub(lambda found: f"${self._names.index(found[1]) + 1}", sql)
+
+    def bind(self, **values: Any) -> Statement:
+        """Return the statement with those of the values that it names."""
+        return self._sql, [values[name] for name in self._names]
 
 
 class Session(Protocol):

@@ -78,13 +78,13 @@ class SQLiteConnection(SQLConnection[InteractiveSession]):
         super().__init__(SQLiteSession(database))
 
     @property
-    def calls(self) -> CallTable:
+    def call_table(self) -> CallTable:
         if sqlite3.sqlite_version_info < (3, 35):  # For RETURNING.
             raise RequestRefused(
                 f"tasks need SQLite 3.35 or later, and Python has {sqlite3.sqlite_version}. "
                 "Upgrade it, or use another store"
             )
-        return super().calls
+        return super().call_table
 
     def _run_on_calls(self, statements: Sequence[Statement]) -> Sequence[Rows]:
         """Answer a query of a missing table from an empty one, as creating it needs a lock."""

@@ -125,7 +125,7 @@ def test_on_sqlite_get_does_not_queue_behind_a_write_that_waits_for_the_caller(
     site, tmp_path, has_table
 ):
     made = site("database", f"sqlite:///{tmp_path}/app.db")
-    calls = supervisor_of(made.scheduler).process().tasks().calls
+    calls = supervisor_of(made.scheduler).process().tasks().call_client
     with made.app.app_context(), ThreadPoolExecutor() as pool:
         if has_table:
             made.remind.schedule("earlier", after=1000)

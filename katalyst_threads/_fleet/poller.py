@@ -1,0 +1,92 @@
+"""The thread that writes a scheduler's heartbeat, and passes on what others have changed."""
+
+from collections.abc import Callable, Sequence
+
+from .._base.helper_thread import HelperThread
+from .._base.stacks import stacks_of
+from .._base.time import MINUTE, Micros, micros
+from .._engine.loop import RunInFlight
+from .._engine.worker import Worker, by_source
+from .._shared.store_client import StoreClient
+from .directory import ProcessDirectory
+from .heartbeat_writer import HeartbeatWriter
+from .process_format import ALL_JOBS, JobList, LongRun
+
+BY_HANDLE = "its handle"
+
+_MOST_STACKS, _LONGEST_STACK = 50, 4000
+
+
+class Poller(HelperThread):
+    """The thread that polls the store. It is no lease keeper, as it reads stacks and source files.
+
+    `list_workers` returns the latest worker of each name, and all the workers that have not ended.
+    """
+
+    def __init__(
+        self,
+        client: StoreClient,
+        directory: ProcessDirectory,
+        process: str,
+        list_workers: Callable[[], tuple[list[Worker], list[Worker]]],
+    ) -> None:
+        assert client.store.poll
+        super().__init__("katalyst-poller", "polls the store", client.clock, client.log)
+        self.heartbeat_writer = HeartbeatWriter(client, directory, process)
+        self._client = client
+        self._interval = micros(client.store.poll)
+        self._list_workers = list_workers
+        self._notices: set[str] = set()
+        """The jobs that others have changed. They stay here until a poll gets through whole."""
+
+    def serve(self, needed: Callable[[], bool]) -> None:
+        """Poll for as long as that is `needed`, and then remove the process from the store."""
+        super().serve(needed)
+        self.heartbeat_writer.withdraw()
+
+    def _work(self) -> Micros:
+        began = self._clock.monotonic_us()
+        latest, live = self._list_workers()
+        self._notices.update(self.heartbeat_writer.write(job_list(latest), _long_runs(live)))
+        if not self._client.pool.outage:
+            self._poll_sources([worker for worker in live if worker.runs_here])
+        # A slow poll still leaves the store client some time for other work.
+        return max(began + self._interval, self._clock.monotonic_us() + self._interval // 2)
+
+    def _wait(self, until: Micros) -> None:
+        self._clock.wait_for_poll(self.waiter, until)
+
+    def _poll_sources(self, workers: list[Worker]) -> None:
+        changed = {each.name for each in workers} if ALL_JOBS in self._notices else self._notices
+        got_through = [
+            source.poll(controls, changed) for source, controls in by_source(workers).items()
+        ]
+        if all(got_through) and not self._client.pool.outage:
+            self._notices = set()
+
+
+def job_list(workers: Sequence[Worker]) -> JobList:
+    """Say which jobs a process runs, and what it has done with the others."""
+    jobs = JobList()
+    for worker in workers:
+        (jobs.running if worker.runs_here else jobs.others).append(worker.name)
+    for worker in workers if jobs.others else ():
+        cause = worker.ended_by or (BY_HANDLE if worker.cancellation.by_user else None)
+        if cause and worker.is_shared:
+            jobs.ended_by[worker.name] = cause
+    return jobs
+
+
+def _long_runs(workers: Sequence[Worker]) -> dict[str, LongRun]:
+    runs: dict[str, RunInFlight] = {}
+    for worker in workers:
+        run = worker.run_in_flight() if worker.has_claim and worker.is_shared else None
+        if run and (run.running_for >= MINUTE or (run.time_left or 0) < 0):
+            runs[worker.name] = run
+    longest = sorted(runs, key=lambda name: -runs[name].running_for)[:_MOST_STACKS]
+    found = stacks_of(runs[name].thread_id for name in longest) if longest else []
+    stacks = dict(zip(longest, found, strict=True))
+    return {
+        name: LongRun(run.token, run.time_left, stacks.get(name, "")[-_LONGEST_STACK:])
+        for name, run in runs.items()
+    }

@@ -1,0 +1,118 @@
+"""Putting the features together for one process.
+
+Stores, tasks and limits are imported when first needed, which halves the time of `import`.
+"""
+
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from .._base.helper_thread import HelperThread
+from .._engine.events import Events
+from .._engine.gate import Gate
+from .._engine.job_context import JobContext
+from .._engine.ledger import Ledger, Source
+from .._engine.local_ledger import LocalSource
+from .._engine.runtime import Runtime
+from .._engine.settings import Settings
+from .._engine.worker import Worker
+from .._jobs.job import Job
+from .._tasks.declaration import is_task
+from ..stores._store import Store
+
+if TYPE_CHECKING:
+    from .._fleet.directory import ProcessDirectory
+    from .._fleet.poller import Poller
+    from .._limits.concurrency import Limiters
+    from .._shared.shared_store import SharedStore
+    from .._shared.store_client import StoreClient
+    from .._tasks.control import TaskSource
+    from ..stores._sqlite.memory import MemoryStore
+
+
+class Features(Runtime):
+    """A scheduler's `Runtime`, with its store, a source for each kind of job, and its limits."""
+
+    def __init__(self, settings: Settings, events: Events, store: Store | None) -> None:
+        super().__init__(settings, events)
+        self.store = store
+        """The store of the settings, or `None` while the scheduler is under test."""
+        self.memory: MemoryStore | None = None
+        """Holds the calls of tasks if there is no store."""
+        self.client: StoreClient | None = None
+        self.directory: ProcessDirectory | None = None
+        self.poller: Poller | None = None
+        self.running_helpers: tuple[HelperThread, ...] = ()
+        self._shared: SharedStore | None = None
+        self._local: Source = LocalSource(settings, self.name)
+        self._records: Source = self._local
+        self._tasks: TaskSource | None = None
+        self._limiters: Limiters | None = None
+        self._making = threading.Lock()
+        if store:
+            self._use_store(store)
+
+    @property
+    def sources(self) -> set[Source]:
+        """The sources that have been needed so far."""
+        return {self._local, self._records, self._tasks or self._local}
+
+    def source_for(self, job: Job, may_share: bool) -> Source:
+        """Return where a job keeps its state. This is the one place that tells the kinds apart."""
+        if is_task(job):
+            return self.tasks()
+        return self._records if may_share else self._local
+
+    def gate_for(self, thread: JobContext, ledger: Ledger) -> Gate | None:
+        """Return the gate of the job's concurrency limit, if it has one."""
+        if not (limit := thread.config.concurrency or self.settings.concurrency):
+            return None
+        from .._limits.concurrency import Limiters
+
+        with self._making:
+            self._limiters = self._limiters or Limiters(
+                self._shared, self.name, self.log_thread.log
+            )
+        return self._limiters.gate(limit, thread, ledger)
+
+    def tasks(self) -> "TaskSource":
+        """Return the source of tasks, which is made on first use."""
+        if self._tasks is None:
+            with self._making:
+                self._tasks = self._tasks or self._make_task_source()
+        return self._tasks
+
+    def store_helpers(
+        self, list_workers: Callable[[], tuple[list[Worker], list[Worker]]], *, has_heartbeat: bool
+    ) -> list[HelperThread]:
+        """Return the threads that a scheduler with a store needs from its start."""
+        if not (self._shared and self.directory):
+            return []
+        client, helpers = self._shared.client, [self._shared.keeper, self._shared.outbox]
+        client.announces = client.store.poll is not None if has_heartbeat else None
+        if client.announces:
+            from .._fleet.poller import Poller
+
+            self.poller = Poller(client, self.directory, self.name, list_workers)
+            helpers.append(self.poller)
+        return helpers
+
+    def _use_store(self, store: Store) -> None:
+        from .._fleet.directory import ProcessDirectory
+        from .._records.control import RecordSource
+        from .._shared.shared_store import SharedStore
+
+        self._shared = shared = SharedStore(store, self.settings.clock, self.log_thread)
+        self.client, self.directory = shared.client, ProcessDirectory(shared.client)
+        self._records = RecordSource(shared, self.settings.zone, self.name)
+
+    def _make_task_source(self) -> "TaskSource":
+        from .._shared.shared_store import SharedStore
+        from .._tasks.control import TaskSource
+        from ..stores._sqlite.memory import MemoryStore
+
+        if self._shared:
+            return TaskSource(self._shared, self.name, is_shared=True)
+        self.memory = self.memory or MemoryStore()
+        in_memory = SharedStore(self.memory, self.settings.clock, self.log_thread)
+        return TaskSource(in_memory, self.name, is_shared=False)

@@ -1,0 +1,87 @@
+"""The time on a store's clock, as one process can know it.
+
+Processes compare leases and due times on the store's clock, because their own clocks may differ.
+Every read of documents brings the time back. Between reads it is carried forward on the monotonic
+clock. SQLite has no clock of its own, so its time is this host's wall clock.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from .._base.clock import Clock
+from .._base.time import NEVER, SECOND, Micros
+
+_GOES_STALE = 10 * SECOND
+
+
+class StoreTime(NamedTuple):
+    """The time on the store's clock during one read."""
+
+    now: Micros
+    asked: Micros
+    """When the read was sent, on the monotonic clock."""
+    answered: Micros
+    """When its reply came, on the monotonic clock."""
+
+    @property
+    def offset(self) -> Micros:
+        """What to add to the monotonic clock to get the store's. It errs on the early side."""
+        return self.now - self.answered
+
+
+class StoreClock:
+    """The estimate of a store's time, and whether that clock has lately been stepped."""
+
+    def __init__(self, clock: Clock, has_own_clock: bool, lease_length: Micros) -> None:
+        self.last_read: StoreTime | None = None
+        self._clock = clock
+        self._has_own_clock = has_own_clock
+        self._lease_length = lease_length
+        self._largest_offset = None if has_own_clock else clock.wall_offset()
+        """The most that the store's clock was ahead of the monotonic, at the last read."""
+        self._steady_offset = -NEVER
+        self._wall_offset = 0
+        self._no_takeover_until = 0
+
+    @property
+    def may_take_over(self) -> bool:
+        """Whether a lease that looks expired really is.
+
+        After the store's clock steps forward, live leases look expired too, until their holders
+        renew them. They are given one lease's length to do so.
+        """
+        return self._clock.monotonic_us() >= self._no_takeover_until
+
+    def note_read(self, time: StoreTime) -> None:
+        """Take in the time that a read has brought back."""
+        self.last_read = time
+        before, self._largest_offset = self._largest_offset, time.now - time.asked
+        if before is not None and time.offset - before > self._lease_length // 10:
+            self._no_takeover_until = time.answered + self._lease_length
+
+    def estimate(self) -> Micros:
+        """Return the store's time, as far as that is known without I/O."""
+        if self.last_read and self._has_own_clock:
+            return self.last_read.offset + self._clock.monotonic_us()
+        return self._clock.wall_us()
+
+    def now(self, read_store: Callable[[], None]) -> StoreTime:
+        """Return a time that is fit to be stored. It calls `read_store` now and then."""
+        clock, read = self._clock, self.last_read
+        now = clock.monotonic_us()
+        if not self._has_own_clock:
+            return StoreTime(clock.wall_us(), now, now)
+        if (
+            read is None
+            or clock.was_stepped(self._wall_offset)
+            or now - read.answered > _GOES_STALE
+        ):
+            wall_offset = clock.wall_offset()
+            read_store()
+            self._wall_offset, now, read = wall_offset, clock.monotonic_us(), self.last_read
+            assert read is not None
+        # A slow reply makes the store's clock look behind. Going back would reorder new calls, so
+        # the offset falls only if this read rules it out.
+        if not read.offset <= (offset := self._steady_offset) <= read.now - read.asked:
+            offset = self._steady_offset = read.offset
+        return StoreTime(now + offset, now - (read.answered - read.asked), now)

@@ -1,0 +1,58 @@
+"""What one process knows of one task."""
+
+import threading
+from collections.abc import Sequence
+
+from .._base.clock import Waiter
+from .._base.time import NEVER, Micros
+from .._shared.store_client import StoreClient
+from ..stores._calls import FAILED, RUNNING, WAITING
+from ..stores._store import key_in
+from .history import TaskHistory
+from .lease_extensions import LeaseExtensions
+
+
+class TaskState:
+    """One task's calls as last surveyed, and those of its threads here that wait for one."""
+
+    def __init__(self, client: StoreClient, name: str) -> None:
+        self.name = name
+        self.key = key_in(client.store, name)
+        self.history = TaskHistory(self.key)
+        self.lease_extensions = LeaseExtensions(client, self.key)
+        self.first_wakes: tuple[Micros, ...] = (NEVER, NEVER, NEVER)
+        """The earliest `wake` in each phase, as a hint: a slow survey may overwrite a later one."""
+        self.record_read_at: Micros | None = None
+        """When the task's record was last known to be current, on the monotonic clock."""
+        self.changes = 0
+        """Goes up with each `notify`, so that a thread can tell that it has missed one."""
+        self._lock = threading.Lock()
+        self._idle: dict[Waiter, Micros] = {}
+
+    def rest(self, waiter: Waiter, until: Micros, changes_seen: int) -> bool:
+        """Note that a thread waits until then. Give false if it should look for a call again."""
+        with self._lock:
+            if self.changes == changes_seen:
+                self._idle[waiter] = until
+            return self.changes == changes_seen
+
+    def stop_resting(self, waiter: Waiter) -> None:
+        """Note that a thread no longer waits."""
+        if self._idle:
+            with self._lock:
+                self._idle.pop(waiter, None)
+
+    def notify(self, due: Micros) -> None:
+        """Wake one thread that would sleep past `due`. If it takes a call, it wakes the next."""
+        with self._lock:
+            self.changes += 1
+            for waiter, until in self._idle.items():
+                if due < until:
+                    del self._idle[waiter]
+                    waiter.wake()
+                    return
+
+    def next_wake(self, first_wakes: Sequence[Micros]) -> Micros:
+        """Return when one of its threads next has something to do, on the store's clock."""
+        waiting = NEVER if self.history.paused else first_wakes[WAITING]
+        return min(waiting, first_wakes[RUNNING], first_wakes[FAILED])
