@@ -35,7 +35,7 @@ _KEY = "katalyst_threads"
 
 
 class FlaskScheduler(Decorators):
-    """Declares jobs, and gives each Flask app its own `Scheduler` of them.
+    """The Flask extension, which declares jobs and gives each app its own `Scheduler` of them.
 
     The jobs run in the processes that serve requests, each attempt in a fresh app context. They
     do not run under `app.testing` or other `flask` commands.
@@ -82,7 +82,7 @@ class FlaskScheduler(Decorators):
             self.init_app(app)
 
     def init_app(self, app: Flask) -> None:
-        """Give `app` its scheduler and its `flask scheduler` commands.
+        """Return `app` its scheduler and its `flask scheduler` commands.
 
         Args:
             app: Its `KATALYST_` settings are read now, so set its config first.
@@ -113,7 +113,7 @@ class FlaskScheduler(Decorators):
         scheduler.prepare_for_server()
 
     def scheduler_for(self, app: Flask) -> Scheduler:
-        """Give an app's own scheduler.
+        """Return an app's own scheduler.
 
         Args:
             app: A Flask app, or `current_app`.
@@ -209,4 +209,6 @@ def _click_parameter(argument: Argument) -> click.Parameter:
 
 
 class _UsageError(click.ClickException):
+    """A mistake on the command line, for click to print."""
+
     exit_code = MISUSED

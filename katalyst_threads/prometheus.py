@@ -59,7 +59,7 @@ _TASK_GAUGES = {
 
 
 class SchedulerCollector(Collector):
-    """Gives Prometheus a scheduler's health and each job's counts, read at every scrape.
+    """A Prometheus collector of a scheduler's health and each job's counts, read at every scrape.
 
     Args:
         scheduler: The scheduler to read.
@@ -83,7 +83,7 @@ class SchedulerCollector(Collector):
         return _metrics([], healthy=False, processes=0)
 
     def collect(self) -> Iterator[Metric]:
-        """Give the metrics as they are now."""
+        """Return the metrics as they are now."""
         supervisor = supervisor_of(self._scheduler)
         supervisor.keep_connections()
         report = report_on(supervisor)

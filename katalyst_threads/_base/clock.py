@@ -20,7 +20,7 @@ _LONGEST_WAIT = 24 * HOUR  # Lock.acquire overflows on very long timeouts.
 
 
 class _Real:
-    """freezegun stops `time.monotonic_ns`, and then no timeout would end.
+    """The real monotonic clock. freezegun stops `time.monotonic_ns`, and then no timeout would end.
 
     It may be active already. It replaces the function in every module, but not in a class.
     """
@@ -31,7 +31,7 @@ class _Real:
 
 
 class Waiter:
-    """Lets one thread wait until a time, or until another thread wakes it.
+    """A place where one thread waits until a time, or until another thread wakes it.
 
     If nobody is waiting, a wake-up ends the next wait. A wait may also end early, so check its
     condition in a loop. `wake` only releases a lock. Unlike `Event.set` it cannot block, which
@@ -96,7 +96,7 @@ class Clock:
         return _Real.monotonic_ns() // 1000
 
     def wall_offset(self) -> Micros:
-        """Give how far the wall clock is ahead of the monotonic. Only a step changes that."""
+        """Return how far the wall clock is ahead of the monotonic. Only a step changes that."""
         return self.wall_us() - self.monotonic_us()
 
     def was_stepped(self, earlier_offset: Micros) -> bool:
@@ -129,7 +129,7 @@ class Deadline:
             self.at = REAL_CLOCK.monotonic_us() + micros(duration(timeout, what))
 
     def left(self) -> float | None:
-        """Give the seconds that remain, or `None` for no limit."""
+        """Return the seconds that remain, or `None` for no limit."""
         return None if self.at == NEVER else max(0, self.at - REAL_CLOCK.monotonic_us()) / SECOND
 
     def join(self, thread: threading.Thread) -> bool:

@@ -24,11 +24,11 @@ class SchedulerError(Exception):
 
 
 class SchedulerConfigurationError(SchedulerError, ValueError):
-    """A job or a setting is wrong."""
+    """The error for a job or a setting that is wrong."""
 
 
 class SchedulerValidationError(SchedulerError, ValueError):
-    """A cron expression is wrong.
+    """The error for a cron expression that is wrong.
 
     Attributes:
         errors: A sentence for each mistake, with its remedy.
@@ -40,31 +40,31 @@ class SchedulerValidationError(SchedulerError, ValueError):
 
 
 class SchedulerStateError(SchedulerError, RuntimeError):
-    """The call cannot work in the present state of the scheduler, the job or the store."""
+    """The error for a call that the present state of the scheduler, job or store rules out."""
 
 
 class SchedulerServiceNotAvailableError(SchedulerError, RuntimeError):
-    """A service asked for a scheduler and has none."""
+    """The error for a service that asked for a scheduler and has none."""
 
 
 class SchedulerInvocationError(SchedulerError):
-    """Job methods of services raised during start-up."""
+    """The error for job methods of services that raised during start-up."""
 
 
 class SchedulerDiscoveryError(SchedulerError):
-    """Discovery was given something that it cannot inspect."""
+    """The error for something that discovery cannot inspect."""
 
 
 class JobNotFoundError(SchedulerError, LookupError):
-    """No job has that name or tag."""
+    """The error for a name or tag that no job has, or a key that no call has."""
 
 
 class JobTimeoutError(SchedulerError, TimeoutError):
-    """A run outlasted its `max_execution_time`. `on_error` gets it, with the body's as cause."""
+    """The error for a run past its `max_execution_time`. The body's error is its cause."""
 
 
 class JobCancelled(BaseException):
-    """Raised in a cancelled run by `sleep` and `raise_if_cancelled`, to end the body.
+    """The exception with which `sleep` and `raise_if_cancelled` end the body of a cancelled run.
 
     It derives from `BaseException`, so `except Exception` does not catch it.
     """
@@ -105,7 +105,7 @@ def hide_secrets(text: str) -> str:
 
 
 def summarize(error: BaseException, redact: Callable[[str], str] = str) -> str:
-    """Give an error's type and message as one bounded line that can always be encoded.
+    """Return an error's type and message as one bounded line that can always be encoded.
 
     It never raises, whatever the error's class does.
     """
@@ -119,7 +119,7 @@ def summarize(error: BaseException, redact: Callable[[str], str] = str) -> str:
 
 
 def message_of(error: BaseException, limit: int) -> str:
-    """Give the start of `str(error)`, without printing huge arguments. It may raise."""
+    """Return the start of `str(error)`, without printing huge arguments. It may raise."""
     arguments = builtin_attribute(BaseException, "args", error)
     if type(error).__str__ in _PRINTS_ARGUMENTS and not is_small(arguments):
         if type(arguments[0]) is str:
@@ -151,7 +151,7 @@ def builtin_attribute(owner: type, name: str, instance: object) -> Any:
 
 
 def is_instance(error: BaseException, kinds: type | tuple[type, ...]) -> bool:
-    """Do as `isinstance`, which reads `__class__`, but give false if that raises."""
+    """Do as `isinstance`, which reads `__class__`, but return false if that raises."""
     try:
         return isinstance(error, kinds)
     except BaseException:
@@ -165,5 +165,5 @@ def is_interrupt(error: BaseException) -> bool:
 
 
 def _plain(text: str, limit: int) -> str:
-    """Give the start of a string as a plain `str`, without calling a subclass's methods."""
+    """Return the start of a string as a plain `str`, without calling a subclass's methods."""
     return str.__getitem__(text, slice(limit))

@@ -49,7 +49,7 @@ def deliver_now(write: Callable[[], object]) -> None:
 
 
 class Log:
-    """Writes log records. Users' text is only ever a template's argument, so it stays text."""
+    """The writer of log records. Users' text is only a template's argument, so it stays text."""
 
     def __init__(self, logger: Logger | None = None, deliver: Deliver = deliver_now) -> None:
         if not isinstance(logger, logging.Logger | type(loguru.logger) | None):

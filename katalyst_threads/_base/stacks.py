@@ -16,7 +16,7 @@ _MOST_FRAMES = 40
 
 
 def stacks_of(thread_ids: Iterable[int | None]) -> list[str]:
-    """Give each thread's stack as text, which is empty for a thread that has ended."""
+    """Return each thread's stack as text, which is empty for a thread that has ended."""
     frames = current_frames()
     try:
         return [_stack_of(frames[each]) if each in frames else "" for each in thread_ids]

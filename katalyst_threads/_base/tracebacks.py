@@ -28,7 +28,7 @@ _READ_BY_TRACEBACK = (
 
 
 def traceback_of(error: BaseException) -> str:
-    """Give an error's traceback as text, without local variables. It never raises."""
+    """Return an error's traceback as text, without local variables. It never raises."""
     errors = _with_chained_errors(error)
     try:
         text = "".join(traceback.format_exception(error)) if _are_ordinary(errors) else ""
@@ -43,7 +43,7 @@ def traceback_of(error: BaseException) -> str:
 def exc_info_of(
     error: BaseException,
 ) -> tuple[type[BaseException], BaseException, TracebackType | None] | None:
-    """Give an error as `logging` takes it, unless a handler could not safely print it."""
+    """Return an error as `logging` takes it, unless a handler could not safely print it."""
     try:
         ordinary = _are_ordinary(_with_chained_errors(error))
     except BaseException:
@@ -52,7 +52,7 @@ def exc_info_of(
 
 
 def last_entries(error: BaseException, count: int) -> deque[TracebackType]:
-    """Give the innermost entries of an error's traceback."""
+    """Return the innermost entries of an error's traceback."""
     entries: deque[TracebackType] = deque(maxlen=count)
     entry = builtin_attribute(BaseException, "__traceback__", error)
     while entry is not None:

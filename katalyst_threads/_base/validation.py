@@ -32,7 +32,7 @@ def signature(fn: Callable[..., object], *, follow_wrapped: bool = True) -> insp
 def check_callable(
     fn: object, what: str, *arguments: str, makes_context: bool = False, any_arguments: bool = False
 ) -> inspect.Signature | None:
-    """Refuse `fn` unless it is a plain function that takes these arguments. Give its signature."""
+    """Check that `fn` is a plain function that takes these arguments. Return its signature."""
     if not callable(fn):
         raise SchedulerConfigurationError(
             f"{what} must be callable; got {show(fn)}. Pass the function itself: fn, not fn()."

@@ -22,12 +22,14 @@ from .target import load
 
 
 class _Parser(argparse.ArgumentParser):
+    """The argument parser of the `katalyst-threads` command."""
+
     def error(self, message: str) -> NoReturn:
         self.exit(MISUSED, f"{self.prog}: error: {' '.join(message.splitlines())}\n")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run a command, and give its exit status."""
+    """Run a command, and return its exit status."""
     parser = _parser()
     arguments, extra = parser.parse_known_args(argv)
     if extra:

@@ -110,7 +110,7 @@ def suggest_fixes(texts: list[str], dialect: str) -> list[str]:
 
 
 def _either_or_both(texts: list[str], dialect: str, pattern: Pattern | None = None) -> list[str]:
-    """Give a form for each reading of six fields that restrict both the date and the weekday.
+    """Return a form for each reading of six fields that restrict both the date and the weekday.
 
     Debian's cron runs when either matches, and Spring and Jenkins only when both do.
     """

@@ -195,7 +195,7 @@ def pattern_of(expression: CronExpression) -> Pattern:
 
 
 class CronValidator:
-    """Checks cron expressions without raising, for example to validate a form field.
+    """A check of cron expressions that does not raise, for example to validate a form field.
 
     Example:
         >>> CronValidator.is_valid("30 9 * * mon-fri", dialect="crontab")

@@ -53,7 +53,7 @@ def _days_on_weekday(weekday: int, first_weekday: int, length: int) -> range:
 
 
 class DayRule(Protocol):
-    """Selects the matching days of a month from its first weekday and its length."""
+    """A rule that selects the matching days of a month, from its first weekday and its length."""
 
     def days(self, first_weekday: int, length: int) -> Values:
         """List, in order, the matching days of a month that has this first weekday and length."""
@@ -61,7 +61,7 @@ class DayRule(Protocol):
 
 @attrs.frozen
 class ListedDays:
-    """Ordinary day-of-month and day-of-week fields.
+    """The rule for ordinary day-of-month and day-of-week fields.
 
     A day must match both lists, or just one of them if `either` is set.
     """

@@ -51,7 +51,7 @@ def describe(pattern: Pattern) -> str:
 
 
 def _listed_times(pattern: Pattern) -> str | None:
-    """Give each time of day, as in "At 09:00 and 17:00", unless a rule says it better."""
+    """Return each time of day, as in "At 09:00 and 17:00", unless a rule says it better."""
     hours, minutes, seconds = pattern.hours, pattern.minutes, pattern.seconds
     each_hour = len(minutes) * len(seconds)
     if len(hours) * each_hour > _MOST_LISTED:
@@ -62,7 +62,7 @@ def _listed_times(pattern: Pattern) -> str | None:
 
 
 def _repeating_times(pattern: Pattern) -> str:
-    """Give the rule for the times of day, as in "Every 15 minutes from 09:00 to 17:45"."""
+    """Return the rule for the times of day, as in "Every 15 minutes from 09:00 to 17:45"."""
     hours, minutes, seconds = pattern.hours, pattern.minutes, pattern.seconds
     step, spans = _step(hours), consecutive_runs(hours)
 
@@ -160,7 +160,7 @@ def _months(months: Values) -> str:
 
 
 def _numbered(noun: str, values: Values) -> str:
-    """Give "day 1", "days 1 to 7 and 15" or "every 2nd day from 1 to 31"."""
+    """Return "day 1", "days 1 to 7 and 15" or "every 2nd day from 1 to 31"."""
     return _stepped(noun, values) or f"{noun}{'s' * (len(values) > 1)} {_list(values)}"
 
 
@@ -179,7 +179,7 @@ def _step(values: Values) -> int | None:
 
 
 def _list(values: Values, name: Callable[[int], str] = str) -> str:
-    """Give "1, 2 and 5 to 9"."""
+    """Return "1, 2 and 5 to 9"."""
     items: list[str] = []
     for run in consecutive_runs(values):
         items += [f"{name(run[0])} to {name(run[-1])}"] if len(run) > 2 else map(name, run)

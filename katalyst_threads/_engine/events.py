@@ -18,7 +18,7 @@ Event = TypeVar("Event")
 
 
 class RetryScheduled(NamedTuple):
-    """An attempt failed, and the next begins after `delay`."""
+    """The event of an attempt that failed, and is followed by another after `delay`."""
 
     claim: Claim
     attempt: int
@@ -29,7 +29,7 @@ class RetryScheduled(NamedTuple):
 
 @attrs.define
 class RunEnded:
-    """The last attempt of a run has ended. The job still holds its lease."""
+    """The event of a run whose last attempt has ended. The job still holds its lease."""
 
     claim: Claim
     run: FinishedRun
@@ -42,13 +42,13 @@ class RunEnded:
 
 
 class RunRecorded(NamedTuple):
-    """A run is in the job's history, and its lease is released."""
+    """The event of a run that is in the job's history, and whose lease is released."""
 
     run: FinishedRun
 
 
 class RunStuck(NamedTuple):
-    """A body is still running after its time limit. This one is not emitted on the job's thread."""
+    """The event of a body that still runs after its time limit. It is not on the job's thread."""
 
     number: int
     overtime: Micros
@@ -56,7 +56,7 @@ class RunStuck(NamedTuple):
 
 
 class Events:
-    """Passes a scheduler's events to their subscribers, in the order in which they subscribed."""
+    """The subscribers to a scheduler's events, which are called in the order of subscribing."""
 
     def __init__(self) -> None:
         self.subscribers: dict[type, tuple[Callable[[JobContext, Any], None], ...]] = {}

@@ -10,7 +10,7 @@ from .._base.tracebacks import last_entries
 
 
 class FailureLog:
-    """Logs a new failure as an ERROR with its traceback, and the same again as a short WARNING.
+    """A job's log of failures: an ERROR with the traceback if one is new, else a short WARNING.
 
     `source` says what failed, such as the body or a callback. Each has its own last failure.
     It is an ERROR again an hour after the last, so a nightly job reports every night.

@@ -35,7 +35,7 @@ _CHILD_SCRIPT = Path(__file__).with_name("subprocess_child.py")
 
 
 class ChildTraceback(Exception):
-    """Holds the child's traceback as text. It is the `__cause__` of the re-raised exception."""
+    """The child's traceback as text. It is the `__cause__` of the re-raised exception."""
 
 
 def in_subprocess(fn: Body) -> Body:
@@ -84,7 +84,7 @@ def in_subprocess(fn: Body) -> Body:
 
 
 class _Pickler(pickle.Pickler):
-    """Notes the modules that unpickling would import."""
+    """A pickler that notes the modules that unpickling would import."""
 
     def __init__(self) -> None:
         super().__init__(io.BytesIO())
@@ -130,6 +130,8 @@ def _python() -> str:
 
 @attrs.frozen
 class _InSubprocess:
+    """A body that runs its function in a new process."""
+
     fn: Body
 
     def __call__(self) -> None:
@@ -168,7 +170,7 @@ def _preparation_data() -> dict[str, object]:
 
 
 def _django() -> tuple[str, dict[str, object]] | None:
-    """Give the settings module and the databases' names, if Django is set up from a module."""
+    """Return the settings module and the databases' names, if Django is set up from a module."""
     registry = getattr(sys.modules.get("django.apps"), "apps", None)
     if registry is None or not registry.ready:
         return None
@@ -183,7 +185,7 @@ def _django() -> tuple[str, dict[str, object]] | None:
 
 
 def _terminate(child: "subprocess.Popen[bytes]") -> None:
-    """Send SIGTERM, give the child a moment to exit, then kill it."""
+    """Send SIGTERM, return the child a moment to exit, then kill it."""
     child.terminate()
     deadline = Deadline(_TERMINATE_GRACE_SECONDS)  # freezegun stops the timeout of `child.wait`.
     while child.poll() is None and deadline.left():

@@ -4,17 +4,52 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from enum import Enum
+
+import attrs
 
 from .._base.clock import Waiter
 from .._base.log import Log
+from .._base.time import NEVER, Micros
 from .._jobs.options import ScheduleConfig
 from .._rules.rules import Schedule
-from .cancellation import Cancellation
 from .failure_log import FailureLog
 from .settings import Settings
 
 _JOB = "_katalyst_job"
 """An attribute of the thread. A `threading.local` would cost each job half a kilobyte more."""
+
+
+class CancelReason(Enum):
+    """What cancelled a job."""
+
+    STOP = "stop()"
+    HANDLE = "its handle"
+    REPLACEMENT = "a job that replaces it"
+    REPLACEMENT_AFTER_RUN = "a job that replaces it, and lets its run in flight finish"
+
+
+@attrs.define
+class Cancellation:
+    """A job's cancellation. It takes no lock, so that a signal handler may cancel."""
+
+    is_set: bool = False
+    """Whether the job is cancelled, so that no further run begins."""
+    at: Micros = NEVER
+    """When its run in flight was first cancelled, on the monotonic clock."""
+    interrupts: bool = False
+    """Whether it was first stopped or replaced, after which an `at_least_once` run is repeated."""
+    by_user: bool = False
+    """Whether this job in particular was cancelled or replaced, before or after `stop()`."""
+
+    def cancel(self, reason: CancelReason, now: Micros) -> None:
+        """Cancel the job and its run in flight. Threads that wait see it once they are woken."""
+        if reason is not CancelReason.STOP:
+            self.by_user = True
+        if self.at == NEVER and reason is not CancelReason.REPLACEMENT_AFTER_RUN:
+            self.interrupts = reason is not CancelReason.HANDLE
+            self.at = now
+        self.is_set = True
 
 
 class JobContext:
@@ -92,12 +127,12 @@ class JobContext:
 
 
 def job_of_this_thread(settings: Settings) -> JobContext | None:
-    """Give the job that the calling thread works for, if its scheduler has these settings."""
+    """Return the job that the calling thread works for, if its scheduler has these settings."""
     job: JobContext | None = getattr(threading.current_thread(), _JOB, None)
     return job if job and job.settings is settings and job.pid == os.getpid() else None
 
 
 def settings_of_this_thread() -> Settings | None:
-    """Give the settings of the scheduler that the calling thread works for, if any."""
+    """Return the settings of the scheduler that the calling thread works for, if any."""
     job: JobContext | None = getattr(threading.current_thread(), _JOB, None)
     return job.settings if job else None

@@ -60,7 +60,7 @@ def _exit(context: AbstractContextManager[object], error: BaseException | None) 
 
 
 def _refusal_of_traceback(error: BaseException) -> type[BaseException] | None:
-    """Give what `contextmanager` raises, through no fault of a monitor, for a frozen error."""
+    """Return what `contextmanager` raises, through no fault of a monitor, for a frozen error."""
     try:
         error.__traceback__ = None
     except BaseException as refusal:

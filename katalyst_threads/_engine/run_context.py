@@ -108,7 +108,7 @@ class Run:
 
 
 def current_run() -> Run:
-    """Give the run that the calling code is part of.
+    """Return the run that the calling code is part of.
 
     Example:
         >>> def export():
@@ -225,7 +225,7 @@ class Attempt(Run):
         return as_timedelta(max(0, self.limit - self.job.clock.monotonic_us()))
 
     def cause(self) -> Outcome | None:
-        """Give the first cause of cancellation, if there has been one."""
+        """Return the first cause of cancellation, if there has been one."""
         now = self.job.clock.monotonic_us()
         limit, cancelled, lost = self.limit, self.job.cancellation.at, self._lost_at()
         if self._cause is None and (limit <= now or cancelled <= now or lost <= now):
@@ -247,7 +247,7 @@ class Attempt(Run):
     def wait(
         self, waiter: Waiter, until: Micros, done: Callable[[], bool] = lambda: False
     ) -> Outcome | None:
-        """Wait for `until` or `done`. If the run is cancelled first, give the cause."""
+        """Wait for `until` or `done`. If the run is cancelled first, return the cause."""
         while not (cause := self.cause()):
             if self.job.clock.monotonic_us() >= until or done():
                 break

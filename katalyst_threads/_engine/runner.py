@@ -15,12 +15,11 @@ from .._jobs.options import Retry, retry_delay
 from .._rules.record import SUCCESS, FinishedRun, Outcome
 from .callbacks import call_back
 from .events import RetryScheduled, RunEnded
-from .gate import Gate
 from .job_context import JobContext
 from .ledger import Ending, Ledger
 from .monitors import EnteredMonitors
 from .run_context import Attempt, RunState
-from .runtime import Runtime
+from .runtime import Gate, Runtime
 from .user_code import invoke, within
 
 Body: TypeAlias = Callable[[], object]
@@ -42,7 +41,7 @@ class _Unsuccessful(NamedTuple):
     """The wait before the next attempt, if the ledger is to store that."""
 
     def describe(self) -> str | None:
-        """Give the text for the job's history. A plain cancellation has none."""
+        """Return the text for the job's history. A plain cancellation has none."""
         if self.outcome is Outcome.LOST:
             return _LEASE_LOST
         if self.outcome is Outcome.CANCELLED and is_instance(self.error, JobCancelled):
@@ -60,7 +59,7 @@ class _Unsuccessful(NamedTuple):
 
 
 class Runner:
-    """Runs a job's body, on one of that job's threads."""
+    """The part of a job's thread that calls the body, once for each attempt."""
 
     __slots__ = ("_gate", "_job", "_ledger", "_limit", "_runtime", "attempt")
 

@@ -8,16 +8,39 @@ by its pid, makes a new `Runtime`.
 import os
 import socket
 import threading
+from typing import Protocol
 
 from .._base.log_thread import LogThread
 from .._jobs.job import Job
+from .._rules.record import Outcome
 from .events import Events
-from .gate import Gate
 from .job_context import JobContext
-from .ledger import Ledger, Source
+from .ledger import Expiring, Ledger, Source
+from .run_context import RunState
 from .settings import Settings
 from .wake_queue import WakeQueue
 from .watchdog import Watchdog
+
+
+class Gate(Protocol):
+    """Where one of a job's threads waits for permission to begin each attempt."""
+
+    @property
+    def place(self) -> Expiring | None:
+        """The permission, while the thread has it. The attempt is cancelled if it runs out."""
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether the thread is waiting here now."""
+
+    def enter(self, run: RunState) -> bool:
+        """Wait until a run may begin. Return false if it is not to begin after all."""
+
+    def enter_again(self, run: RunState) -> Outcome | None:
+        """Wait until a later attempt may begin. If the run is cancelled first, return the cause."""
+
+    def leave(self) -> None:
+        """Give the permission back, if the thread has it."""
 
 
 class Runtime:

@@ -23,7 +23,7 @@ Listener: TypeAlias = Callable[[RunRecord], object]
 
 
 class HostContext:
-    """Marks the `around` that is a web framework's context, which listeners and monitors get."""
+    """The `around` that is a web framework's context, which listeners and monitors get too."""
 
     def __init__(self, factory: Around) -> None:
         self.factory = factory

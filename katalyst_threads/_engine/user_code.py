@@ -38,7 +38,7 @@ def invoke_callback(
     run: int | None = None,
     attempt: Attempt | None = None,
 ) -> object:
-    """Call a user's callback. If it raises, log that under the name `source`, and give `None`."""
+    """Call a user's callback. If it raises, log that under the name `source`, and return `None`."""
     try:
         result = invoke(call, attempt)
     except JobCancelled:

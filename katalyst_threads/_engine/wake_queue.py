@@ -18,6 +18,8 @@ _SAME_MOMENT = SECOND // 2
 
 @attrs.define
 class _Tick:
+    """The jobs that wait for one instant: how many have a timer, and the rest in order."""
+
     timers: int = 0
     queue: dict[Waiter, None] = attrs.Factory(dict)
 

@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
 
 from .._jobs.job import Job
-from .cancellation import Cancellation, CancelReason
-from .job_context import JobContext
+from .job_context import Cancellation, CancelReason, JobContext
 from .ledger import JobControl, Source
 from .loop import JobLoop, RunInFlight, RunRequest
 from .runtime import Runtime

@@ -32,6 +32,8 @@ class LiveProcess(NamedTuple):
 
 
 class _Entry(NamedTuple):
+    """The documents of one process."""
+
     heartbeat: Document[Heartbeat]
     jobs: Document[JobList]
 
@@ -46,7 +48,7 @@ class ProcessDirectory:
         """Replaced as a whole, so that it needs no lock."""
 
     def read(self) -> list[LiveProcess]:
-        """Give the live processes. While none comes, goes or changes its jobs, that is one read."""
+        """Return the live processes. That is one read, unless one has come, gone or changed."""
         known = self._entries
         self._read([self.roster, *(each.heartbeat for each in known.values())])
         entries = self._update_entries()
@@ -67,12 +69,12 @@ class ProcessDirectory:
         self._leave_notices(self._update_entries().values(), jobs)
 
     def reads(self, own_id: str) -> list[Change[Any, None]]:
-        """Give the reads that bring `gone` up to date."""
+        """Return the reads that bring `gone` up to date."""
         entries = self._update_entries()
         return [each.heartbeat.read() for key, each in entries.items() if key != own_id]
 
     def gone(self, own_id: str) -> list[str]:
-        """Give the ids of the other processes whose time was up when they were last read."""
+        """Return the ids of the other processes whose time was up when they were last read."""
         listed = self.roster.last_seen.value.ids if self.roster.last_seen else {}
         return [
             key

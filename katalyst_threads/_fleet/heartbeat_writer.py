@@ -32,7 +32,7 @@ _LONGEST_WITHOUT_READING = 10 * SECOND
 
 
 class HeartbeatWriter:
-    """Keeps this process's heartbeat and job list in the store, on the poller's thread."""
+    """The writer of this process's heartbeat and job list. Only the poller's thread uses it."""
 
     def __init__(self, client: StoreClient, directory: ProcessDirectory, name: str) -> None:
         assert client.store.poll is not None
@@ -51,7 +51,7 @@ class HeartbeatWriter:
         self._take_new_id()
 
     def write(self, jobs: JobList, long_runs: dict[str, LongRun]) -> Collection[str]:
-        """Write the heartbeat, and give the names of the jobs whose records have been changed."""
+        """Write the heartbeat, and return the names of the jobs whose records have been changed."""
         if attrs.evolve(jobs, revision=self._jobs.revision) != self._jobs:
             self._jobs = attrs.evolve(jobs, revision=self._jobs.revision + 1)
         if self._write(long_runs) is False:
@@ -77,7 +77,7 @@ class HeartbeatWriter:
         self._written_revision: int | None = None
 
     def _write(self, long_runs: dict[str, LongRun]) -> bool | None:
-        """Tell whether the heartbeat was still there, or give `None` if the store failed."""
+        """Tell whether the heartbeat was still there, or return `None` if the store failed."""
         client, now = self._client, self._client.clock.monotonic_us()
         reads = self._must_read(now)
         beat = Change(self._heartbeat, lambda each, _: self._beat(each, long_runs), not reads)

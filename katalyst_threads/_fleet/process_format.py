@@ -77,18 +77,18 @@ class JobList:
 
 
 def roster_in(store: Store) -> Document[Roster]:
-    """Give the document of a namespace's roster."""
+    """Return the document of a namespace's roster."""
     return replaceable_document(key_in(store, "\tprocesses"), Roster, _roster_from, fields_of)
 
 
 def heartbeat_in(store: Store, process_id: str) -> Document[Heartbeat]:
-    """Give the document of a process's heartbeat."""
+    """Return the document of a process's heartbeat."""
     key = key_in(store, f"\tprocess\t{process_id}")
     return replaceable_document(key, Heartbeat, _heartbeat_from, fields_of)
 
 
 def job_list_in(store: Store, process_id: str) -> Document[JobList]:
-    """Give the document of a process's job list."""
+    """Return the document of a process's job list."""
     key = key_in(store, f"\tprocess\t{process_id}\tjobs")
     return replaceable_document(key, JobList, _job_list_from, fields_of)
 

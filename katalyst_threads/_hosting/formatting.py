@@ -11,7 +11,7 @@ from .._jobs.reports import Call, JobStatus, ProcessStatus, RunRecord
 
 
 def as_json(status: JobStatus | Call | RunRecord | ProcessStatus) -> dict[str, object]:
-    """Give instants in ISO 8601 and durations in seconds. A call's arguments are left out."""
+    """Return instants in ISO 8601 and durations in seconds. A call's arguments are left out."""
 
     def plain(owner: object, field: object, value: object) -> object:
         if isinstance(value, datetime):

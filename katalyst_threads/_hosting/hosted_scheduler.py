@@ -10,8 +10,7 @@ from .._base.validation import as_tuple
 from .._engine.settings import Around, HostContext
 from .._jobs.job import Job
 from .._scheduler.handle import JobHandle
-from .._scheduler.host import Host
-from .._scheduler.placement import split_tags
+from .._scheduler.placement import Host, split_tags
 from .._scheduler.scheduler import Scheduler, SchedulerOptions
 from ..stores._store import Store
 from ..stores._url import database_alias
@@ -177,7 +176,7 @@ def start_all() -> None:
 
 
 def show_log() -> None:
-    """Give a command's process the INFO lines too, unless the project has set logging up."""
+    """Return a command's process the INFO lines too, unless the project has set logging up."""
     if not LOGGER.hasHandlers():
         handler = logging.StreamHandler()
         handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))

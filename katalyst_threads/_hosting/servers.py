@@ -29,7 +29,7 @@ def _calls_on_stack() -> list[tuple[str, str]]:
 
 
 def _variable(module: str, function: str, name: str) -> Any:
-    """Read a local variable of a call that led here. Give None if there is no such thing."""
+    """Read a local variable of a call that led here. Return None if there is no such thing."""
     for frame, _ in traceback.walk_stack(None):
         if (frame.f_globals.get("__name__"), frame.f_code.co_name) == (module, function):
             return frame.f_locals.get(name)

@@ -18,7 +18,7 @@ F = TypeVar("F", bound=Body)
 
 
 class JobDecorators:
-    """Each decorator registers the function as a job, and returns it unchanged."""
+    """The decorators that register a function as a job, and return it unchanged."""
 
     def cron(
         self,

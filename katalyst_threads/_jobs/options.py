@@ -24,7 +24,7 @@ MAX_DESCRIPTION = 500
 
 @attrs.frozen(init=False)
 class Retry:
-    """Says how a failed run is tried again. Pass it as a job's `retry`.
+    """A policy for trying a failed run again. Pass it as a job's `retry`.
 
     All the attempts are one run, and `on_error` is called only if the last one fails.
 
@@ -71,7 +71,7 @@ class Retry:
 
 
 def retry_delay(retry: Retry, failed_attempts: int) -> Micros:
-    """Give the wait that follows this many failed attempts."""
+    """Return the wait that follows this many failed attempts."""
     try:
         growth = float(retry.factor) ** (failed_attempts - 1)
     except OverflowError:
@@ -81,7 +81,7 @@ def retry_delay(retry: Retry, failed_attempts: int) -> Micros:
 
 @attrs.frozen(init=False)
 class ConcurrencyLimit:
-    """Lets only so many jobs run at once. Pass it as the `concurrency` of jobs or a scheduler.
+    """A limit on how many jobs run at once. Pass it as the `concurrency` of jobs or a scheduler.
 
     A job that has to wait is `queued`. It keeps its tick, and its time limit has not begun.
 

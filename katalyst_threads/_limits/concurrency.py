@@ -5,10 +5,10 @@ import threading
 from .._base.clock import Waiter
 from .._base.log import Log
 from .._base.time import NEVER, SECOND, Micros
-from .._engine.gate import Gate
 from .._engine.job_context import JobContext
 from .._engine.ledger import Ledger
 from .._engine.run_context import Attempt, RunState
+from .._engine.runtime import Gate
 from .._jobs.options import ConcurrencyLimit
 from .._rules.record import Outcome
 from .._shared.shared_store import SharedStore

@@ -151,7 +151,7 @@ class RecordControl:
         )
         facts.problem, facts.outage = self.record.problem, client.pool.outage
         add_record_facts(facts, record, self.schedule)
-        if seen and not seen.announced and record.anchor is not None:
+        if seen and not seen.has_heartbeat and record.anchor is not None:
             # The first release has no heartbeat, and nor has a process that does not poll. Such a
             # process counts as live for as long as the job is not late.
             is_running = record.lease is not None and facts.now < record.lease.until

@@ -15,6 +15,8 @@ _WOKEN_TOGETHER = 8
 
 
 class _Awaited(NamedTuple):
+    """Another process's lease, and how to wake the job that waits for it."""
+
     token: str
     wake: Callable[[], None]
 

@@ -117,7 +117,9 @@ class RecordLedger:
         self._wall_offset: Micros = 0
 
     def begin(self) -> None:
-        self._document.announced = self._client.announces  # The first claim begins the schedule.
+        self._document.has_heartbeat = (
+            self._client.has_heartbeat
+        )  # The first claim begins the schedule.
 
     def note_delay(self) -> None:
         self._record.may_have_missed_ticks = True
@@ -218,7 +220,7 @@ class RecordLedger:
         return rules.claim_on_wall_clock(record, self._schedule, now, claimant)
 
     def _step_back(self, now: Micros) -> Micros:
-        """Give how far the store's clock has moved back since the last claim."""
+        """Return how far the store's clock has moved back since the last claim."""
         if self._store_offset is None:
             return 0
         return self._store_offset + self._clock.monotonic_us() - now

@@ -17,7 +17,7 @@ _REMEDY = "Delete the job's record to start it afresh."
 
 
 def encode_supplement(supplement: Supplement, anchor: Micros | None) -> str | None:
-    """Write a job's supplement, or give `None` if there is nothing to keep."""
+    """Write a job's supplement, or return `None` if there is nothing to keep."""
     if supplement == _NO_SUPPLEMENT:
         return None
     fields = {each.name: getattr(supplement, each.name) for each in _SUPPLEMENT_FIELDS}

@@ -10,7 +10,7 @@ from .._rules.record import Record
 
 
 class UnconfirmedEvents:
-    """Keeps the events of claims that got no reply, until a later claim gets one."""
+    """The events of claims that got no reply, kept until a later claim gets one."""
 
     __slots__ = ("_events",)
 
@@ -22,7 +22,7 @@ class UnconfirmedEvents:
         self._events = _each_once([*self._events, *events])
 
     def settle(self, record: Record, new: tuple[ScheduleEvent, ...]) -> tuple[ScheduleEvent, ...]:
-        """Give those that the record confirms, and then the `new` ones."""
+        """Return those that the record confirms, and then the `new` ones."""
         if not self._events:
             return new
         events, self._events = self._events, ()

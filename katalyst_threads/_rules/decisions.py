@@ -9,7 +9,7 @@ from .record import FinishedRun, Lease
 
 
 class TicksMissed(NamedTuple):
-    """Ticks passed while no process could run them, and will not be made up."""
+    """The event of ticks that passed while no process could run them, and will not be made up."""
 
     ticks: int
     first: Micros
@@ -19,19 +19,19 @@ class TicksMissed(NamedTuple):
 
 
 class ScheduleRestarted(NamedTuple):
-    """The clock moved so far back that the schedule begins again."""
+    """The event of a clock that moved so far back that the schedule begins again."""
 
     step_back: Micros
 
 
 class RunLost(NamedTuple):
-    """A lease ran out before its holder recorded the run."""
+    """The event of a lease that ran out before its holder recorded the run."""
 
     run: FinishedRun
 
 
 class RunGivenUp(NamedTuple):
-    """The run of an `at_least_once` job was lost too often to be tried again."""
+    """The event of an `at_least_once` run that was lost too often to be tried again."""
 
     tick: Micros
     tries: int
@@ -39,7 +39,7 @@ class RunGivenUp(NamedTuple):
 
 
 class CallNotRun(NamedTuple):
-    """A call of a task was claimed, and its body not called."""
+    """The event of a call that was claimed, and whose body was not called."""
 
     key: str
     why: str
@@ -52,7 +52,7 @@ ScheduleEvent: TypeAlias = TicksMissed | ScheduleRestarted | RunLost | RunGivenU
 
 @attrs.define
 class Start:
-    """A run is due, and the caller now holds its lease."""
+    """The decision that a run is due. The caller now holds its lease."""
 
     lease: Lease
     events: tuple[ScheduleEvent, ...] = ()
@@ -60,7 +60,7 @@ class Start:
 
 @attrs.define
 class WaitUntil:
-    """Nothing can run before `at`."""
+    """The decision that nothing can run before `at`."""
 
     at: Micros
     events: tuple[ScheduleEvent, ...] = ()
@@ -70,7 +70,7 @@ class WaitUntil:
 
 @attrs.define
 class Finished:
-    """The schedule has no tick left."""
+    """The decision that the schedule has no tick left."""
 
     events: tuple[ScheduleEvent, ...] = ()
 

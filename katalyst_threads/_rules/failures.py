@@ -11,7 +11,7 @@ from .record import HISTORY, NO_FIELDS, SUCCESS, FinishedRun
 
 @attrs.define
 class Failures:
-    """It is brought up to date only when a run does not succeed, so a success costs nothing.
+    """A job's latest unsuccessful runs. It is updated only by those, so a success costs nothing.
 
     Whoever reads it adds the job's present history to a copy.
     """

@@ -62,7 +62,7 @@ class FinishedRun(NamedTuple):
         return self.outcome in (Outcome.FAILURE, Outcome.TIMEOUT)
 
     def without_details(self) -> "FinishedRun":
-        """Give the run as a stored record holds it."""
+        """Return the run as a stored record holds it."""
         return FinishedRun(*self[:6])
 
 

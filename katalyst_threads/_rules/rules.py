@@ -50,11 +50,11 @@ class Schedule:
         return self.at_least_once or self.trigger.runs_all_missed
 
     def new_record(self) -> Record:
-        """Give the record of a job that has none yet."""
+        """Return the record of a job that has none yet."""
         return Record(tally=Tally(paused=self.starts_paused))
 
     def next_tick(self, record: Record) -> Micros | None:
-        """Give the first tick that is not used up. The record must have its anchor."""
+        """Return the first tick that is not used up. The record must have its anchor."""
         return self.trigger.next(record, (record.anchor or 0) + self.initial_delay)
 
     def start_of(self, record: Record, tick: Micros) -> Micros:
@@ -177,7 +177,7 @@ def register_dates(record: Record, schedule: Schedule, now: Micros) -> None:
 def skip_late_ticks(
     record: Record, schedule: Schedule, now: Micros, may_have_missed_ticks: bool
 ) -> tuple[Micros | None, Micros, tuple[TicksMissed, ...]]:
-    """Use up the late ticks that will not run. Give the next tick, its start, and the missed."""
+    """Use up the late ticks that will not run. Return the next tick, its start, and the missed."""
     missed: tuple[TicksMissed, ...] = ()
     trigger, earliest = schedule.trigger, (record.anchor or 0) + schedule.initial_delay
     while (tick := trigger.next(record, earliest)) is not None:
@@ -360,7 +360,7 @@ def _drop_passed_ticks(record: Record, schedule: Schedule, now: Micros) -> None:
 
 
 def _next_check_in_pause(record: Record, schedule: Schedule, now: Micros) -> Micros | None:
-    """Give the first time at which the job would run, if another process resumed it now."""
+    """Return the first time at which the job would run, if another process resumed it now."""
     if schedule.at_least_once and record.supplement.unfinished_tick is not None:
         return now + 5 * SECOND
     resumed = record.copy()

@@ -31,7 +31,7 @@ class Window:
         return "".join(f" {word} {at.isoformat(' ')}" for word, at in ends if at)
 
     def bind(self, zone: Zone) -> Self:
-        """Give the window as instants, reading a naive datetime in the job's zone."""
+        """Return the window as instants, reading a naive datetime in the job's zone."""
         start_at, end_at = (at and in_zone(at, zone) for at in (self.start_at, self.end_at))
         start, end = micros(start_at) if start_at else None, micros(end_at) if end_at else NEVER
         if start is not None and end < start:
@@ -41,7 +41,7 @@ class Window:
         return type(self)(start_at, end_at, start, end)
 
     def within(self, tick: Micros) -> Micros | None:
-        """Give a tick, unless it is after the end."""
+        """Return a tick, unless it is after the end."""
         return tick if tick <= self.end else None
 
 

@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING
 
 from .._base.helper_thread import HelperThread
 from .._engine.events import Events
-from .._engine.gate import Gate
 from .._engine.job_context import JobContext
 from .._engine.ledger import Ledger, Source
 from .._engine.local_ledger import LocalSource
-from .._engine.runtime import Runtime
+from .._engine.runtime import Gate, Runtime
 from .._engine.settings import Settings
 from .._engine.worker import Worker
 from .._jobs.job import Job
@@ -89,8 +88,8 @@ class Features(Runtime):
         if not (self._shared and self.directory):
             return []
         client, helpers = self._shared.client, [self._shared.keeper, self._shared.outbox]
-        client.announces = client.store.poll is not None if has_heartbeat else None
-        if client.announces:
+        client.has_heartbeat = client.store.poll is not None if has_heartbeat else None
+        if client.has_heartbeat:
             from .._fleet.poller import Poller
 
             self.poller = Poller(client, self.directory, self.name, list_workers)

@@ -14,7 +14,7 @@ from .supervisor import Supervisor
 
 
 class JobHandle:
-    """Controls one job or a group. `Scheduler.jobs` and `Scheduler.handle` give one.
+    """The controls of one job or a group. `Scheduler.jobs` and `Scheduler.handle` return one.
 
     Every timeout here is in seconds or a `timedelta`, and in real time even on a virtual clock.
     One that is negative or no duration raises `SchedulerConfigurationError`.

@@ -112,7 +112,7 @@ def _non_daemon_threads() -> list[threading.Thread]:
 
 
 def _pool_of(thread: threading.Thread) -> object:
-    """Give an object that a pool's threads share, or `None` for any other thread."""
+    """Return an object that a pool's threads share, or `None` for any other thread."""
     queues = getattr(sys.modules.get(_THREAD_POOLS), "_threads_queues", {})
     wakeups = getattr(sys.modules.get(_PROCESS_POOLS), "_threads_wakeups", {})
     return queues.get(thread, wakeups.get(thread))

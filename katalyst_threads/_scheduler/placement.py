@@ -1,12 +1,28 @@
-"""Which of a scheduler's jobs this process runs."""
+"""Whether this process runs a scheduler's jobs, and which: its host and its tags."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from .._base.errors import did_you_mean, show
 from .._base.log import Log
 from .._jobs.job import Job
 from .._jobs.options import check_tags
+
+
+class Host(NamedTuple):
+    """The web app or test around a scheduler. The defaults are those of a plain `Scheduler`."""
+
+    is_web_app: bool = False
+    """If so, and it is not running here, it is taken to run in other processes."""
+    is_switched_off: bool = False
+    is_loading: Callable[[], bool] = lambda: False
+    """Whether the app is still being imported, when a command has yet to apply its flags."""
+    is_under_test: Callable[[], bool] = lambda: False
+    """Until it is started, a scheduler under test leaves its store alone."""
+    why_it_will_not_start: Callable[[], str | None] = lambda: None
+    """Says why the host will not start the scheduler in this process, if that is certain."""
+    is_master: Callable[[], bool] = lambda: False
+    """Whether this process forks the workers, which inherit the calls that it has in memory."""
 
 
 class Placement(NamedTuple):

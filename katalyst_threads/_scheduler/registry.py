@@ -24,7 +24,7 @@ class Registry:
         """The last that a job was registered with, by name."""
 
     def check_names(self, jobs: Sequence[Job], replace: bool) -> dict[str, Worker]:
-        """Refuse a name that is taken, and give the workers that are to be replaced."""
+        """Refuse a name that is taken, and return the workers that are to be replaced."""
         names: set[str] = set()
         for job in jobs:
             if job.name in names:
@@ -78,7 +78,7 @@ class Registry:
             del self.latest[self._finished.popitem(last=False)[0]]
 
     def active(self, name: str) -> Worker | None:
-        """Give the job that holds a name, unless the name is free."""
+        """Return the job that holds a name, unless the name is free."""
         worker = self.latest.get(name)
         return worker if worker and worker.active else None
 

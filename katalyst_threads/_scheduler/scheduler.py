@@ -57,7 +57,7 @@ class SchedulerOptions(TypedDict, total=False):
 
 
 class Scheduler(Decorators):
-    """Runs jobs, each on a thread of its own.
+    """A set of jobs that it runs, each on a thread of its own.
 
     Args:
         jobs: Jobs to register now. More can be added with `jobs` or the decorators.
@@ -341,7 +341,7 @@ class Scheduler(Decorators):
 
 
 def supervisor_of(scheduler: Scheduler) -> Supervisor:
-    """Give a scheduler's supervisor. This is the one way in which adapters reach inside it."""
+    """Return a scheduler's supervisor. This is the one way in which adapters reach inside it."""
     return scheduler._supervisor  # noqa: SLF001
 
 
@@ -363,7 +363,7 @@ def set_supervisor(scheduler: Scheduler, supervisor: Supervisor) -> None:
 
 
 def jobs_to_copy(supervisor: Supervisor, only: str | Iterable[str] | None = None) -> list[Job]:
-    """Give the jobs with these names or, by default, all that no handle has cancelled."""
+    """Return the jobs with these names or, by default, all that no handle has cancelled."""
     registry = supervisor.registry
     names = None if only is None else [only] if isinstance(only, str) else as_tuple(only, "only")
     with supervisor.process().lock:

@@ -40,7 +40,7 @@ def warn_of_calls_at_exit(supervisor: Supervisor) -> None:
 
 
 def grace_deadline(supervisor: Supervisor) -> Deadline:
-    """Give the end of the grace. A `close()` in a user's exit hook gets no second one."""
+    """Return the end of the grace. A `close()` in a user's exit hook gets no second one."""
     return _exit_deadlines.get(supervisor) or Deadline(supervisor.settings.grace)
 
 

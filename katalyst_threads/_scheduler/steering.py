@@ -17,7 +17,7 @@ _GIVE_IT_A_STORE = "Give the scheduler a store, such as sqlite:///jobs.db."
 def set_paused(
     supervisor: Supervisor, workers: Sequence[Worker], paused: bool, *, everywhere: bool = False
 ) -> list[str]:
-    """Pause or resume jobs, and give any warning.
+    """Pause or resume jobs, and return any warning.
 
     With `everywhere`, that includes a shared job that has ended only here.
     """
@@ -35,7 +35,7 @@ def set_paused(
 def run_now(
     supervisor: Supervisor, workers: Sequence[Worker], *, everywhere: bool = False
 ) -> tuple[list[Worker], list[str]]:
-    """Ask for an extra run of each job that can have one. Give those, and any warning."""
+    """Ask for an extra run of each job that can have one. Return those, and any warning."""
     supervisor.update_process()
     names, jobs = show([each.name for each in workers]), [e for e in workers if not is_task(e.job)]
     if workers and not jobs:
@@ -140,7 +140,7 @@ def _request_is_stored(supervisor: Supervisor, worker: Worker, everywhere: bool)
 
 
 def _notify(supervisor: Supervisor, workers: Sequence[Worker]) -> list[str]:
-    """Tell every process that these jobs have changed. If that fails, log a warning and give it."""
+    """Tell every process that these jobs have changed. If that fails, log and return a warning."""
     process, names = supervisor.process(), [each.name for each in workers if each.is_shared]
     for worker in workers:
         worker.context.waiter.wake()

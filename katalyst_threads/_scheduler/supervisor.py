@@ -18,9 +18,8 @@ from .._base.errors import SchedulerConfigurationError, SchedulerStateError
 from .._base.helper_thread import HelperThread
 from .._base.time import Micros
 from .._engine.callbacks import subscribe_listeners
-from .._engine.cancellation import CancelReason
 from .._engine.events import Events, on_new_scheduler
-from .._engine.job_context import job_of_this_thread
+from .._engine.job_context import CancelReason, job_of_this_thread
 from .._engine.loop import JobLoop
 from .._engine.run_log import subscribe_log
 from .._engine.settings import Settings
@@ -29,8 +28,7 @@ from .._jobs.job import Job, trigger_of
 from ..stores._store import backend_of
 from . import close_log
 from .features import Features
-from .host import Host
-from .placement import Placement
+from .placement import Host, Placement
 from .registry import Registry
 
 _Spawn: TypeAlias = Callable[..., threading.Thread]
@@ -38,7 +36,7 @@ _Spawn: TypeAlias = Callable[..., threading.Thread]
 
 
 class Supervisor:
-    """Owns a scheduler's workers. It is also what adapters use to look inside a `Scheduler`."""
+    """The owner of a scheduler's workers, through which adapters look inside a `Scheduler`."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -87,7 +85,7 @@ class Supervisor:
         return not (self.started_in_parent or self.on_own_thread)
 
     def process(self) -> Features:
-        """Give this process's state, which is new after a fork."""
+        """Return this process's state, which is new after a fork."""
         self.update_process()
         return self._process
 
@@ -246,7 +244,7 @@ class Supervisor:
 
     @contextmanager
     def _starting_threads(self) -> Iterator[tuple[Features, _Spawn]]:
-        """Hold the lock, and give a way to start threads that go on only if the block succeeds."""
+        """Hold the lock, and yield a way to start threads that go on only if the block succeeds."""
         process, threads, succeeded = self.process(), [], False
 
         def spawn(waiter: Waiter, target: Callable[..., None], *args: object) -> threading.Thread:

@@ -21,7 +21,7 @@ from .service import BUILDER, Service, connect
 
 
 class Application:
-    """Builds services, has them declare their jobs, and closes them after the jobs have drained.
+    """A container that builds services, runs their jobs, and closes them after those have ended.
 
     Args:
         resolve: Another container's look-up. It is called with the type of a parameter that
@@ -59,7 +59,7 @@ class Application:
         return self._report
 
     def enable_scheduler(self, scheduler: Scheduler | None = None) -> Scheduler:
-        """Give the application a scheduler, and return that.
+        """Return the application a scheduler, and return that.
 
         Args:
             scheduler: The one to use. By default a new one is made.
@@ -211,12 +211,12 @@ class Application:
 
 
 def scheduler_of(application: Application) -> Scheduler | None:
-    """Give an application's scheduler, for the command line."""
+    """Return an application's scheduler, for the command line."""
     return application._scheduler  # noqa: SLF001
 
 
 def declare_jobs(application: Application) -> Scheduler:
-    """Have the services declare their jobs without running any, and give the scheduler."""
+    """Have the services declare their jobs without running any, and return the scheduler."""
     scheduler = application._require_scheduler()  # noqa: SLF001
     application._prepare()  # noqa: SLF001
     return scheduler

@@ -72,7 +72,7 @@ def discover(
 def call_job_methods(
     injector: Injector, log: Log
 ) -> tuple[DiscoveryReport, SchedulerInvocationError | None]:
-    """Try every job method of the injector's services. Give the report, and the error to raise."""
+    """Try every job method of the injector's services. Return the report and any error."""
     registrations, rejections, failures, causes = [], [], [], []
     for service in [thing for thing in injector.things if isinstance(thing, Service)]:
         owner = type(service).__name__

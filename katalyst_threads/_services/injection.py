@@ -50,7 +50,7 @@ def finish(result: object) -> None:
 
 @attrs.frozen
 class Injector:
-    """Calls functions and constructors with arguments that are chosen by type.
+    """A caller of functions and constructors, which chooses their arguments by type.
 
     A parameter gets the registered object of its type. Failing that it gets what `resolve` returns,
     and failing that its default.

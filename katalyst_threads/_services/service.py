@@ -19,7 +19,7 @@ _GETTER_ATTRIBUTE = "_katalyst_source"
 
 
 class Service:
-    """Base class for objects that declare their own jobs.
+    """The base class for objects that declare their own jobs.
 
     `Application.start()` or `discover()` calls each *job method* once. That is a public method
     that is annotated `-> JobHandle` and calls the scheduler's `jobs(...)`, either directly or

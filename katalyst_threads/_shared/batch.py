@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from .._base.clock import Clock
 from .._base.errors import SchedulerConfigurationError, SchedulerStateError
 from ..stores._store import Connection, Row, Write
-from .document import ANNOUNCED, Change, Document, Snapshot
+from .document import HEARTBEAT_MARK, Change, Document, Snapshot
 from .store_clock import StoreTime
 
 AnyChange: TypeAlias = Change[Any, Any]
@@ -16,11 +16,11 @@ _MISSING = Row(None, None)
 
 
 class DocumentLocked(SchedulerStateError):
-    """Another transaction has the document's row locked."""
+    """The error for a document whose row another transaction has locked."""
 
 
 class Batch:
-    """Changes to different keys. One that fails, or meets a conflict, affects no other."""
+    """Changes to different keys that are sent together. One that fails affects no other."""
 
     def __init__(
         self,
@@ -86,8 +86,12 @@ class Batch:
             must_write = change.must_write or (self._must_write and not self._writes)
             if must_write or value != before.value:
                 text, extra = document.encode(value)
-                marked = before.announced if document.announced is None else document.announced
-                version = secrets.token_hex(8) + ANNOUNCED * marked
+                marked = (
+                    before.has_heartbeat
+                    if document.has_heartbeat is None
+                    else document.has_heartbeat
+                )
+                version = secrets.token_hex(8) + HEARTBEAT_MARK * marked
                 write = Write(document.key, before.version, version, text)
                 if document.extra_key and hash(extra) != before.text_hashes[1]:
                     write = write._replace(extra_key=document.extra_key, extra_text=extra or "")

@@ -20,15 +20,15 @@ RETRY_INTERVAL = SECOND // 2
 
 
 class StoreUnavailable(SchedulerStateError):
-    """The store did not answer, or refused."""
+    """The error for a store that did not answer, or refused."""
 
 
 class StoreRefused(StoreUnavailable):
-    """The store refused one request. That is no outage: the others go on."""
+    """The error for one request that the store refused. That is no outage: the others go on."""
 
 
 class ConnectionPool:
-    """Lends connections. It logs an outage once as it begins, and once as it ends."""
+    """The connections to a store. It logs an outage once as it begins, and once as it ends."""
 
     def __init__(self, backend: Backend, clock: Clock, log: Log) -> None:
         self.outage: str | None = None
@@ -76,7 +76,7 @@ class ConnectionPool:
                 self.close_idle()
 
     def schema_or_log_later(self) -> str | None:
-        """Give `schema` if it is known. If not, it is logged once it is."""
+        """Return `schema` if it is known. If not, it is logged once it is."""
         with self._lock:
             self._logs_schema = self.schema is None
             return self.schema

@@ -20,7 +20,7 @@ class Copyable(Protocol):
 Value = TypeVar("Value", bound=Copyable)
 Result = TypeVar("Result")
 
-ANNOUNCED = "+"
+HEARTBEAT_MARK = "+"
 """Ends the versions that are written by a process which has a heartbeat."""
 
 _LOCKED_TOO_LONG = SECOND // 2
@@ -36,9 +36,9 @@ class Snapshot(NamedTuple, Generic[Value]):
     """To skip decoding the same text again. An edit by hand may leave the version as it was."""
 
     @property
-    def announced(self) -> bool:
-        """Whether the version has the mark of a process that announces itself."""
-        return (self.version or "").endswith(ANNOUNCED)
+    def has_heartbeat(self) -> bool:
+        """Whether the version has the mark of a process that writes a heartbeat."""
+        return (self.version or "").endswith(HEARTBEAT_MARK)
 
 
 @attrs.define(eq=False)
@@ -53,8 +53,8 @@ class Document(Generic[Value]):
     encode: Callable[[Value], tuple[str, str | None]]
     extra_key: str | None = None
     """A second key that holds part of the value. It is read and written with the first."""
-    announced: bool | None = None
-    """Whether to mark its versions as written by a process that announces itself.
+    has_heartbeat: bool | None = None
+    """Whether to mark its versions as written by a process that writes a heartbeat.
 
     `None` leaves the mark as it is. A record of format 1 has no other room for that fact.
     """

@@ -61,7 +61,7 @@ def load_unless_damaged(
 def replaceable_document(
     key: str, new: Callable[[], V], read: Callable[[Fields], V], write: Callable[[V], Fields]
 ) -> Document[V]:
-    """Give a document that starts afresh if it is damaged."""
+    """Return a document that starts afresh if it is damaged."""
     return Document(
         key,
         lambda text, _: load_unless_damaged(text, read) or new(),
@@ -70,13 +70,13 @@ def replaceable_document(
 
 
 def fields_of(value: Any) -> Fields:
-    """Give an object's attributes, after the fields that it has kept in `unknown`."""
+    """Return an object's attributes, after the fields that it has kept in `unknown`."""
     fields = attrs.asdict(value, recurse=False)
     return {**fields.pop("unknown"), **fields}
 
 
 def take(fields: Fields, name: str, kind: Any, default: object = ...) -> Any:
-    """Remove a field, which must be of that type, and give it."""
+    """Remove a field, which must be of that type, and return it."""
     if not isinstance(value := fields.pop(name, default), kind):
         raise TypeError(name)
     return value

@@ -44,7 +44,7 @@ def _failures_from(fields: dict[str, Any]) -> Failures:
 
 
 def run_to_json(run: FinishedRun) -> dict[str, Any]:
-    """Give a run with all its details, as JSON's types."""
+    """Return a run with all its details, as JSON's types."""
     return run._asdict()
 
 

@@ -32,7 +32,7 @@ _LOCK_PATIENCE = 1
 
 
 class StoreClient:
-    """Gathers the changes of all threads into batches."""
+    """The client for a store's documents, which gathers the changes of all threads into batches."""
 
     def __init__(self, store: Store, clock: Clock, log_thread: LogThread) -> None:
         backend = backend_of(store)
@@ -47,7 +47,7 @@ class StoreClient:
         self._queue: list[AnyChange] = []
         self._in_flight: _Latch | None = None
         self.store_clock = StoreClock(clock, backend.has_clock, self.lease_length)
-        self.announces: bool | None = None
+        self.has_heartbeat: bool | None = None
         """Whether this process writes a heartbeat. `None` if it runs no schedule at all."""
 
     def keep_connections(self) -> None:
@@ -157,7 +157,7 @@ class StoreClient:
 
 
 class _Latch:
-    """Holds threads back until a batch ends, then lets them go a few at a time.
+    """A barrier that holds threads until a batch ends, then lets them go a few at a time.
 
     A thousand threads that were woken at once would spend seconds fighting for the GIL. So they
     queue on a few locks, and each wakes the next as it passes. Urgent ones have their own lock.

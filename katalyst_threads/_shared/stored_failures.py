@@ -48,7 +48,7 @@ class StoredFailures:
             self.unsaved = ()
 
     def read_if_outdated(self, tally: Tally, anchor: Micros | None) -> list[Change[Failures, None]]:
-        """Give the read to make, unless the record shows that there is nothing new."""
+        """Return the read to make, unless the record shows that there is nothing new."""
         seen = self.last_seen(tally, anchor)
         # A slow process may save a run's details after another has saved those of a later run.
         # Until then that run has no `process`.
@@ -57,7 +57,7 @@ class StoredFailures:
         return [] if is_current else [self._document.read()]
 
     def last_seen(self, tally: Tally, anchor: Micros | None) -> Failures:
-        """Give a copy of the failures as last seen. Does no I/O."""
+        """Return a copy of the failures as last seen. Does no I/O."""
         seen = self._document.last_seen
         return seen.value.copy() if seen and _belong_to(seen.value, tally, anchor) else Failures()
 

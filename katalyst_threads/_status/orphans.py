@@ -51,7 +51,7 @@ class Orphans:
         return orphans
 
     def remove(self, name: str) -> Orphan:
-        """Delete an orphan's records and calls, and give it as it was."""
+        """Delete an orphan's records and calls, and return it as it was."""
         client = self._client
         orphans = {each.name: each for each in self.find()}
         if name in (declared := self._declared()):
@@ -122,7 +122,7 @@ def _keys_by_name(client: StoreClient) -> dict[str, list[str]]:
 
 
 def _read_records(client: StoreClient, keys: dict[str, list[str]]) -> dict[str, list[Any]]:
-    """Give the records of jobs and of tasks among each name's keys. Other texts do not decode."""
+    """Return the records of jobs and of tasks among each name's keys. Other texts do not decode."""
     documents: dict[str, list[Document[Any]]] = {
         name: [
             Document(key, decode_task, encode_task)

@@ -18,7 +18,7 @@ _PAGE_SIZE = 200
 
 
 class CallClient:
-    """Reads and writes the calls of tasks in the store, and keeps a `TaskState` for each task.
+    """The client that reads and writes calls in the store, and keeps a `TaskState` for each task.
 
     Methods raise `StoreUnavailable` if the store cannot be reached.
     """

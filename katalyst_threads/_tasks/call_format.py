@@ -25,7 +25,7 @@ _STATE_NUMBERS = ("tick", "failed_attempts", "deaths", "misfit_since", "resume_a
 
 
 class DamagedCall(Exception):
-    """A row cannot be decoded. The message holds nothing of its arguments."""
+    """The error for a row that cannot be decoded. Its message holds nothing of the arguments."""
 
 
 def new_id() -> str:

@@ -68,7 +68,7 @@ class Timing(NamedTuple):
     end_at: Micros = NO_END
 
     def first_due(self, now: Micros) -> Micros:
-        """Give the first tick of a call that is scheduled at `now`, or `NEVER`."""
+        """Return the first tick of a call that is scheduled at `now`, or `NEVER`."""
         start = now + self.after if self.after is not None else self.at
         if isinstance(self.repetition, Cron):
             before = now if start is None else max(start - 1, now)
@@ -79,7 +79,7 @@ class Timing(NamedTuple):
 
 
 def check_key(key: object, what: str) -> str:
-    """Give a call's key as text."""
+    """Return a call's key as text."""
     if isinstance(key, int) and abs(key) >= _TOO_LONG:  # Python may refuse to print it.
         raise SchedulerConfigurationError(f"{what} key must be {MAX_NAME} digits at most.")
     if isinstance(key, bool) or not isinstance(key, Key):

@@ -48,7 +48,7 @@ def is_task(job: Job) -> TypeGuard[TaskJob]:
 def task_job(
     name: str | ScheduleConfig, threads: int, max_lateness: Duration | None, options: TaskOptions
 ) -> Callable[[Callable[..., object]], TaskJob]:
-    """Check a task's options, and give a function that makes its job from its body."""
+    """Check a task's options, and return a function that makes its job from its body."""
     job = f"Task {show(getattr(name, 'task_name', name))}:"
     given = configure(name, cast(JobOptions, options), "task")
     for option in ("initial_delay", "jitter", "per_process"):

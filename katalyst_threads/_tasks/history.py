@@ -47,7 +47,7 @@ class _Batch:
         self.written = self.add_to(record) or self.written
 
     def add_to(self, record: TaskRecord) -> list[FinishedRun]:
-        """Add it, unless that is done. Give its unsuccessful runs with their final numbers."""
+        """Add it, unless that is done. Return its unsuccessful runs with their final numbers."""
         if self.id in record.batches:
             return []
         ours, tally, before = self.tally, record.tally, record.tally.runs
@@ -97,7 +97,7 @@ class TaskHistory:
         return bool(self._open or self._sealed or self.failures.unsaved)
 
     def start_run(self, now: Micros, is_first_attempt: bool) -> int:
-        """Note that a call starts, and give the run's number, as far as this process can tell."""
+        """Note that a call starts, and return the run's number, as far as this process can tell."""
         seen = self.document.last_seen
         with self._lock:
             batch = self._batch()
@@ -163,7 +163,7 @@ class TaskHistory:
 
 
 class HistorySaver:
-    """Saves the histories of all of a process's tasks together, on the outbox's thread."""
+    """The writer of the histories of all of a process's tasks, which it saves in one batch."""
 
     def __init__(self, shared: SharedStore) -> None:
         self._client = shared.client

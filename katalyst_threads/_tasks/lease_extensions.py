@@ -18,6 +18,8 @@ from .._shared.store_client import StoreClient
 
 @attrs.define
 class _Extensions:
+    """The stored ends of a task's extended leases."""
+
     until: dict[str, Micros] = attrs.Factory(dict)
     """By token."""
     unknown: dict[str, Any] = attrs.Factory(dict)

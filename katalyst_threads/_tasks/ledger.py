@@ -36,6 +36,8 @@ class TaskServices(NamedTuple):
 
 
 class _Taken(NamedTuple):
+    """A row that has been claimed, and the time at which that was asked for."""
+
     row: CallRow
     time: StoreTime
 
@@ -255,7 +257,7 @@ class TaskLedger:
         return claim
 
     def _put_off(self, claimed: _Run, now: Micros) -> Found | None:
-        """End the lease of a call that must not run now. Give `None` if it may run."""
+        """End the lease of a call that must not run now. Return `None` if it may run."""
         _, call, turn = claimed
         after: Next | None
         if rules.has_ended(call):

@@ -125,7 +125,7 @@ def retry(call: StoredCall, turn: Turn, run: FinishedRun, at: Micros) -> Next:
 
 
 def offer_again(call: StoredCall, turn: Turn, now: Micros) -> Next | None:
-    """Leave a call for a process whose signature it fits, or give `None` after an hour."""
+    """Leave a call for a process whose signature it fits, or return `None` after an hour."""
     state = unfinished(call, turn)
     if state.misfit_since is None:
         state.misfit_since = now
@@ -149,7 +149,7 @@ def move_on(call: StoredCall, turn: Turn, run: FinishedRun | None) -> Next:
 
 
 def tick_after(call: StoredCall, instant: Micros) -> Micros:
-    """Give the first tick after one that runs, or after the call's revival."""
+    """Return the first tick after one that runs, or after the call's revival."""
     if call.repetition is None:
         return NEVER
     if (last := call.state.last_tick) is not None and isinstance(call.repetition, FixedRate):
@@ -164,6 +164,6 @@ def _regular_tick(call: StoredCall, turn: Turn) -> Micros:
 
 
 def unfinished(call: StoredCall, turn: Turn) -> CallState:
-    """Give the state of a call whose run is not yet over."""
+    """Return the state of a call whose run is not yet over."""
     resume_at = _regular_tick(call, turn) if turn.is_extra else None
     return attrs.evolve(call.state, tick=turn.tick, resume_at=resume_at)

@@ -30,7 +30,7 @@ class TaskState:
         self._idle: dict[Waiter, Micros] = {}
 
     def rest(self, waiter: Waiter, until: Micros, changes_seen: int) -> bool:
-        """Note that a thread waits until then. Give false if it should look for a call again."""
+        """Note that a thread waits until then. Return false if it should look for a call again."""
         with self._lock:
             if self.changes == changes_seen:
                 self._idle[waiter] = until

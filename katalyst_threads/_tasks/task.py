@@ -203,7 +203,7 @@ class Task(Generic[P, R]):
         return self._calls().unschedule(key, session)
 
     def run_now(self, key: Key) -> None:
-        """Run a one-off call now, give a repeating one an extra run, or revive a failed one.
+        """Run a one-off call now, return a repeating one an extra run, or revive a failed one.
 
         Args:
             key: The call's key.
@@ -215,7 +215,7 @@ class Task(Generic[P, R]):
         self._calls().run_now(key)
 
     def get(self, key: Key) -> Call | None:
-        """Look up a call, or give `None`.
+        """Look up a call, or return `None`.
 
         Args:
             key: The call's key.

@@ -81,7 +81,7 @@ class TaskCalls:
         return key
 
     def unschedule(self, given: object, session: object) -> Call | None:
-        """Remove a call now or with the app's transaction, and give it as it was."""
+        """Remove a call now or with the app's transaction, and return it as it was."""
         key, transaction = check_key(given, self._what), self._transaction(session)
         remove = partial(self._call_client.write, lambda table: table.remove(self._task.key, key))
         now = self._now()

@@ -28,7 +28,7 @@ class Transaction(NamedTuple):
 
 
 def open_transaction(session: object, store: Backend, what: str) -> Transaction | None:
-    """Give the transaction of `session` or, without one, Django's."""
+    """Return the transaction of `session` or, without one, Django's."""
     if session is None:
         return _django_transaction(store, what)
     return _session_transaction(session, store, what)

@@ -8,11 +8,10 @@ from .._hosting.formatting import format_datetime, format_relative
 from .._jobs.reports import Call
 from .._scheduler.task_access import calls_of
 from .._status.job_report import JobReport
-from ._context import Context
 from ._controls import call_controls
 from ._html import Html, section, table, table_row, tag
 from ._run_error import run_error
-from ._view import View, row_id
+from ._view import Context, View, row_id
 
 _MOST_CALLS = 10
 

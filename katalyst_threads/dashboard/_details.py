@@ -8,10 +8,9 @@ from .._hosting.formatting import counted, format_datetime, format_relative, for
 from .._jobs.reports import RunRecord
 from .._status.job_report import JobReport
 from ._calls import call_sections
-from ._context import Context
 from ._html import Html, section, shortened, table, table_row, tag
 from ._run_error import run_error
-from ._view import View, row_id
+from ._view import Context, View, row_id
 
 _LONGEST_LIST = 600
 

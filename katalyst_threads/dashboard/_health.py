@@ -13,7 +13,7 @@ _LONGEST_SENTENCE = 300
 
 
 def verdict(report: Report) -> tuple[str, str]:
-    """Give the headline, and the class that colours it."""
+    """Return the headline, and the class that colours it."""
     health = report.health
     if health.problems:
         return counted(len(health.problems), "problem"), "bad"

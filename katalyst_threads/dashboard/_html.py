@@ -59,7 +59,7 @@ def section(heading: str, *children: str | None) -> Html:
 
 
 def element_id(kind: str, *names: str) -> str:
-    """Give an id that is the same in every process, and valid whatever the names."""
+    """Return an id that is the same in every process, and valid whatever the names."""
     text = "\t".join(names).encode(errors="backslashreplace")
     return f"{kind}-{hashlib.sha256(text).hexdigest()[:12]}"
 

@@ -14,13 +14,12 @@ from importlib.resources import files
 from .._hosting.formatting import format_datetime
 from .._scheduler.reporting import report_on
 from .._scheduler.supervisor import Supervisor
-from ._context import Context
 from ._health import health_box, verdict
 from ._html import Html, tag
 from ._listing import listing, toolbar
 from ._processes import processes
 from ._row import legend, row
-from ._view import View
+from ._view import Context, View
 
 
 def _read(*names: str) -> Html:

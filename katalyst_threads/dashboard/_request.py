@@ -18,7 +18,7 @@ class Request(NamedTuple):
 
 
 def body_length(environ: Mapping[str, Any]) -> int | None:
-    """Give the length that the request declares, if it declares one."""
+    """Return the length that the request declares, if it declares one."""
     text = str(environ.get("CONTENT_LENGTH", ""))[:20]
     return int(text) if text.isdecimal() else None
 

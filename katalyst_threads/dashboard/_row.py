@@ -8,11 +8,10 @@ from .._hosting.formatting import counted, format_datetime, format_relative, for
 from .._jobs.reports import JobState, JobStatus
 from .._rules.record import Outcome
 from .._status.job_report import JobReport
-from ._context import Context
 from ._controls import job_controls
 from ._details import details
 from ._html import Html, shortened, tag
-from ._view import View, row_id
+from ._view import Context, View, row_id
 
 _BAR_HEIGHTS = 8  # page.css has a class for each height, h1 to h8.
 _MOST_TAGS = 8
@@ -113,7 +112,7 @@ def _last_run(status: JobStatus, now: datetime) -> Html:
 
 
 def _sentences(job: JobReport) -> list[Html]:
-    """Give the problems and warnings, but not a warning that only repeats the last error."""
+    """Return the problems and warnings, but not a warning that only repeats the last error."""
     errors = [run.error.rstrip(".") for run in job.status.history[-1:] if run.error]
     warnings = [text for text in job.warnings if not any(error in text for error in errors)]
     return [

@@ -1,16 +1,26 @@
 """What the reader asked to see. All of it is in the URL, so the page works without JavaScript."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, Self
+from datetime import datetime
+from typing import Any, NamedTuple, Self
 from urllib.parse import parse_qs, urlencode
 
 import attrs
 
 from .._jobs.reports import JobStatus
+from .._scheduler.supervisor import Supervisor
 from ._html import Html, element_id, tag
 
 _LONGEST_SEARCH = 200
 _MOST_OPEN = 50
+
+
+class Context(NamedTuple):
+    """The scheduler that is shown, the time of its report, and whether to show controls."""
+
+    supervisor: Supervisor
+    now: datetime
+    can_control: bool
 
 
 @attrs.frozen
@@ -55,15 +65,15 @@ class View:
         )
 
     def closed(self) -> Self:
-        """Give the same list with nothing open."""
+        """Return the same list with nothing open."""
         return attrs.evolve(self, opened=())
 
     def only(self, name: str) -> Self:
-        """Give the same list with just this open."""
+        """Return the same list with just this open."""
         return attrs.evolve(self, opened=(name,))
 
     def fields(self) -> list[tuple[str, str]]:
-        """Give the fields that choose the list, and those that say what is open."""
+        """Return the fields that choose the list, and those that say what is open."""
         chosen = {
             "q": self.search,
             "trouble": "1" * self.trouble,
@@ -76,7 +86,7 @@ class View:
         ]
 
     def url(self, route: str = "", **changes: Any) -> str:
-        """Give a relative link, which holds behind a proxy that adds a prefix of its own."""
+        """Return a relative link, which holds behind a proxy that adds a prefix of its own."""
         query = urlencode(attrs.evolve(self, **changes).fields())
         return f"./{route}?{query}" if query else f"./{route}"
 
@@ -100,5 +110,5 @@ class View:
 
 
 def row_id(status: JobStatus) -> str:
-    """Give the id by which the page and its URL refer to a job."""
+    """Return the id by which the page and its URL refer to a job."""
     return element_id("job", status.name)

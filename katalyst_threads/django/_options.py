@@ -16,7 +16,7 @@ _ARGUMENTS = {"around": (), "listeners": ("record",), "monitors": ("run",)}
 
 
 class DottedFunction:
-    """Imports its function late, because the function's module may import the scheduler."""
+    """A function that is imported on first use, because its module may import the scheduler."""
 
     def __init__(self, option: str, path: str) -> None:
         self._option, self._path = option, path
@@ -39,7 +39,7 @@ class DottedFunction:
 
 
 def read_options() -> SchedulerOptions:
-    """Give the setting as options of `Scheduler`."""
+    """Return the setting as options of `Scheduler`."""
     given = getattr(settings, "KATALYST_OPTIONS", {})
     known = SchedulerOptions.__annotations__
     if not isinstance(given, dict) or given.keys() - known.keys():

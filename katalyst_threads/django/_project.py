@@ -99,7 +99,7 @@ def _is_testing() -> bool:
 
 
 class _ClosingConnections:
-    """Not a `contextmanager`, which assigns to the error's `__traceback__`. That may raise."""
+    """A context that closes connections. `contextmanager` may fail to set an error's traceback."""
 
     def __enter__(self) -> None:
         pass

@@ -20,7 +20,7 @@ def dashboard_urls(
     control: Callable[[HttpRequest], object] | None = None,
     authorize_health: Callable[[HttpRequest], object] | None = None,
 ) -> list[URLPattern]:
-    """Give the routes of the status page, `status.json`, `health` and `action`.
+    """Return the routes of the status page, `status.json`, `health` and `action`.
 
     Args:
         authorize: Called with each request, to say whether it may see them. If it returns false

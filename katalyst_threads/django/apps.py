@@ -8,7 +8,7 @@ from ._project import import_dotted_paths, warn_if_not_started
 
 
 class KatalystThreadsConfig(AppConfig):
-    """Imports each app's jobs.py. Every command calls `ready`, so it starts nothing."""
+    """The app that imports each jobs.py. Every command calls `ready`, so it starts nothing."""
 
     name = "katalyst_threads.django"
     label = "katalyst_threads"

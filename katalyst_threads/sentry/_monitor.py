@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 
 class SentryMonitor:
-    """Reports a scheduler's runs to Sentry. Pass it in `monitors`, and call `sentry_sdk.init`.
+    """A monitor that reports runs to Sentry. Pass it in `monitors`, and call `sentry_sdk.init`.
 
     Each run gets a scope of its own, tagged with the job's name. Each failure in it that is logged
     as an ERROR becomes one event, with the real exception.
@@ -56,13 +56,13 @@ class SentryMonitor:
         self._warned: set[tuple[str, str]] = set()
 
     def __call__(self, run: Run) -> AbstractContextManager[None]:
-        """Give the context manager that watches one run. The scheduler calls this."""
+        """Return the context manager that watches one run. The scheduler calls this."""
         if isinstance(run, Attempt) and (config := self._config_to_send(run)):
             return _WatchedRun(run, _CheckIn(run, config))
         return _WatchedRun(run, None)
 
     def _config_to_send(self, run: Attempt) -> "MonitorConfig | None":
-        """Give the job's description for Sentry, if this run is to check in."""
+        """Return the job's description for Sentry, if this run is to check in."""
         # A manual run would pass for the scheduled one, and hide that it was missed.
         if not self._check_ins or run.job.schedule is None or run.claim.tick is None:
             return None
@@ -80,7 +80,7 @@ class SentryMonitor:
 
 
 class _WatchedRun:
-    """A class, because `contextmanager` writes to the run's error, and some errors refuse that."""
+    """The context around one run. `contextmanager` would write to its error, which may fail."""
 
     def __init__(self, run: Run, check_in: "_CheckIn | None") -> None:
         self._run = run
@@ -136,7 +136,7 @@ class _WatchedRun:
 
 
 class _CheckIn:
-    """Tells Sentry Crons that a scheduled run has begun, and how it ended."""
+    """The messages that tell Sentry Crons that a scheduled run has begun, and how it ended."""
 
     def __init__(self, run: Attempt, config: "MonitorConfig") -> None:
         self.slug = slug_of(run.name)
@@ -155,7 +155,7 @@ class _CheckIn:
 
 
 def _check_in_id(run: Attempt) -> str:
-    """Give a repeat the id of the run that was interrupted, in whichever process that was."""
+    """Return a repeat the id of the run that was interrupted, in whichever process that was."""
     job = run.job
     if not job.config.at_least_once:
         return uuid.uuid4().hex

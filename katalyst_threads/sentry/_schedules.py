@@ -31,11 +31,11 @@ _MOST_MINUTES = 7 * 24 * 60
 
 
 class Inexpressible(Exception):
-    """Sentry cannot follow this schedule. The message says why."""
+    """The error for a schedule that Sentry cannot follow. The message says why."""
 
 
 def slug_of(name: str) -> str:
-    """Give a job's monitor slug. A name that has to change gets a hash, so that none collide."""
+    """Return a job's monitor slug. A name that has to change gets a hash, so that none collide."""
     slug = re.sub(r"[^a-z0-9_]+", "-", name.lower()).strip("-_")
     if slug == name and len(slug) <= _LONGEST_SLUG and not slug.isdigit():
         return slug
@@ -44,7 +44,7 @@ def slug_of(name: str) -> str:
 
 
 def monitor_config(trigger: Trigger, options: ScheduleConfig) -> "MonitorConfig":
-    """Give what a check-in says of its job, or raise `Inexpressible`."""
+    """Return what a check-in says of its job, or raise `Inexpressible`."""
     if trigger.window.end_at:  # A start is no matter: the first check-in creates the monitor.
         raise Inexpressible("Sentry would report it as missing for ever after its end_at")
     longest, lateness = _longest_run(options), micros(options.jitter)
@@ -128,7 +128,7 @@ def _time_field(values: Values, size: int, star: bool) -> str:
 
 
 def _zone_name(zone: Zone) -> str:
-    """Give a zone's name in the IANA database."""
+    """Return a zone's name in the IANA database."""
     if zone is None:
         name = os.environ.get("TZ", "/etc/localtime").removeprefix(":")
         offset = None if time.daylight else timedelta(seconds=-time.timezone)

@@ -41,7 +41,7 @@ class CallRow(NamedTuple):
 
 
 class Take(NamedTuple):
-    """Claim the call that has been due longest."""
+    """A request to claim the call that has been due longest."""
 
     token: str
     now: Micros
@@ -49,7 +49,7 @@ class Take(NamedTuple):
 
 
 class Finish(NamedTuple):
-    """End a lease. The fields from `tick` on apply only if the row still has this `revision`."""
+    """A request to end a lease. The fields from `tick` on apply only to this `revision`."""
 
     key: str
     token: str
@@ -77,7 +77,7 @@ class Survey(NamedTuple):
 
 
 class CallTable(Protocol):
-    """Each method is atomic, and mostly one round trip. `task` is the task's key in the store."""
+    """The calls in a store. Each method is atomic, and `task` is the task's key in the store."""
 
     def put(self, task: str, row: CallRow, replace: bool) -> None:
         """Add a call, or replace the one with its key. A running row keeps its lease.
@@ -87,13 +87,13 @@ class CallTable(Protocol):
         """
 
     def remove(self, task: str, key: str) -> CallRow | None:
-        """Unschedule a call, and give its row as it was."""
+        """Unschedule a call, and return its row as it was."""
 
     def run_now(self, task: str, key: str, now: Micros) -> bool:
-        """Make a one-off or failed call due, or add an extra run. Give false for no such call."""
+        """Make a one-off or failed call due, or add an extra run. Return false for no such call."""
 
     def get(self, task: str, key: str) -> CallRow | None:
-        """Give a call's row."""
+        """Return a call's row."""
 
     def page(self, task: str, phase: int, after: CallRow | None, limit: int) -> list[CallRow]:
         """List the rows of a phase that follow `after`, by `wake` and then by `revision`."""
@@ -101,7 +101,7 @@ class CallTable(Protocol):
     def advance(
         self, task: str, finish: Finish | None, take: Take | None
     ) -> tuple[bool | None, CallRow | None]:
-        """End a lease and take the next, mostly in one commit. Give whether it ended, and the row.
+        """End a lease and take the next. Return whether it ended, and the row.
 
         The first is `None` if the token holds the lease, and a transaction has locked its row.
         """

@@ -14,7 +14,7 @@ def masked(url: str) -> str:
 
 
 def url_text(url: object) -> str:
-    """Give a URL as text. `str()` of SQLAlchemy's `URL` would have *** for the password."""
+    """Return a URL as text. `str()` of SQLAlchemy's `URL` would have *** for the password."""
     if not hasattr(url, "render_as_string"):
         return str(url).strip()
     base, mark, query = url.render_as_string(hide_password=False).partition("?")
@@ -56,11 +56,11 @@ class NetworkBackend:
                 )
 
     def _scheme(self, given: str) -> str | None:
-        """Give the driver's name for a scheme, if we take it."""
+        """Return the driver's name for a scheme, if we take it."""
         return self.schemes.get(given)
 
     def _option(self, option: str) -> str | None:
-        """Give another tool's `name=value` in the driver's words, or `None` if it needs none."""
+        """Return another tool's `name=value` in the driver's words, or `None` if it needs none."""
         raise NotImplementedError
 
     def _parse(self) -> None:

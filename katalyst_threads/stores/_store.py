@@ -39,33 +39,33 @@ class Write(NamedTuple):
 
 
 class StoreReplaced(OSError):
-    """The store that this connection had open is gone, and another may be in its place."""
+    """The error for a store that is gone since it was opened. Another may be in its place."""
 
 
 class RequestRefused(OSError):
-    """The store works, and cannot do this one thing. The message says what to do about it."""
+    """The error for one thing that a working store cannot do. The message gives the remedy."""
 
 
 class CommandRefused(RequestRefused):
-    """The store's user may not use a command. It is logged, as not every caller can report it."""
+    """The refusal of a command to the store's user. It is logged, as few callers report it."""
 
 
 class CallLocked(RequestRefused):
-    """Another transaction has kept a call's row locked for as long as we could wait."""
+    """The refusal of a call whose row another transaction keeps locked for too long."""
 
 
 class Connection(Protocol):
-    """Used by one thread at a time, and closed after any error."""
+    """A connection to a store. One thread uses it at a time, and closes it after any error."""
 
     @property
     def call_table(self) -> CallTable:
         """The calls of tasks, through this connection."""
 
     def read(self, keys: Sequence[str]) -> tuple[dict[str, Row], Micros | None]:
-        """Give the rows of the keys that exist, and the store's time if it has a clock."""
+        """Return the rows of the keys that exist, and the store's time if it has a clock."""
 
     def swap(self, writes: Sequence[Write]) -> set[str]:
-        """Make each write whose version matches, and give their keys.
+        """Make each write whose version matches, and return their keys.
 
         A row that another transaction has locked is not written, and holds up no other.
         """
@@ -105,7 +105,7 @@ class Backend(Protocol):
 
 
 class Store:
-    """Holds settings only, so it may be made before a fork and shared among schedulers."""
+    """A store's settings and nothing else, so it may be made before a fork and be shared."""
 
     def __init__(
         self, backend: Backend, namespace: str, lease: Duration, poll: Duration | None = 1
@@ -141,10 +141,10 @@ class Store:
 
 
 def backend_of(store: Store) -> Backend:
-    """Give a store's backend, which is no part of the public class."""
+    """Return a store's backend, which is no part of the public class."""
     return store._backend  # noqa: SLF001
 
 
 def key_in(store: Store, name: str) -> str:
-    """Give the key for a name in the store's namespace."""
+    """Return the key for a name in the store's namespace."""
     return f"{quote(store.namespace, safe='')}:{name}"

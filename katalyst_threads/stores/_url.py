@@ -13,7 +13,7 @@ from ._store import Store
 
 
 def database_alias(store: object) -> str | None:
-    """Give the ALIAS of "database:ALIAS": empty for "database", and `None` for another store."""
+    """Return the ALIAS of "database:ALIAS": empty for "database", and `None` for another store."""
     word, _, alias = store.partition(":") if isinstance(store, str) else ("", "", "")
     return alias.strip().removeprefix("//") if word.strip().lower() == "database" else None
 

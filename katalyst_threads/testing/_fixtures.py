@@ -14,7 +14,7 @@ from ._virtual_clock import VirtualClock
 
 
 class _TimeMachineClock(VirtualClock):
-    """Moves the process's wall clock whenever it moves."""
+    """A virtual clock that moves the process's wall clock with it."""
 
     def __init__(self, shift: Callable[[timedelta], object]) -> None:
         super().__init__()

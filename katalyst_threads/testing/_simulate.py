@@ -7,7 +7,7 @@ import attrs
 
 from .._base.errors import SchedulerConfigurationError, SchedulerStateError, show
 from .._engine.monitors import Monitor
-from .._scheduler.host import Host
+from .._scheduler.placement import Host
 from .._scheduler.scheduler import (
     Scheduler,
     as_monitors,

@@ -24,7 +24,7 @@ _Timer: TypeAlias = tuple[Micros, bool, int, "_VirtualWaiter"]
 
 
 class VirtualClock(Clock):
-    """Runs jobs in virtual time, so that a year of a schedule is an exact test of a moment.
+    """A clock for virtual time, in which a year of a schedule is an exact test of a moment.
 
     Args:
         start: What the wall clock shows at first; by default the present second. A naive
@@ -204,7 +204,7 @@ class _Timeline:
             self.lock.notify()
 
     def _late_poller(self) -> Waiter | None:
-        """Give one whose time has passed. So processes stay announced, with no step for a poll."""
+        """Return a poller that is late. So heartbeats stay fresh, with no step for each poll."""
         late = (each for each, at in self.pollers.items() if at <= self.now)
         return next(
             (each for each in late if isinstance(each, _VirtualWaiter) and each.timer), None
@@ -243,7 +243,7 @@ class _Timeline:
 
 
 class _VirtualWaiter(Waiter):
-    """Tells the timeline when its thread waits, and until when."""
+    """A waiter that tells the timeline when its thread waits, and until when."""
 
     __slots__ = ("__weakref__", "_timeline", "_woken", "order", "thread_id", "timer")
 

@@ -10,8 +10,7 @@ from ..._base.time import SECOND, duration
 from ..._engine.events import RunRecorded
 from ..._engine.job_context import JobContext
 from ..._rules.record import FinishedRun, Outcome
-from ..._scheduler.host import Host
-from ..._scheduler.placement import Placement, placement_from_text
+from ..._scheduler.placement import Host, Placement, placement_from_text
 from ..._scheduler.reporting import find_orphans, remove_orphan, report_on
 from ..._scheduler.scheduler import Scheduler, supervisor_of
 from ..._scheduler.steering import Action, steer
@@ -93,7 +92,7 @@ def orphans(scheduler: Scheduler, *, remove: str | None) -> str:
 
 @contextmanager
 def _event_set_after(seconds: float | None) -> Iterator[threading.Event]:
-    """Give an event for `run(until)` that is set after so many seconds, or never."""
+    """Return an event for `run(until)` that is set after so many seconds, or never."""
     elapsed = threading.Event()
     limit = None if seconds is None else duration(seconds, "--for").total_seconds()
     timer = threading.Timer(limit or 0, elapsed.set)

@@ -18,6 +18,8 @@ _SET_A_STORE = "Give the scheduler one, with store= or, in Flask and Django, KAT
 
 
 class _Findings(NamedTuple):
+    """What the `health` command has found."""
+
     health: Health
     processes: tuple[ProcessStatus, ...] = ()
     processes_stale: bool = False

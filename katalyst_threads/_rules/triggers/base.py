@@ -18,7 +18,7 @@ class Skip(NamedTuple):
 
 
 class Trigger:
-    """Says when a job's ticks fall, and which late ones are skipped."""
+    """A kind of schedule: when a job's ticks fall, and which late ones are skipped."""
 
     __slots__ = ()
 
@@ -50,15 +50,15 @@ class Trigger:
         return "It ends without running, as that is past its max_lateness."
 
     def bind(self, zone: Zone) -> "Trigger":
-        """Give a copy of this trigger that works in the job's time zone."""
+        """Return a copy of this trigger that works in the job's time zone."""
         return self
 
     def next(self, record: Record, earliest: Micros) -> Micros | None:
-        """Give the first tick that is not used up. The initial delay ends at `earliest`."""
+        """Return the first tick that is not used up. The initial delay ends at `earliest`."""
         raise NotImplementedError
 
     def latest(self, tick: Micros, now: Micros) -> Micros:
-        """Give the latest tick from `tick` up to `now`."""
+        """Return the latest tick from `tick` up to `now`."""
         raise NotImplementedError
 
     def skip(
@@ -68,5 +68,5 @@ class Trigger:
         return None
 
     def key_suffix(self) -> str:
-        """Give what follows the job's name in its key in a store."""
+        """Return what follows the job's name in its key in a store."""
         return ""

@@ -15,7 +15,7 @@ Overrun: TypeAlias = Literal["catch_up", "coalesce", "skip"]
 
 @attrs.frozen
 class _Interval(Trigger):
-    """Without a store or a window, it follows the monotonic clock."""
+    """A trigger that counts time. Without a store or a window, it follows the monotonic clock."""
 
     window: Window = attrs.field(default=ALWAYS, kw_only=True)
 

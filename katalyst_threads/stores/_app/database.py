@@ -32,7 +32,7 @@ _QUOTE = re.compile(r"\n(DETAIL: +Failing row|LINE \d+:).*(\n *\^)?")
 
 
 def time_limits(vendor: str) -> dict[str, object]:
-    """Give the options that keep psycopg, mysqlclient or PyMySQL from waiting for a dead server."""
+    """Return the options that keep a driver from waiting for a dead server."""
     if vendor == "postgresql":  # libpq has no limit on a reply, but TCP can notice a silent host.
         return {
             "connect_timeout": os.environ.get("PGCONNECT_TIMEOUT") or TIMEOUT,

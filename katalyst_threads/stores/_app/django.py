@@ -10,7 +10,7 @@ from .database import AppDatabase, Location, time_limits
 
 
 class DjangoStore(Store):
-    """Shares jobs in a Django project's own database: PostgreSQL, MySQL, MariaDB or SQLite.
+    """A store in a Django project's own database: PostgreSQL, MySQL, MariaDB or SQLite.
 
     It creates its tables if they are missing, and has no models or migrations. A task's calls are
     part of the caller's transaction. `KATALYST_STORE = "database"` makes one with the defaults.

@@ -17,7 +17,7 @@ _is_ours = ContextVar("katalyst_threads.is_connecting", default=False)
 
 
 class SQLAlchemyStore(Store):
-    """Shares jobs in an app's own database: PostgreSQL, MySQL, MariaDB or SQLite.
+    """A store in an app's own database: PostgreSQL, MySQL, MariaDB or SQLite.
 
     It creates its tables if they are missing. With `session=`, a task's calls are part of that
     session's transaction. In Flask, `KATALYST_STORE = "database"` makes one with the defaults.

@@ -58,7 +58,7 @@ class PostgresSession:
         self._numbers = itertools.count()
 
     def run(self, statements: Sequence[Statement]) -> list[Rows]:
-        """Run statements in one transaction and one round trip, and give the rows of each."""
+        """Run statements in one transaction and one round trip, and return the rows of each."""
         if self._has_settings:
             return self._run_prepared(statements)
         for sql, values in [(_SETTINGS, [str(not self._is_direct)]), *statements]:

@@ -12,7 +12,7 @@ from .session import PostgresSession
 
 
 class PostgresStore(Store):
-    """Shares jobs across machines, in PostgreSQL. It creates its table if that is missing.
+    """A store in PostgreSQL, for several machines. It creates its tables if they are missing.
 
     Args:
         url: Such as `postgresql://user:password@host/database`. Nothing connects until it is used.

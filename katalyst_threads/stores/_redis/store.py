@@ -59,7 +59,7 @@ _ACL = "~katalyst:* +eval +time +hmget +hset +del +zadd +zrem +zrangebylex +zcar
 
 
 class RedisStore(Store):
-    """Shares jobs across machines, in Redis keys that begin with `katalyst:`.
+    """A store in Redis, for several machines. Its keys begin with `katalyst:`.
 
     Args:
         url: Such as `redis://:password@host`. Nothing connects until it is used.

@@ -229,7 +229,7 @@ class SQLCalls:
         return self._run([query.bind(**values)])[0]
 
     def _unless_held(self, task: str, key: str, token: str, latest_end: Micros) -> bool | None:
-        """After a change that matched nothing, give `None` if that was because of a lock."""
+        """After a change that matched nothing, return `None` if that was because of a lock."""
         row = self.get(task, key)
         return None if row and row.token == token and row.wake <= latest_end else False
 

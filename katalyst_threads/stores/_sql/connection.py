@@ -24,7 +24,7 @@ _TRIES = 5
 
 
 class SQLConnection(Generic[S]):
-    """It creates each table when that is first missed."""
+    """A connection to a SQL database, which creates each table when that is first missed."""
 
     dialect: ClassVar[Dialect]
     update_one: ClassVar[str]
@@ -58,7 +58,7 @@ class SQLConnection(Generic[S]):
         return self._starting_with(prefix, self.dialect.list_tasks)
 
     def schema_of(self, table: str) -> str | None:
-        """Give the quoted name of the schema that a table is in, or would be created in."""
+        """Return the quoted name of the schema that a table is in, or would be created in."""
         if query := self.dialect.find_schema:
             return str(self._session.run([(query, [table] * ("$1" in query))])[0][0][0] or "")
         return None
@@ -140,7 +140,7 @@ class SQLConnection(Generic[S]):
         ]
 
     def _run_if_possible(self, statement: Statement) -> Rows:
-        """Give no rows if the table is missing, or this user lacks the privilege."""
+        """Return no rows if the table is missing, or this user lacks the privilege."""
         try:
             return self._session.run([statement])[0]
         except Exception as error:

@@ -48,11 +48,11 @@ class Dialect:
     _failures: ClassVar[Mapping[object, Failure]] = {}
 
     def create_jobs(self) -> list[str]:
-        """Give the statements that create the table of records."""
+        """Return the statements that create the table of records."""
         return [_JOBS.format(job_key="TEXT", id="TEXT", text="TEXT", options="")]
 
     def create_calls(self) -> list[str]:
-        """Give the statements that create the table of calls."""
+        """Return the statements that create the table of calls."""
         types = dict.fromkeys(("job_key", "call_key", "id", "token", "text"), "TEXT")
         index = f"CREATE INDEX IF NOT EXISTS {_INDEX}\n    ON katalyst_calls {_INDEXED}"
         return [_CALLS.format(**types, index="", options=""), index]
@@ -77,7 +77,7 @@ class Dialect:
             ON CONFLICT (task, key) DO UPDATE SET {assignments} WHERE {applies}"""
 
     def lock_call(self, columns: str) -> str:
-        """Wait for the row of the call `$key` of `$task`, lock it and give it."""
+        """Wait for the row of the call `$key` of `$task`, lock it and return it."""
         return f"""UPDATE katalyst_calls SET format = format
             WHERE task = $task AND key = $key RETURNING {columns}"""
 
@@ -86,7 +86,7 @@ class Dialect:
         return f"{statement} RETURNING {columns}"
 
     def change_unless_locked(self, statement: str, where: str, columns: str = "1") -> str:
-        """Change the first call of `$task` that matches and is not locked, and give it."""
+        """Change the first call of `$task` that matches and is not locked, and return it."""
         chosen = f"SELECT key FROM katalyst_calls WHERE {where} LIMIT 1 {self.skip_locked}"
         return f"{statement} WHERE task = $task AND key = ({chosen}) RETURNING {columns}"
 

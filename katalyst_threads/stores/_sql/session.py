@@ -38,7 +38,7 @@ class Session(Protocol):
     """One connection to a SQL database."""
 
     def run(self, statements: Sequence[Statement]) -> Sequence[Rows]:
-        """Run statements in one transaction, and give the rows of each."""
+        """Run statements in one transaction, and return the rows of each."""
 
     def close(self) -> None:
         """Close the connection."""
@@ -53,7 +53,7 @@ class InteractiveSession(Session, Protocol):
 
 @functools.lru_cache(maxsize=512)
 def with_placeholders(sql: str, placeholder: str) -> list[tuple[str, list[int]]]:
-    """Give each statement with the driver's placeholders, and which value each of those takes."""
+    """Return each statement with the driver's placeholders, and which value each of those takes."""
     return [
         (re.sub(r"\$\d+", placeholder, each), [int(n) - 1 for n in re.findall(r"\$(\d+)", each)])
         for each in sql.split(";")
@@ -61,12 +61,12 @@ def with_placeholders(sql: str, placeholder: str) -> list[tuple[str, list[int]]]
 
 
 def placeholders(count: int, first: int = 1) -> str:
-    """Give `$1, $2` and so on."""
+    """Return `$1, $2` and so on."""
     return ", ".join(f"${number}" for number in range(first, first + count))
 
 
 def rows_of(cursor: Any) -> Rows:
-    """Give what a DB-API cursor has found or, for a change, a row for each row that it matched."""
+    """Return what a DB-API cursor has found or, for a change, a row for each that it matched."""
     return decoded(cursor.fetchall()) if cursor.description else [(1,)] * max(cursor.rowcount, 0)
 
 

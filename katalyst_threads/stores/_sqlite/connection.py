@@ -38,7 +38,7 @@ _WRITE = """INSERT OR REPLACE INTO katalyst_jobs (key, version, record)
 
 
 class Database(Protocol):
-    """Lends a SQLite connection to one thread at a time."""
+    """A SQLite connection that is lent to one thread at a time."""
 
     def use(self, operation: Callable[[sqlite3.Connection], T]) -> T: ...
 

@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 
 class SQLiteFile:
-    """Opens the file when it is first used, and runs the script `set_up` on it."""
+    """A SQLite file, which is opened on first use and then given the script `set_up`."""
 
     def __init__(
         self, path: str, connect: Callable[[], sqlite3.Connection], set_up: str, timeout: float

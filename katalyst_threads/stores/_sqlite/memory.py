@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 class MemoryStore(Store):
-    """Its leases never need renewing, and nobody else changes it, so it is never polled."""
+    """A store in memory. Nobody else changes it, so it is never polled and its leases never end."""
 
     def __init__(self) -> None:
         self.database = MemoryDatabase()

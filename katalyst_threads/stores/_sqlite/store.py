@@ -18,7 +18,7 @@ _PRAGMAS = """PRAGMA page_size=1024; PRAGMA journal_mode=WAL; PRAGMA synchronous
 
 
 class SQLiteStore(Store):
-    """Shares jobs among the processes of one machine, in a SQLite file.
+    """A store in a SQLite file, for the processes of one machine.
 
     Args:
         path: A file of its own, on a local disk. It is created if missing, and put in WAL mode.
@@ -54,6 +54,8 @@ class SQLiteStore(Store):
 
 
 class _SQLiteBackend:
+    """The `Backend` of a SQLite file of the scheduler's own."""
+
     has_clock = False
 
     def __init__(self, path: str) -> None:

@@ -13,7 +13,7 @@ from ..._project import project_scheduler
 
 
 class Command(BaseCommand):
-    """Runs, inspects and controls the project's jobs."""
+    """The command that runs, inspects and controls the project's jobs."""
 
     help = "Run, inspect and control the project's jobs."
     _from_command_line = False
@@ -38,7 +38,7 @@ class Command(BaseCommand):
         super().run_from_argv(argv)
 
     def handle(self, *args: str, **options: Any) -> str | None:
-        """Carry out one action, and give what to print."""
+        """Carry out one action, and return what to print."""
         result = COMMANDS[options["action"]].carry_out(Target(project_scheduler(), _run), options)
         if not result.status:
             return result.output or None
