@@ -13,6 +13,7 @@ from ._base.errors import (
     show,
 )
 from ._base.validation import as_tuple
+from ._engine.settings import HostContext
 from ._hosting.commands import COMMANDS, MISUSED, Argument, Command, Target
 from ._hosting.hosted_scheduler import HostedScheduler, show_log
 from ._jobs.job import Job, as_jobs
@@ -104,7 +105,7 @@ class FlaskScheduler(Decorators):
             self._options,
             settings=app.config,
             database=partial(_database_of, app),
-            context=app.app_context,
+            context=HostContext(app.app_context),
             is_testing=lambda: app.testing,
         )
         app.extensions[_KEY] = scheduler

@@ -132,6 +132,11 @@ class Deadline:
         """Return the seconds that remain, or `None` for no limit."""
         return None if self.at == NEVER else max(0, self.at - REAL_CLOCK.monotonic_us()) / SECOND
 
+    def limited_to(self, least: float, most: float) -> "Deadline":
+        """Return this deadline, moved to lie between so many seconds from now."""
+        left = self.left()
+        return Deadline(most if left is None else min(max(left, least), most))
+
     def join(self, thread: threading.Thread) -> bool:
         """Wait for a thread to end, and tell whether it did."""
         left = self.left()

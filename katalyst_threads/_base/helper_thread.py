@@ -28,14 +28,13 @@ class HelperThread:
         while needed():
             try:
                 until = self._work()
+                self.fault = None
+                self._wait(until)
             except BaseException as error:
                 self._note_fault(error)
                 until = self._clock.monotonic_us() + self.pause_after_fault
                 while needed() and self._clock.monotonic_us() < until:
                     self.waiter.wait(until, urgent=True)
-            else:
-                self.fault = None
-                self._wait(until)
 
     def _work(self) -> Micros:
         """Do what is due, and return when more will be. Work that raises must stay due."""

@@ -42,8 +42,7 @@ class LogThread:
     def finish(self, deadline: Deadline) -> None:
         """Wait for the queue to empty: until the deadline, but from half a second to five."""
         if (thread := self._thread) and thread is not threading.current_thread():
-            left = deadline.left()
-            thread.join(5 if left is None else min(max(left, 0.5), 5))
+            thread.join(deadline.limited_to(0.5, 5).left())
 
     def _queue_and_wait(self, write: Callable[[], object]) -> None:
         written = threading.Event()

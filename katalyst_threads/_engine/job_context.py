@@ -102,6 +102,14 @@ class JobContext:
         """Tell whether the next claim follows the release of a run at once."""
         return not (self.cancellation.is_set or self.settings.listeners)
 
+    def note_idle(self) -> None:
+        """Tell the host that this thread is about to wait, or to end."""
+        for on_idle in self.settings.on_idle:
+            try:
+                on_idle()
+            except Exception as error:
+                self.failure_log.failed("The framework's clean-up", error, None)
+
     def wake_all(self) -> None:
         """Wake every thread that waits for this job, so that it checks its condition again."""
         self.waiter.wake()

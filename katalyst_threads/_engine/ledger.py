@@ -13,6 +13,7 @@ from .._rules.decisions import Finished, ScheduleEvent, WaitUntil
 from .._rules.record import FinishedRun, Outcome
 
 if TYPE_CHECKING:
+    from .._base.clock import Deadline
     from .._base.helper_thread import HelperThread
     from .._base.log import Log
     from .._jobs.job import Job
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from .._rules.rules import Schedule
     from .facts import JobFacts
     from .job_context import JobContext
+    from .runtime import Gate
 
 Found: TypeAlias = tuple[ScheduleEvent, ...]
 """What a ledger found as it claimed or released, for the log and the listeners."""
@@ -57,6 +59,8 @@ class Claim(NamedTuple):
     first_attempt: int = 1
     key: str | None = None
     args: tuple[object, ...] = ()
+    is_suspect: bool = False
+    """Whether the run has been lost so often that it may be what kills its process."""
 
     def __repr__(self) -> str:
         return f"<Claim {self.token}>"  # Error trackers show locals, and `args` is never shown.
@@ -107,8 +111,11 @@ class Ledger(Protocol):
     def may_retry(self) -> bool:
         """Tell whether the work that failed is still wanted. Only asked if it `stores_retries`."""
 
-    def is_outdated(self) -> bool | None:
-        """Tell whether a user has changed what is claimed, or return `None` if nobody can."""
+    def begin_suspect(self) -> bool:
+        """Store that a death from now on is the suspect run's own. Return false if that failed."""
+
+    def postpone(self, claim: Claim, delay: Micros) -> None:
+        """End the lease of a run that has not begun, and leave that run alone for a while."""
 
     def enter_queue(self, claim: Claim, attempt: int) -> bool:
         """Note that an attempt waits at its gate. Return false if that was not written."""
@@ -139,7 +146,7 @@ class JobControl(Protocol):
     def paused(self) -> bool:
         """Whether the job was paused when its record was last seen. It takes no lock."""
 
-    def ledger(self, thread: "JobContext") -> Ledger:
+    def ledger(self, thread: "JobContext", gate: "Gate | None") -> Ledger:
         """Return the ledger for one of the job's threads."""
 
     def set_paused(self, paused: bool) -> bool:
@@ -174,6 +181,12 @@ class Source(Protocol):
 
     def poll(self, controls: Sequence[Any], changed: Collection[str]) -> bool:
         """Wake the jobs that others have `changed` or left work for. False if that failed."""
+
+    def excuse_runs(self, deadline: "Deadline") -> None:
+        """Store that the runs in flight are being stopped, so that losing them is no death."""
+
+    def close(self, deadline: "Deadline") -> None:
+        """Wait for what it is still sending on a thread of its own."""
 
     def warn_of_dropped_work(self, log: "Log") -> None:
         """Warn of work that only this process knows of, as the process or its scheduler ends."""

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
-from .._base.clock import Clock
+from .._base.clock import Clock, Deadline
 from .._base.log import Log
 from .._base.time import NEVER, Micros
 from .._jobs.job import Job, schedule_of
@@ -15,6 +15,7 @@ from .._rules.record import SUCCESS, Record, Tally
 from .._rules.rules import Claimant, Schedule
 from .job_context import JobContext
 from .ledger import OVERSLEPT, Claim, Ending, Found, JobControl, Ledger
+from .runtime import Gate
 from .settings import Settings
 
 if TYPE_CHECKING:
@@ -39,6 +40,12 @@ class LocalSource:
 
     def poll(self, controls: Sequence[object], changed: Collection[str]) -> bool:
         return True
+
+    def excuse_runs(self, deadline: Deadline) -> None:
+        pass
+
+    def close(self, deadline: Deadline) -> None:
+        pass
 
     def warn_of_dropped_work(self, log: Log) -> None:
         pass
@@ -94,7 +101,7 @@ class LocalLedger:
         """Return what a successor inherits, uncopied: a run in flight may yet change it."""
         return self._lock, self._record, self._failures
 
-    def ledger(self, thread: JobContext) -> Ledger:
+    def ledger(self, thread: JobContext, gate: Gate | None) -> Ledger:
         return self
 
     def set_paused(self, paused: bool) -> bool:
@@ -182,8 +189,11 @@ class LocalLedger:
     def may_retry(self) -> bool:
         return True
 
-    def is_outdated(self) -> None:
-        return None
+    def begin_suspect(self) -> bool:
+        return True
+
+    def postpone(self, claim: Claim, delay: Micros) -> None:
+        self.release(claim, None)
 
     def enter_queue(self, claim: Claim, attempt: int) -> bool:
         with self._lock:

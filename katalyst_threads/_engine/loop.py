@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import attrs
 
-from .._base.time import NEVER, Micros
+from .._base.time import NEVER, SECOND, Micros
 from .._jobs.options import ScheduleConfig
 from .._rules.decisions import WaitUntil
 from .events import RunRecorded
 from .job_context import JobContext
-from .ledger import Claim, Ending, Ledger
+from .ledger import Claim, JobControl
 from .run_context import RunState
 from .runner import Runner
 from .runtime import Runtime
@@ -60,12 +60,13 @@ class JobLoop:
         self,
         body: Callable[..., object],
         context: JobContext,
-        ledger: Ledger,
+        control: JobControl,
         runtime: Runtime,
         request: RunRequest,
     ) -> None:
         self.context = context
-        self.ledger = ledger
+        self._gate = runtime.gate_for(context)
+        self.ledger = control.ledger(context, self._gate)
         self.thread: threading.Thread | None = None
         self.request = request
         self.current: RunState | None = None
@@ -74,8 +75,7 @@ class JobLoop:
         self.ended_by: str | None = None
         self._body = body
         self._runtime = runtime
-        self._gate = runtime.gate_for(context, ledger)
-        self._runner = Runner(context, runtime, ledger, self._gate)
+        self._runner = Runner(context, runtime, self.ledger, self._gate)
 
     def run(self, may_end: Callable[[], bool]) -> None:
         """Run until the job is cancelled, or has no tick left and `may_end`."""
@@ -93,6 +93,7 @@ class JobLoop:
                 self._gate.leave()
             self.ledger.close()
             self.current = None
+            job.note_idle()
 
     def run_in_flight(self) -> RunInFlight | None:
         """Describe the run that the thread is carrying out, if there is one."""
@@ -116,35 +117,52 @@ class JobLoop:
             elif not isinstance(decision, WaitUntil):
                 if may_end():
                     return
-            elif decision.due is None:
-                job.waiter.wait(decision.at)
-            else:
-                until = runtime.watchdog.limit_wait(decision.at)
-                runtime.wake_queue.wait(job.waiter, until, decision.due)
+            elif decision.at:
+                if runtime.settings.on_idle:
+                    job.note_idle()
+                if decision.due is None:
+                    job.waiter.wait(decision.at)
+                else:
+                    until = runtime.watchdog.limit_wait(decision.at)
+                    runtime.wake_queue.wait(job.waiter, until, decision.due)
 
     def _run(self, claim: Claim) -> None:
         job, gate = self.context, self._gate
         self.current = run = RunState(claim)  # Set first: stop() wakes only a loop that has one.
         if (
-            (gate and not gate.enter(run))
+            (gate and not gate.enter(run, self.ledger))
             or job.cancellation.is_set
             or (claim.lease and claim.lease.expires <= job.clock.monotonic_us())
         ):
             if gate:
                 gate.leave()
             self.ledger.release(claim, None)
+        elif claim.is_suspect:
+            self._run_suspect(run)
         else:
-            if claim.tick is None:
-                self.request.wanted = False
-            body = partial(self._body, *claim.args) if claim.args else self._body
-            ending = self._runner.run(run, body)
-            self._record(run.claim, ending)
+            self._carry_out(run)
         self.current = None
         if job.other_waiters:
             job.wake_others()
 
-    def _record(self, claim: Claim, ending: Ending) -> None:
-        job, events = self.context, self._runtime.events
+    def _run_suspect(self, run: RunState) -> None:
+        if self._runtime.suspects.take_turn(run):
+            try:
+                if self.ledger.begin_suspect():
+                    return self._carry_out(run)
+            finally:
+                self._runtime.suspects.end_turn(run)
+        if self._gate:
+            self._gate.leave()
+        return self.ledger.postpone(run.claim, SECOND)
+
+    def _carry_out(self, run: RunState) -> None:
+        job, claim, events = self.context, run.claim, self._runtime.events
+        if claim.tick is None:
+            self.request.wanted = False
+        ending = self._runner.run(
+            run, partial(self._body, *claim.args) if claim.args else self._body
+        )
         for event in self.ledger.release(claim, ending):
             events.emit(job, event)
         if ending.retry_after is None:

@@ -88,6 +88,8 @@ def _run_lost(job: JobContext, event: RunLost) -> None:
 
 
 def _call_not_run(job: JobContext, event: CallNotRun) -> None:
+    if event.is_summed_up:
+        return
     level, verb = ("ERROR", "failed") if event.run else ("WARNING", "did not run")
     template = 'Call {} of job "{job}" {}: {error}'
     job.log.emit(level, template, show(event.key), verb, job=job.name, error=event.why)

@@ -128,10 +128,11 @@ class Runner:
                 )
                 if self._ledger.stores_retries:
                     return result._replace(retry_after=delay)
+                job.note_idle()
                 if cause := Attempt(job, state).wait(job.waiter, job.clock.monotonic_us() + delay):
                     return _Unsuccessful(cause, JobCancelled(), raised=False)
                 state.attempt += 1
-                if self._gate and (cause := self._gate.enter_again(state)):
+                if self._gate and (cause := self._gate.enter_again(state, self._ledger)):
                     return _Unsuccessful(cause, JobCancelled(), raised=False)
         finally:
             result = None

@@ -8,6 +8,7 @@ by its pid, makes a new `Runtime`.
 import os
 import socket
 import threading
+from collections.abc import Callable
 from typing import Protocol
 
 from .._base.log_thread import LogThread
@@ -18,6 +19,7 @@ from .job_context import JobContext
 from .ledger import Expiring, Ledger, Source
 from .run_context import RunState
 from .settings import Settings
+from .suspects import Suspects
 from .wake_queue import WakeQueue
 from .watchdog import Watchdog
 
@@ -33,10 +35,16 @@ class Gate(Protocol):
     def is_waiting(self) -> bool:
         """Whether the thread is waiting here now."""
 
-    def enter(self, run: RunState) -> bool:
+    def reserve(self, on_wait: Callable[[], None] | None) -> bool:
+        """Get the permission before anything is claimed, and tell whether the thread has it.
+
+        If it must wait, it calls `on_wait` first. Without that, it does not wait.
+        """
+
+    def enter(self, run: RunState, ledger: Ledger) -> bool:
         """Wait until a run may begin. Return false if it is not to begin after all."""
 
-    def enter_again(self, run: RunState) -> Outcome | None:
+    def enter_again(self, run: RunState, ledger: Ledger) -> Outcome | None:
         """Wait until a later attempt may begin. If the run is cancelled first, return the cause."""
 
     def leave(self) -> None:
@@ -53,6 +61,7 @@ class Runtime:
         self.name = f"{socket.gethostname()}:{self.pid}"
         self.lock = threading.Lock()
         """Guards the registry, and the phase of every worker."""
+        self.suspects = Suspects(settings.clock)
         self.log_thread = LogThread(settings.log)
         self.watchdog = Watchdog(settings.clock, events, self.log_thread.log_without_waiting)
         self.wake_queue = WakeQueue(settings.clock)
@@ -61,6 +70,6 @@ class Runtime:
         """Return where a job keeps its state."""
         raise NotImplementedError
 
-    def gate_for(self, thread: JobContext, ledger: Ledger) -> Gate | None:
+    def gate_for(self, thread: JobContext) -> Gate | None:
         """Return what one of a job's threads must pass before each attempt, if anything."""
         raise NotImplementedError

@@ -23,10 +23,14 @@ Listener: TypeAlias = Callable[[RunRecord], object]
 
 
 class HostContext:
-    """The `around` that is a web framework's context, which listeners and monitors get too."""
+    """The `around` that is a web framework's context, which listeners and monitors get too.
 
-    def __init__(self, factory: Around) -> None:
+    `on_idle` is called on a job's thread before it waits, to free what the context has kept open.
+    """
+
+    def __init__(self, factory: Around, on_idle: Callable[[], object] | None = None) -> None:
         self.factory = factory
+        self.on_idle = on_idle
 
     def __call__(self) -> AbstractContextManager[object]:
         return self.factory()
@@ -46,6 +50,12 @@ class Settings:
     store: Store | None
     concurrency: ConcurrencyLimit | None
     scheduler: "Scheduler"
+    on_idle: tuple[Callable[[], object], ...] = attrs.field(init=False)
+    """Those of the host's contexts."""
+
+    @on_idle.default
+    def _find_on_idle(self) -> tuple[Callable[[], object], ...]:
+        return tuple(e.on_idle for e in self.around if isinstance(e, HostContext) and e.on_idle)
 
     @property
     def host_contexts(self) -> list[Around]:

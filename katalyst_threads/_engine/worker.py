@@ -77,9 +77,7 @@ class Worker:
             thread = JobContext(self.job.config, control.schedule, settings, self.cancellation, log)
             if loops:
                 thread.other_waiters = loops[0].context.other_waiters
-            loops.append(
-                JobLoop(self.job.fn, thread, control.ledger(thread), runtime, self.request)
-            )
+            loops.append(JobLoop(self.job.fn, thread, control, runtime, self.request))
         self.control: JobControl = control
         self.loops, self.context = loops, loops[0].context
         self._runtime, self._loops_left = runtime, len(loops)

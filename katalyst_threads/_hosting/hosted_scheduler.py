@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from .._base.errors import SchedulerConfigurationError, SchedulerError, show
 from .._base.validation import as_tuple
-from .._engine.settings import Around, HostContext
+from .._engine.settings import HostContext
 from .._jobs.job import Job
 from .._scheduler.handle import JobHandle
 from .._scheduler.placement import Host, split_tags
@@ -36,7 +36,7 @@ class HostedScheduler(Scheduler):
         *,
         settings: Mapping[str, object],
         database: Callable[[str], Store],
-        context: Around,
+        context: HostContext,
         is_testing: Callable[[], bool],
         is_loading: Callable[[], bool] = lambda: False,
     ) -> None:
@@ -50,7 +50,7 @@ class HostedScheduler(Scheduler):
         options.setdefault("only_tags", split_tags(found.get("KATALYST_ONLY_TAGS")))
         options.setdefault("skip_tags", split_tags(found.get("KATALYST_SKIP_TAGS")))
         options["logger"] = options.get("logger") or LOGGER
-        options["around"] = (HostContext(context), *as_tuple(options.get("around", ()), "around"))
+        options["around"] = (context, *as_tuple(options.get("around", ()), "around"))
         super().__init__(jobs, **options)
         self._enabled = _is_enabled(found.get("KATALYST_ENABLED", True))
         self._settings, self._settings_read = settings, [settings.get(name) for name in SETTINGS]

@@ -1,10 +1,11 @@
 """Waiting for a place under a `ConcurrencyLimit`. A place is the right to run one attempt."""
 
 import threading
+from collections.abc import Callable
 
 from .._base.clock import Waiter
 from .._base.log import Log
-from .._base.time import NEVER, SECOND, Micros
+from .._base.time import NEVER, Micros
 from .._engine.job_context import JobContext
 from .._engine.ledger import Ledger
 from .._engine.run_context import Attempt, RunState
@@ -39,6 +40,10 @@ class Limiter:
             is_empty = not self._wake_first()
         if is_empty and self.shared:
             self.shared.stop_waiting()
+
+    def has_waiting(self) -> bool:
+        """Tell whether a thread here or, as far as was last seen, another process is waiting."""
+        return bool(self._queue or (self.shared and self.shared.waiting()))
 
     def is_turn_of(self, waiter: Waiter, size: int) -> bool:
         """Tell whether nothing in this process keeps a thread waiting. If not, it will be woken."""
@@ -78,33 +83,46 @@ class Limiters:
         self._log = log
         self._by_name: dict[tuple[str, bool], Limiter] = {}
 
-    def gate(self, limit: ConcurrencyLimit, thread: JobContext, ledger: Ledger) -> Gate:
+    def gate(self, limit: ConcurrencyLimit, thread: JobContext) -> Gate:
         """Return the gate at which one of a job's threads waits under a limit."""
         key, places = (limit.name, limit.per_process), None
         if self._shared and not limit.per_process and key not in self._by_name:
             places = SharedPlaces(self._shared, limit.name, self._process, self._log)
-        return ConcurrencyGate(
-            self._by_name.setdefault(key, Limiter(places)), limit.size, thread, ledger
-        )
+        return ConcurrencyGate(self._by_name.setdefault(key, Limiter(places)), limit.size, thread)
 
 
 class ConcurrencyGate:
     """The `Gate` at which one of a job's threads takes a place, and gives it back."""
 
-    def __init__(self, limiter: Limiter, size: int, job: JobContext, ledger: Ledger) -> None:
+    def __init__(self, limiter: Limiter, size: int, job: JobContext) -> None:
         self.place: Place | None = None
         self.is_waiting = False
         self._limiter = limiter
         self._size = size
         self._job = job
-        self._ledger = ledger
 
-    def enter(self, run: RunState) -> bool:
+    def reserve(self, on_wait: Callable[[], None] | None) -> bool:
+        job = self._job
+        if self.place or (on_wait is None and self._limiter.has_waiting()):
+            return self.place is not None
+
+        def until() -> Micros | None:
+            if on_wait is None:
+                return None
+            on_wait()
+            return NEVER
+
+        self._wait(lambda: job.cancellation.is_set, until)
+        return self.place is not None
+
+    def enter(self, run: RunState, ledger: Ledger) -> bool:
         self.is_waiting = True
-        waited, was_queued = self._wait(run, is_first=True)
+        waited, was_queued = (
+            (0, False) if self.place else self._wait_in_run(run, ledger, is_first=True)
+        )
         may_begin, claim = self.place is not None, run.claim
         if may_begin and was_queued:
-            started = self._ledger.leave_queue(claim, run.attempt, waited)
+            started = ledger.leave_queue(claim, run.attempt, waited)
             if may_begin := started is not None:
                 monotonic = claim.started_monotonic + waited
                 run.claim = claim._replace(started=started, started_monotonic=monotonic)
@@ -114,12 +132,12 @@ class ConcurrencyGate:
             return False
         return True
 
-    def enter_again(self, run: RunState) -> Outcome | None:
+    def enter_again(self, run: RunState, ledger: Ledger) -> Outcome | None:
         self.is_waiting = True
         while True:
-            waited, was_queued = self._wait(run, is_first=False)
+            waited, was_queued = self._wait_in_run(run, ledger, is_first=False)
             if was_queued:
-                self._ledger.leave_queue(run.claim, run.attempt, waited)
+                ledger.leave_queue(run.claim, run.attempt, waited)
                 run.queued_for += waited
             if not self._has_run_out():
                 self.is_waiting = False
@@ -135,38 +153,36 @@ class ConcurrencyGate:
         """Tell whether a freeze or a slow store has outlasted the place, which may be another's."""
         return self.place is not None and self.place.expires <= self._job.clock.monotonic_us()
 
-    def _wait(self, run: RunState, *, is_first: bool) -> tuple[Micros, bool]:
+    def _wait_in_run(self, run: RunState, ledger: Ledger, *, is_first: bool) -> tuple[Micros, bool]:
         """Wait for a place, while the run is wanted. Return how long, and whether it queued."""
-        job, limiter, attempt, lease = (
-            self._job,
-            self._limiter,
-            Attempt(self._job, run),
-            run.claim.lease,
-        )
+        job, attempt, lease = self._job, Attempt(self._job, run), run.claim.lease
         began, was_queued, is_noted = job.clock.monotonic_us(), False, False
+
+        def until() -> Micros:
+            nonlocal was_queued, is_noted
+            was_queued, is_noted = True, is_noted or ledger.enter_queue(run.claim, run.attempt)
+            retry_at = NEVER if is_noted else job.clock.monotonic_us() + LONGEST_CHECK_INTERVAL
+            return min(retry_at, lease.expires if lease else NEVER)
+
+        self._wait(lambda: bool(attempt.cause() or (is_first and job.cancellation.is_set)), until)
+        return job.clock.monotonic_us() - began, was_queued
+
+    def _wait(self, is_cancelled: Callable[[], bool], until: Callable[[], Micros | None]) -> None:
+        """Queue for a place. Before each wait, `until` returns its end, or `None` to give up."""
+        job, limiter = self._job, self._limiter
         limiter.join(job.waiter)
         try:
-            while not (attempt.cause() or (is_first and job.cancellation.is_set)):
+            while not is_cancelled():
                 check_at = NEVER
                 if limiter.is_turn_of(job.waiter, self._size):
                     if limiter.take(place := Place(job.wake_all), self._size):
                         self.place = place
-                        break
-                    check_at = _next_check(began, job.clock.monotonic_us())
-                was_queued, is_noted = (
-                    True,
-                    is_noted or self._ledger.enter_queue(run.claim, run.attempt),
-                )
-                if is_outdated := self._ledger.is_outdated():
-                    break
-                if is_outdated is not None or not is_noted:
-                    check_at = min(check_at, job.clock.monotonic_us() + LONGEST_CHECK_INTERVAL)
-                job.waiter.wait(min(check_at, lease.expires if lease else NEVER))
+                        return
+                    assert limiter.shared
+                    check_at = limiter.shared.next_check()
+                if (end := until()) is None:
+                    return
+                job.note_idle()
+                job.waiter.wait(min(check_at, end))
         finally:
             limiter.leave(job.waiter)
-        return job.clock.monotonic_us() - began, was_queued
-
-
-def _next_check(began: Micros, now: Micros) -> Micros:
-    """Most runs are short, so ask again soon. The longer the wait has lasted, the less often."""
-    return now + min(max((now - began) // 8, SECOND // 50), LONGEST_CHECK_INTERVAL)

@@ -21,6 +21,7 @@ from .._shared.shared_store import SharedStore
 from ..stores._store import key_in
 
 LONGEST_CHECK_INTERVAL = SECOND // 2
+_SHORTEST_CHECK_INTERVAL = SECOND // 100
 _KEEPS_ITS_TURN_FOR = 6 * LONGEST_CHECK_INTERVAL
 
 
@@ -83,6 +84,8 @@ class SharedPlaces:
         self._id = f"{process}/{secrets.token_hex(6)}/"
         self._log = log
         self._logged_damage = False
+        self._holders: set[str] | None = None
+        self._holders_since = self._client.clock.monotonic_us()
         self._lock = threading.Lock()
         """Guards `_ours`, and what the lease keeper is told."""
         self._ours: dict[str, Place] = {}
@@ -104,6 +107,28 @@ class SharedPlaces:
                 self._keeper.hold(self, place.expires)
         self._log_new_damage()
         return taken
+
+    def waiting(self) -> list[str]:
+        """List the processes that wait, in order, as last seen."""
+        seen = self._document.last_seen
+        return list(seen.value.waiting) if seen else []
+
+    def next_check(self) -> Micros:
+        """Return when to call `take` again, on the monotonic clock.
+
+        A place stands empty until the first in line asks, so that one asks most often. All ask less
+        often the longer the same runs have held the places.
+        """
+        seen, waiting, now = (
+            self._document.last_seen,
+            self.waiting(),
+            self._client.clock.monotonic_us(),
+        )
+        if (holders := set(seen.value.held) if seen else None) != self._holders:
+            self._holders, self._holders_since = holders, now
+        ahead = waiting.index(self._id) if self._id in waiting else len(waiting)
+        soonest = _SHORTEST_CHECK_INTERVAL * (1 + 2 * ahead)
+        return now + min(max(soonest, (now - self._holders_since) // 8), LONGEST_CHECK_INTERVAL)
 
     def give_back(self, place: Place) -> None:
         """Free a place. If that fails, the next renewal does it."""

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from functools import partial
 
+from .._base.clock import Deadline
 from .._base.log import Log
 from .._base.time import SECOND, Micros
 from .._base.zones import Zone
@@ -10,6 +11,7 @@ from .._engine.facts import JobFacts
 from .._engine.job_context import JobContext
 from .._engine.ledger import JobControl, Ledger
 from .._engine.record_facts import add_next_run, add_record_facts
+from .._engine.runtime import Gate
 from .._jobs.job import Job, schedule_of
 from .._rules import rules
 from .._rules.failures import Failures
@@ -20,7 +22,7 @@ from .._shared.shared_store import SharedStore
 from .._shared.stored_failures import StoredFailures
 from ..stores._store import key_in
 from .lease_watcher import LeaseWatcher
-from .ledger import JobLeases, RecordLedger, SharedRecord
+from .ledger import JobLease, JobLeases, RecordLedger, SharedRecord
 from .record_format import decode_with_supplement, encode_with_supplement
 from .releases import PendingReleases
 
@@ -32,6 +34,7 @@ class RecordSource:
 
     def __init__(self, shared: SharedStore, zone: Zone, process: str) -> None:
         self._client = shared.client
+        self._outbox = shared.outbox
         self._zone = zone
         self._leases = JobLeases(
             process, shared.keeper, PendingReleases(shared), LeaseWatcher(shared)
@@ -85,6 +88,14 @@ class RecordSource:
             control.wake_if_steered()
         return not any(read.store_failed for read in reads)
 
+    def excuse_runs(self, deadline: Deadline) -> None:
+        leases = [each for each in self._leases.keeper.held() if isinstance(each, JobLease)]
+        if changes := [change for each in leases if (change := each.excuse())]:
+            self._outbox.send_and_wait(partial(self._client.apply, changes), deadline)
+
+    def close(self, deadline: Deadline) -> None:
+        pass
+
     def warn_of_dropped_work(self, log: Log) -> None:
         pass
 
@@ -105,7 +116,7 @@ class RecordControl:
         seen = self.record.document.last_seen
         return bool(seen.value.tally.paused) if seen else self.schedule.starts_paused
 
-    def ledger(self, thread: JobContext) -> Ledger:
+    def ledger(self, thread: JobContext, gate: Gate | None) -> Ledger:
         self._thread = thread
         return RecordLedger(self.record, self._leases, thread)
 

@@ -62,7 +62,7 @@ class SharedRecord:
         return self.document.problem(self.schedule.name, self.client.clock.monotonic_us())
 
 
-class _JobLease(HeldLease):
+class JobLease(HeldLease):
     """The lease in a job's record, as a `Renewable`."""
 
     def __init__(
@@ -82,6 +82,13 @@ class _JobLease(HeldLease):
 
     def after_renewal(self, change: Change[Record, bool]) -> None:
         self._keeper.note_renewal(self, change.result, change.snapshot.time)
+
+    def excuse(self) -> Change[Record, bool] | None:
+        """Return the change after which losing this lease is no death, if deaths are counted."""
+        change = Change(
+            self._record.document, lambda record, _: rules.set_excused(record, self._token, True)
+        )
+        return change if self._record.schedule.at_least_once else None
 
     def _renew(self, record: Record, now: Micros) -> bool:
         return rules.renew(record, self._token, now + self._record.client.lease_length)
@@ -103,11 +110,12 @@ class RecordLedger:
         self._thread = thread
         self._clock = thread.clock
         self._is_new = True
-        self._running: tuple[Claim, _JobLease] | None = None
+        self._running: tuple[Claim, JobLease] | None = None
         self._started: Micros = 0
         """When the run in flight began, as its lease says, which leaves out waits at the gate."""
         self._awaited: Lease | None = None
         self._just_released = False
+        self._postponed_until: Micros = 0
         self._unconfirmed_events = UnconfirmedEvents()
         self._logged_problem = False
         self._expected: Micros = NEVER
@@ -125,6 +133,8 @@ class RecordLedger:
         self._record.may_have_missed_ticks = True
 
     def claim(self, manual: bool) -> Claim | WaitUntil | Finished:
+        if self._clock.monotonic_us() < self._postponed_until:
+            return WaitUntil(self._postponed_until)
         is_fresh, self._just_released = self._just_released or self._end_wait_for_lease(), False
         if is_fresh and not manual and (wait := self._wait_without_reading()):
             return wait
@@ -171,8 +181,14 @@ class RecordLedger:
     def may_retry(self) -> bool:
         return True
 
-    def is_outdated(self) -> None:
-        return None
+    def begin_suspect(self) -> bool:
+        assert self._running is not None
+        token = self._running[0].token
+        return self._change_lease(lambda record, _: rules.set_excused(record, token, False))
+
+    def postpone(self, claim: Claim, delay: Micros) -> None:
+        self.release(claim, None)
+        self._postponed_until = self._clock.monotonic_us() + delay
 
     def enter_queue(self, claim: Claim, attempt: int) -> bool:
         return self._change_lease(lambda record, _: rules.enter_queue(record, claim.token, attempt))
@@ -267,7 +283,7 @@ class RecordLedger:
 
     def _hold(self, decision: Start, change: Change[Record, Decision]) -> Claim:
         lease, time, now = decision.lease, change.snapshot.time, self._clock.monotonic_us()
-        held = _JobLease(self._record, self._keeper, lease.token, self._thread.wake_all)
+        held = JobLease(self._record, self._keeper, lease.token, self._thread.wake_all)
         held.expires = self._keeper.trusted_until(time)
         claim = Claim(
             decision.events,
@@ -279,6 +295,7 @@ class RecordLedger:
             started_monotonic=now,
             is_repeat=lease.is_repeat,
             lease=held,
+            is_suspect=change.snapshot.value.supplement.excused_token == lease.token,
         )
         self._running, self._started = (claim, held), lease.started
         self._keeper.hold(held, held.expires)

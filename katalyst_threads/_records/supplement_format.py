@@ -23,6 +23,8 @@ def encode_supplement(supplement: Supplement, anchor: Micros | None) -> str | No
     fields = {each.name: getattr(supplement, each.name) for each in _SUPPLEMENT_FIELDS}
     if supplement.start_at is None and supplement.end_at is None:  # Most jobs have no dates.
         del fields["start_at"], fields["end_at"]
+    if supplement.excused_token is None:
+        del fields["excused_token"]
     return dump({**supplement.unknown, "anchor": anchor, **fields})
 
 

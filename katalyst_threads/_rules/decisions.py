@@ -45,6 +45,8 @@ class CallNotRun(NamedTuple):
     why: str
     run: FinishedRun | None
     """The failure that this counts as, unless the call was only skipped or put off."""
+    is_summed_up: bool = False
+    """Whether the log counts it with others of its kind, instead of giving it a line."""
 
 
 ScheduleEvent: TypeAlias = TicksMissed | ScheduleRestarted | RunLost | RunGivenUp | CallNotRun

@@ -133,6 +133,8 @@ class Supplement:
     """The tick of an `at_least_once` job that has been claimed, and has not run to its end."""
     tries: int = 0
     """How often that tick has been claimed, not counting the runs that were stopped gracefully."""
+    excused_token: str | None = None
+    """A lease whose loss is no try: its process was stopping, or its run had not begun."""
     repeat_ended: Micros | None = None
     """When the last run ended that began late, as a repeat or after it was queued."""
     missed_tick: Micros | None = None

@@ -24,6 +24,8 @@ from .triggers import MAX_LATENESS, FixedRate, Trigger
 
 LONGEST_STEP_BACK = 3 * HOUR
 MOST_TRIES = 5
+SUSPECT_AFTER = 2
+"""After this many deaths, a run no longer starts beside another that has had as many."""
 
 LOST = "The process that held this run died, froze or lost the store, and its lease ran out."
 
@@ -204,12 +206,23 @@ def renew(record: Record, token: str, until: Micros) -> bool:
     return True
 
 
+def set_excused(record: Record, token: str, excused: bool) -> bool:
+    """Say whether losing this lease is no death of its tick. Return false if the token has none."""
+    lease, supplement = record.lease, record.supplement
+    if lease is None or lease.token != token:
+        return False
+    if lease.tick is not None and lease.tick == supplement.unfinished_tick:
+        supplement.excused_token = token if excused else None
+    return True
+
+
 def release(record: Record, token: str, ended: Micros, run: FinishedRun | None) -> None:
     """End the lease, if `token` holds it. `run` is `None` if none began: its tick is due again."""
     lease = record.lease
     if lease is None or lease.token != token:
         return
     record.lease, supplement = None, record.supplement
+    supplement.excused_token = None
     if lease.tick is not None and lease.tick == supplement.unfinished_tick:
         _note_end_of_try(supplement, lease, ended, run)
     if supplement.request_token or supplement.queued_token or supplement.queued_tick is not None:
@@ -298,6 +311,8 @@ def _disown_backlog(record: Record, schedule: Schedule, now: Micros) -> None:
 
 
 def _lease_for_repeat(record: Record, tick: Micros, now: Micros, claimant: Claimant) -> Lease:
+    if record.supplement.tries >= SUSPECT_AFTER:
+        record.supplement.excused_token = claimant.token  # Until it really begins.
     record.supplement.tries += 1
     used_up = max(record.last_tick or 0, tick)
     record.lease = Lease(claimant.token, now + claimant.lease_length, now, tick, used_up)
@@ -339,6 +354,8 @@ def _end_expired_lease(record: Record, lease: Lease) -> tuple[RunLost, ...]:
     if record.is_queued and record.supplement.queued_attempt == 1:
         release(record, lease.token, lease.until, None)
         return ()
+    if record.supplement.excused_token == lease.token:
+        record.supplement.tries, record.supplement.excused_token = record.supplement.tries - 1, None
     _note_end_of_lease(record.supplement, lease, lease.until, began=True)
     scheduled = lease.started if lease.tick is None else lease.tick
     duration = lease.until - lease.started

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from .._base.helper_thread import HelperThread
 from .._engine.events import Events
 from .._engine.job_context import JobContext
-from .._engine.ledger import Ledger, Source
+from .._engine.ledger import Source
 from .._engine.local_ledger import LocalSource
 from .._engine.runtime import Gate, Runtime
 from .._engine.settings import Settings
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from .._shared.shared_store import SharedStore
     from .._shared.store_client import StoreClient
     from .._tasks.control import TaskSource
+    from .._tasks.task_calls import TaskCalls
     from ..stores._sqlite.memory import MemoryStore
 
 
@@ -42,6 +43,7 @@ class Features(Runtime):
         self.directory: ProcessDirectory | None = None
         self.poller: Poller | None = None
         self.running_helpers: tuple[HelperThread, ...] = ()
+        self.task_calls: dict[str, TaskCalls] = {}
         self._shared: SharedStore | None = None
         self._local: Source = LocalSource(settings, self.name)
         self._records: Source = self._local
@@ -62,7 +64,7 @@ class Features(Runtime):
             return self.tasks()
         return self._records if may_share else self._local
 
-    def gate_for(self, thread: JobContext, ledger: Ledger) -> Gate | None:
+    def gate_for(self, thread: JobContext) -> Gate | None:
         """Return the gate of the job's concurrency limit, if it has one."""
         if not (limit := thread.config.concurrency or self.settings.concurrency):
             return None
@@ -72,7 +74,7 @@ class Features(Runtime):
             self._limiters = self._limiters or Limiters(
                 self._shared, self.name, self.log_thread.log
             )
-        return self._limiters.gate(limit, thread, ledger)
+        return self._limiters.gate(limit, thread)
 
     def tasks(self) -> "TaskSource":
         """Return the source of tasks, which is made on first use."""
@@ -114,4 +116,5 @@ class Features(Runtime):
             return TaskSource(self._shared, self.name, is_shared=True)
         self.memory = self.memory or MemoryStore()
         in_memory = SharedStore(self.memory, self.settings.clock, self.log_thread)
+        in_memory.client.keep_connections()
         return TaskSource(in_memory, self.name, is_shared=False)

@@ -27,6 +27,8 @@ def report_on(supervisor: Supervisor, *, in_command: bool = False) -> Report:
         for source, controls in by_source(workers).items():
             stale |= source.refresh(controls)
         processes, warnings = _read_processes(supervisor)
+    if process.client and (clock_warning := process.client.clock_warning):
+        warnings += (clock_warning,)
     by_job = whereabouts_of([worker.name for worker in workers], processes or ())
     starts_by_hand = not (in_command or supervisor.host.is_web_app or supervisor.started)
     jobs = []
@@ -96,8 +98,8 @@ def _own_problems(supervisor: Supervisor, in_command: bool) -> Iterator[str]:
     if supervisor.stopped or not (supervisor.started or runs_elsewhere):
         reason = "it has stopped" if supervisor.stopped else "it was not started in this process"
         yield f"The scheduler is not running: {reason}."
-    if process.client and (outage := process.client.pool.outage):
-        yield outage
+    if process.client:
+        yield from filter(None, (process.client.pool.outage, process.client.pool.lack_of_space))
     yield from filter(
         None, (helper.fault for helper in (process.watchdog, *process.running_helpers))
     )

@@ -30,6 +30,7 @@ from .shutdown import close_at_exit, grace_deadline, stopping_on_signals
 from .start_log import log_start, warn_if_nothing_to_run, warn_of_jobs
 from .steering import find_workers, pass_on_requests
 from .supervisor import Supervisor
+from .task_access import task_calls
 
 if TYPE_CHECKING:
     from .._tasks.task_calls import TaskCalls
@@ -347,8 +348,6 @@ def supervisor_of(scheduler: Scheduler) -> Supervisor:
 
 def calls_in(scheduler: Scheduler, job: TaskJob) -> "TaskCalls":
     """Return a task's calls in a scheduler or, inside a run of a copy of it, in that copy."""
-    from .task_access import task_calls
-
     # A listener has no attempt, and a thread that was given a body's context has no job.
     attempt = CURRENT_ATTEMPT.get()
     settings = attempt.job.settings if attempt else settings_of_this_thread()

@@ -31,6 +31,9 @@ from .features import Features
 from .placement import Host, Placement
 from .registry import Registry
 
+_TIME_TO_END = 0.2
+"""The seconds within which most runs end once they are stopped."""
+
 _Spawn: TypeAlias = Callable[..., threading.Thread]
 """Starts a thread, given its waiter, its function and the arguments of that."""
 
@@ -195,8 +198,7 @@ class Supervisor:
             workers = list(self.registry.latest.values())
         self.stop()  # Again, for jobs that another thread registered during the first call.
         self._end_unstarted(self.registry.all_live())
-        for thread in threads:
-            deadline.join(thread)
+        self._join(threads, deadline)
         stuck = [each for each in self.registry.all_live() if each.busy_threads]
         log_thread = self._process.log_thread
         log = log_thread.log_without_waiting
@@ -241,6 +243,17 @@ class Supervisor:
                     f'{call} would wait for ever: job "{worker.name}" cannot wait for itself. '
                     "To end it from inside, call cancel() and return."
                 )
+
+    def _join(self, threads: Sequence[threading.Thread], deadline: Deadline) -> None:
+        """Wait for the threads. The process may exit under a run that is slow to end."""
+        soon = deadline.limited_to(0, _TIME_TO_END)
+        if not all(map(soon.join, threads)):
+            for source in {each.source for each in self.registry.all_live() if each.has_claim}:
+                source.excuse_runs(deadline.limited_to(0.5, 2))
+        for thread in threads:
+            deadline.join(thread)
+        for source in self._process.sources:
+            source.close(deadline.limited_to(0, 0.5))
 
     @contextmanager
     def _starting_threads(self) -> Iterator[tuple[Features, _Spawn]]:

@@ -1,22 +1,32 @@
 """A process's connections to its store, and whether that store is available."""
 
-import os
 import threading
-import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import TypeVar
 
 from .._base.clock import Clock
 from .._base.errors import SchedulerStateError, summarize
 from .._base.log import Log
-from .._base.time import SECOND, Micros
+from .._base.time import HOUR, MINUTE, SECOND, Micros
 from ..stores._postgres.connection import PostgresConnection
-from ..stores._store import Backend, CommandRefused, Connection, RequestRefused, StoreReplaced
+from ..stores._store import (
+    Backend,
+    CallLocked,
+    CommandRefused,
+    Connection,
+    RequestRefused,
+    StoreFull,
+    StoreReplaced,
+)
+from .open_connections import OpenConnections, close_quietly
+from .turns import Turns
 
 T = TypeVar("T")
 
 RETRY_INTERVAL = SECOND // 2
+_FULL_SHOWS_FOR = MINUTE
+"""A full store takes some writes and refuses others, so one success does not end the problem."""
 
 
 class StoreUnavailable(SchedulerStateError):
@@ -25,6 +35,10 @@ class StoreUnavailable(SchedulerStateError):
 
 class StoreRefused(StoreUnavailable):
     """The error for one request that the store refused. That is no outage: the others go on."""
+
+
+class RowLocked(StoreRefused):
+    """The error for a call that another transaction has locked. It is worth trying again."""
 
 
 class ConnectionPool:
@@ -42,24 +56,41 @@ class ConnectionPool:
         self._clock = clock
         self._log = log
         self._lock = threading.Lock()
-        self._idle: list[Connection] = []
         self._keeps_connections = False
         self._reusers = 0
         self._failures = 0
         self._logged_refusals: set[str] = set()
+        self._full: tuple[str, Micros] | None = None
+        """Why the store last refused a write for lack of space, and when."""
+        self._connect_failed_at: Micros | None = None
         # Five connections at most to a server. Three for SQLite, which has one writer at a time.
-        self._urgent_turns = threading.Semaphore(2) if backend.has_clock else threading.Lock()
-        self._turns = threading.Semaphore(3) if backend.has_clock else threading.Lock()
+        is_server = backend.has_clock
+        self._connections = OpenConnections(5 if is_server else 3)
+        self._urgent_turns = Turns(2 if is_server else 1)
+        self._turns = Turns(3 if is_server else 1)
         # On SQLite a write may be waiting for the transaction of the thread that wants to read.
-        self._reading_turns = self._turns if backend.has_clock else threading.Lock()
-        weakref.finalize(self, _close_unless_forked, self._idle, os.getpid()).atexit = False
-        _pools[weakref.ref(self, _pools.pop)] = os.getpid()
+        self._reading_turns = self._turns if is_server else Turns(1)
+
+    @property
+    def lack_of_space(self) -> str | None:
+        """The sentence for a store that has lately refused a write for lack of space."""
+        full = self._full
+        return full[0] if full and self._clock.monotonic_us() - full[1] < _FULL_SHOWS_FOR else None
+
+    def note_full(self, reason: str) -> str:
+        """Note that the store has refused a write for lack of space, and return the sentence."""
+        reason = self._backend.redact(reason).rstrip(".")
+        problem = f"The store {self._backend.address} has no space left for calls: {reason}."
+        if not self.lack_of_space:
+            self._log.emit("ERROR", "{error}", error=problem)
+        self._full = (problem, self._clock.monotonic_us())
+        return problem
 
     def keep_connections(self, keep: bool) -> None:
         """Keep connections open between requests, or close them."""
         self._keeps_connections = keep
         if not keep:
-            self.close_idle()
+            self._connections.close_idle()
 
     @contextmanager
     def reusing_connections(self) -> Iterator[None]:
@@ -73,7 +104,7 @@ class ConnectionPool:
                 self._reusers -= 1
                 is_last = not (self._reusers or self._keeps_connections)
             if is_last:
-                self.close_idle()
+                self._connections.close_idle()
 
     def schema_or_log_later(self) -> str | None:
         """Return `schema` if it is known. If not, it is logged once it is."""
@@ -93,39 +124,60 @@ class ConnectionPool:
         with self._urgent_turns if urgent else self._turns if writes else self._reading_turns:
             if not urgent and self._failures != failures and (outage := self.outage):
                 raise StoreUnavailable(outage)
-            result = self._use_any(operation)
+            result = self._use_any(operation, urgent)
         if writes and self.outage:
             self._set_outage(None)
         return result
 
-    def _use_any(self, operation: Callable[[Connection], T]) -> T:
-        """Use an idle connection and, if that fails, a new one.
+    def try_use(self, operation: Callable[[Connection], object]) -> bool:
+        """Make a request whose failure is no outage, and tell whether it worked."""
+        if self.outage:
+            return False
+        try:
+            with self._turns:
+                self._use(
+                    self._connections.borrow(self._connect, False, self._log_failed_connect)[0],
+                    operation,
+                )
+        except Exception:
+            return False
+        return True
+
+    def _use_any(self, operation: Callable[[Connection], T], urgent: bool) -> T:
+        """Use an idle connection and, if that fails, another.
 
         The server may have closed the idle one, or a firewall dropped it without a word.
         """
-        with self._lock:
-            connection = self._idle.pop() if self._idle else None
-        while True:
+        for is_last_try in (False, True):
+            is_new = True
             try:
-                return self._use(connection or self._connect(), operation)
+                connection, is_new = self._connections.borrow(
+                    self._connect, urgent, self._log_failed_connect
+                )
+                return self._use(connection, operation)
             except RequestRefused as error:
-                why = self._backend.redact(str(error))
-                refusal = f"The store {self._backend.address} refused: {why}."
-                if isinstance(error, CommandRefused) and why not in self._logged_refusals:
-                    self._logged_refusals.add(why)
-                    self._log.emit("ERROR", "{error}", error=refusal)
-                raise StoreRefused(refusal) from None
+                raise self._refusal(error) from None
             except Exception as error:
                 reason = summarize(error, self._backend.redact).rstrip(".")
                 if isinstance(error, StoreReplaced):
                     self._log_replaced(error)
-            self.close_idle()
-            if connection is None:
-                outage = f"The store {self._backend.address} is unavailable: {reason}."
-                self._set_outage(outage)
-                # Raised here, so that the driver's error, which may quote the URL, is not chained.
-                raise StoreUnavailable(outage)
-            connection = None
+            self._connections.close_idle()
+            if is_new or is_last_try:
+                break
+        outage = f"The store {self._backend.address} is unavailable: {reason}."
+        self._set_outage(outage)
+        # Raised here, so that the driver's error, which may quote the URL, is not chained.
+        raise StoreUnavailable(outage)
+
+    def _refusal(self, error: RequestRefused) -> StoreRefused:
+        if isinstance(error, StoreFull):
+            return StoreRefused(self.note_full(str(error)))
+        why = self._backend.redact(str(error))
+        refusal = f"The store {self._backend.address} refused: {why}."
+        if isinstance(error, CommandRefused) and why not in self._logged_refusals:
+            self._logged_refusals.add(why)
+            self._log.emit("ERROR", "{error}", error=refusal)
+        return (RowLocked if isinstance(error, CallLocked) else StoreRefused)(refusal)
 
     def _connect(self) -> Connection:
         connection = self._backend.connect()
@@ -133,7 +185,7 @@ class ConnectionPool:
             try:
                 schema = connection.schema_of("katalyst_jobs")
             except BaseException:
-                _close(connection)
+                close_quietly(connection)
                 raise
             with self._lock:
                 self.schema, is_awaited, self._logs_schema = schema, self._logs_schema, False
@@ -144,25 +196,35 @@ class ConnectionPool:
         return connection
 
     def _use(self, connection: Connection, operation: Callable[[Connection], T]) -> T:
+        works = False
         try:
             result = operation(connection)
-        except BaseException:
-            _close(connection)
+            works = True
+            return result
+        except RequestRefused:
+            works = True
             raise
-        with self._lock:
-            if self._keeps_connections or self._reusers:
-                self._idle.append(connection)
-                return result
-        _close(connection)
-        return result
+        finally:
+            if not works:
+                self._connections.close(connection)
+            else:
+                self._connections.give_back(connection, keep=self._keeps)
 
-    def close_idle(self) -> None:
-        """Close the connections that are not in use."""
-        with self._lock:
-            idle = self._idle.copy()
-            self._idle.clear()
-        for connection in idle:
-            _close(connection)
+    def _keeps(self) -> bool:
+        return self._keeps_connections or self._reusers > 0
+
+    def _log_failed_connect(self, error: Exception) -> None:
+        before, self._connect_failed_at = self._connect_failed_at, self._clock.monotonic_us()
+        if before is None or self._connect_failed_at - before > HOUR:
+            template = (
+                "The store {} took no further connection, so the open ones are shared: {error}"
+            )
+            self._log.emit(
+                "WARNING",
+                template,
+                self._backend.address,
+                error=summarize(error, self._backend.redact),
+            )
 
     def _set_outage(self, outage: str | None) -> None:
         with self._lock:
@@ -180,29 +242,3 @@ class ConnectionPool:
             "has no record of start afresh, and may repeat a tick."
         )
         self._log.emit("ERROR", template, error=str(error))
-
-
-_pools: dict[weakref.ref[ConnectionPool], int] = {}
-"""Each with the pid of its process. A WeakSet cannot be copied while other threads add to it."""
-
-
-def _close_idle_before_fork() -> None:
-    """Some drivers end a connection for the parent too when the child lets go of its copy."""
-    for ref, pid in _pools.copy().items():
-        if pid == os.getpid() and (pool := ref()):
-            pool.close_idle()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_close_idle_before_fork)
-
-
-def _close_unless_forked(connections: list[Connection], pid: int) -> None:
-    """A child must not close its parent's connections, which would end them for the parent too."""
-    for connection in connections if pid == os.getpid() else ():
-        _close(connection)
-
-
-def _close(connection: Connection) -> None:
-    with suppress(Exception):
-        connection.close()

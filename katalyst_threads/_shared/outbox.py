@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import TypeAlias
 
+from .._base.clock import Deadline
 from .._base.helper_thread import HelperThread
 from .._base.time import NEVER, Micros
 from .store_client import StoreClient
@@ -35,6 +36,17 @@ class Outbox(HelperThread):
     def send_after(self, request: Request, delay: Micros) -> None:
         """Do as `send_by`, with a time from now."""
         self.send_by(request, self._clock.monotonic_us() + delay)
+
+    def send_and_wait(self, request: Request, deadline: Deadline) -> None:
+        """Have `request` called now, and wait for that until the deadline at most."""
+        sent = threading.Event()
+
+        def send() -> None:
+            request()
+            sent.set()
+
+        self.send_after(send, 0)
+        sent.wait(deadline.left())
 
     def serve(self, needed: Callable[[], bool]) -> None:
         """Send requests, and keep the store's connections open, for as long as that is `needed`."""

@@ -10,25 +10,25 @@ import sys
 import threading
 import time
 from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 from .._base.clock import Clock, Deadline
 from .._base.errors import SchedulerConfigurationError, SchedulerStateError
 from .._base.log_thread import LogThread
-from .._base.time import micros
+from .._base.time import SECOND, format_approximate, micros
 from ..stores._store import Store, backend_of
 from .batch import AnyChange, Batch, DocumentLocked
 from .connection_pool import ConnectionPool, StoreUnavailable
 from .document import Change, Document
-from .store_clock import StoreClock
+from .store_clock import StoreClock, StoreTime
+from .turns import Latch
 
 T = TypeVar("T")
 
 _LARGEST_BATCH = 1000
 """Enough changes to spread a round trip over, and few enough to finish within its time limit."""
-_WOKEN_TOGETHER = 4
 _LOCK_PATIENCE = 1
+_LARGEST_SKEW = 30 * SECOND
 
 
 class StoreClient:
@@ -45,10 +45,23 @@ class StoreClient:
         self._lock = threading.Lock()
         """Guards the queue and `_in_flight`."""
         self._queue: list[AnyChange] = []
-        self._in_flight: _Latch | None = None
+        self._in_flight: Latch | None = None
+        self._logged_skew = False
         self.store_clock = StoreClock(clock, backend.has_clock, self.lease_length)
         self.has_heartbeat: bool | None = None
         """Whether this process writes a heartbeat. `None` if it runs no schedule at all."""
+
+    @property
+    def clock_warning(self) -> str | None:
+        """The sentence for a store whose clock is far from this host's."""
+        if abs(skew := self.store_clock.skew) < _LARGEST_SKEW:
+            return None
+        direction, effect = ("ahead of", "early") if skew > 0 else ("behind", "late")
+        return (
+            f"The clock of the store {self.store} is {format_approximate(abs(skew))} "
+            f"{direction} this host's, so at= and cron times come that much too {effect} here. "
+            "Synchronize both clocks."
+        )
 
     def keep_connections(self) -> None:
         """Keep connections open between requests, even in a process that runs no jobs."""
@@ -109,7 +122,7 @@ class StoreClient:
 
     def _send_or_wait(self, change: AnyChange) -> None:
         """Send the next batch or, if one is in flight, wait for its end."""
-        ours, batch = _Latch(), []
+        ours, batch = Latch(), []
         try:
             with self._lock:
                 if change.done:
@@ -141,9 +154,7 @@ class StoreClient:
 
     def _send(self, changes: list[AnyChange]) -> None:
         # Only a write ends an outage: a store may be able to read and not to write.
-        batch = Batch(
-            changes, self.clock, self.store_clock.note_read, must_write=bool(self.pool.outage)
-        )
+        batch = Batch(changes, self.clock, self._note_time, must_write=bool(self.pool.outage))
         try:
             self.pool.use(batch.send)
         except StoreUnavailable as error:
@@ -151,33 +162,15 @@ class StoreClient:
             with self._lock:
                 self._fail_queued(str(error))
 
+    def _note_time(self, time: StoreTime) -> None:
+        self.store_clock.note_read(time)
+        if not self._logged_skew and (warning := self.clock_warning):
+            self._logged_skew = True
+            self.log.emit("WARNING", "{}", warning)
+
     def _fail_queued(self, outage: str) -> None:
         _fail([each for each in self._queue if not each.urgent], outage)
         self._queue = [each for each in self._queue if each.urgent]
-
-
-class _Latch:
-    """A barrier that holds threads until a batch ends, then lets them go a few at a time.
-
-    A thousand threads that were woken at once would spend seconds fighting for the GIL. So they
-    queue on a few locks, and each wakes the next as it passes. Urgent ones have their own lock.
-    """
-
-    def __init__(self) -> None:
-        self._locks: dict[int, threading.Lock] = {}
-        self._waiting = 0
-
-    def take_turn(self, urgent: bool) -> AbstractContextManager[object]:
-        self._waiting += 1
-        index = -1 if urgent else self._waiting % _WOKEN_TOGETHER
-        if index not in self._locks:
-            self._locks[index] = threading.Lock()
-            self._locks[index].acquire()
-        return self._locks[index]
-
-    def open(self) -> None:
-        for lock in self._locks.values():
-            lock.release()
 
 
 def _fail(changes: Sequence[AnyChange], outage: str) -> None:

@@ -52,6 +52,11 @@ class StoreClock:
         """
         return self._clock.monotonic_us() >= self._no_takeover_until
 
+    @property
+    def skew(self) -> Micros:
+        """How far the store's clock is ahead of this host's, as far as that is known."""
+        return self.estimate() - self._clock.wall_us()
+
     def note_read(self, time: StoreTime) -> None:
         """Take in the time that a read has brought back."""
         self.last_read = time

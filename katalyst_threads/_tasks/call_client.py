@@ -1,20 +1,24 @@
 """A process's way to the calls in its store."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import TypeVar
 
-from .._base.time import Micros
-from .._shared.connection_pool import StoreRefused
+from .._base.clock import Deadline
+from .._base.time import SECOND, Micros
+from .._shared.connection_pool import RowLocked, StoreRefused
 from .._shared.document import Change
 from .._shared.store_client import StoreClient
 from .._shared.store_clock import StoreTime
-from ..stores._calls import CallRow, CallTable, Survey
+from ..stores._calls import WAITING, CallRow, CallTable, Survey
+from ..stores._store import backend_of
+from .hints import HintSender
 from .state import TaskState
 
 T = TypeVar("T")
 
 _PAGE_SIZE = 200
+_LOCK_PATIENCE = 1.5
 
 
 class CallClient:
@@ -28,6 +32,10 @@ class CallClient:
         self.clock = client.clock
         self.refusal: str | None = None
         """Why the table of calls cannot be used, although the store works."""
+        store = client.store
+        self.hint_sender = (
+            HintSender(client) if store.poll and backend_of(store).has_hints else None
+        )
         self._tasks: dict[str, TaskState] = {}
 
     def task(self, name: str) -> TaskState:
@@ -40,7 +48,7 @@ class CallClient:
 
     def time(self, task: TaskState) -> StoreTime:
         """Return the store's time. Now and then that takes a read of the task's record."""
-        return self.client.store_clock.now(partial(self._read_time, task))
+        return self.client.store_clock.now(lambda: self._read_time(task))
 
     def may_take_over(self, task: TaskState) -> bool:
         """Tell whether a lease that looks expired really is. Only a read shows a clock's step."""
@@ -54,6 +62,17 @@ class CallClient:
         return self.client.pool.use(
             lambda connection: operation(connection.call_table), urgent=urgent
         )
+
+    def write_for_user(self, operation: Callable[[CallTable], T]) -> T:
+        """Do as `write`, and wait a little for a locked call without occupying a connection."""
+        deadline, pause = None, 0.002
+        while True:
+            try:
+                return self.write(operation)
+            except RowLocked:
+                if not (deadline := deadline or Deadline(_LOCK_PATIENCE)).left():
+                    raise
+            time.sleep(pause := min(2 * pause, 0.2))
 
     def read(self, operation: Callable[[CallTable], T], *, urgent: bool = False) -> T:
         """Read calls. No row's lock holds up a read, so a refusal means that no task can run."""
@@ -92,16 +111,38 @@ class CallClient:
     ) -> list[Survey]:
         """Look at the tasks' calls together."""
         keys = [task.key for task in tasks]
-        surveys = self.read(lambda table: table.survey(keys, counting), urgent=urgent)
+        surveys = (
+            self.read(lambda table: table.survey(keys, counting), urgent=urgent) if keys else []
+        )
         for task, survey in zip(tasks, surveys, strict=True):
             task.first_wakes = survey.first_wakes
+            task.position.note_due(survey.first_wakes[WAITING])
         return surveys
 
-    def wake_for(self, task: TaskState, due: Micros) -> None:
-        """Tell the task's threads that one of its calls has changed, and when that is due."""
-        task.notify(due)
+    def wake_for(self, task: TaskState, due: Micros) -> bool:
+        """Tell the task's threads that a call has changed, and when it is due. True if one woke."""
+        if due:
+            task.position.note_due(due)
+        has_woken = task.notify(due)
         if self.client.store.poll:
             self.clock.wake_pollers()
+        return has_woken
+
+    def offer(self, task: TaskState, due: Micros) -> None:
+        """Do as `wake_for` or, if no thread here is free, tell the other processes."""
+        if (
+            not self.wake_for(task, due)
+            and self.hint_sender
+            and due <= self.client.store_clock.estimate() + SECOND
+        ):
+            self.hint_sender.send(task.key, due)
+
+    def note_hint(self, task_key: str, due: Micros) -> None:
+        """Wake a thread for a call that another process has scheduled."""
+        task = self._tasks.get(task_key.partition(":")[2])
+        if task and task.key == task_key and not task.history.paused:
+            task.position.note_due(due)
+            task.notify(due, is_hint=True)
 
     def _page(self, task: TaskState, phase: int, after: CallRow | None) -> list[CallRow]:
         return self.read(lambda table: table.page(task.key, phase, after, _PAGE_SIZE))

@@ -7,12 +7,15 @@ import os
 import time
 from typing import Any
 
+import attrs
+
+from .._base.errors import SchedulerError
 from .._base.time import NEVER, as_datetime
 from .._base.zones import resolve_zone
 from .._cron.expression import CronExpression
 from .._jobs.reports import run_record
 from .._rules.triggers import Cron, FixedRate
-from .._shared.json_format import DAMAGED, to_json
+from .._shared.json_format import DAMAGED, take, to_json
 from .._shared.run_format import run_from_json, run_to_json
 from ..stores._calls import CallRow
 from .call_options import Timing
@@ -20,6 +23,7 @@ from .rules import CallState, StoredCall
 
 CALL_FORMAT = 1
 
+_from_json = json.JSONDecoder().decode
 _sequence = itertools.count(int.from_bytes(os.urandom(3)))
 _STATE_NUMBERS = ("tick", "failed_attempts", "deaths", "misfit_since", "resume_at", "last_tick")
 
@@ -53,10 +57,10 @@ def decode_call(row: CallRow) -> StoredCall:
     """Read a row of this format."""
     part = "arguments"
     try:
-        if type(args := json.loads(row.args)) is not list:
+        if type(args := _from_json(row.args)) is not list:
             raise TypeError
         part = "schedule"
-        repetition = _decode_schedule(row.schedule) if row.schedule else None
+        schedule = _decode_schedule(row.schedule) if row.schedule else None
         part = "state"
         state = decode_state(row.state)
         part = "due time"
@@ -64,18 +68,26 @@ def decode_call(row: CallRow) -> StoredCall:
     except DAMAGED:
         pass  # Raised below, as a JSON error holds the whole text.
     else:
+        repetition, unknown = (None, schedule) if isinstance(schedule, str) else (schedule, None)
         return StoredCall(
-            row.key, tuple(args), repetition, row.end_at, row.due, row.extra_runs, state
+            row.key, tuple(args), repetition, row.end_at, row.due, row.extra_runs, state, unknown
         )
     raise DamagedCall(f"Its row in the store is damaged: the {part} cannot be read.")
 
 
 @functools.lru_cache(maxsize=256)
-def _decode_schedule(text: str) -> Cron | FixedRate:
+def _decode_schedule(text: str) -> Cron | FixedRate | str:
+    """Read how a call repeats or, if only another process can follow that, say why."""
     fields = json.loads(text)
     if "cron" in fields:
-        expression = CronExpression(fields["cron"], dialect=fields["dialect"])
-        return Cron(expression, NEVER, resolve_zone(fields["zone"], "zone"))
+        cron, dialect = take(fields, "cron", str), take(fields, "dialect", str)
+        zone = take(fields, "zone", str | None)
+        try:
+            return Cron(
+                CronExpression(cron, dialect=dialect), NEVER, resolve_zone(zone, "Its time zone")
+            )
+        except SchedulerError as error:
+            return str(error).rstrip(".")
     if stored_number(fields["every"]) <= 0:
         raise ValueError
     return FixedRate(fields["every"], "catch_up")
@@ -87,7 +99,19 @@ def encode_state(state: CallState | None) -> str:
         return ""
     numbers = {name: getattr(state, name) for name in _STATE_NUMBERS}
     last_run = state.last_run and run_to_json(state.last_run)
-    return to_json({**state.unknown, **numbers, "last_run": last_run})
+    return to_json(
+        {
+            **state.unknown,
+            **numbers,
+            "last_run": last_run,
+            **({"excused": True} if state.excused else {}),
+        }
+    )
+
+
+def with_excuse(row: CallRow, excused: bool) -> CallRow:
+    """Return a row with `CallState.excused` changed. A damaged state raises."""
+    return row._replace(state=encode_state(attrs.evolve(decode_state(row.state), excused=excused)))
 
 
 def decode_state(text: str) -> CallState:
@@ -102,7 +126,8 @@ def decode_state(text: str) -> CallState:
     last_run = None if (run := fields.pop("last_run")) is None else run_from_json(run)
     if last_run:
         run_record("", last_run)  # Likewise.
-    return CallState(**numbers, last_run=last_run, unknown=fields)
+    excused = bool(fields.pop("excused", False))
+    return CallState(**numbers, excused=excused, last_run=last_run, unknown=fields)
 
 
 def stored_number(value: Any) -> Any:

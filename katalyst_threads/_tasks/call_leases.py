@@ -1,30 +1,46 @@
-"""The leases of the calls that this process has claimed."""
+"""The leases of this process's calls, from the claim until their end is written."""
 
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from operator import methodcaller
 
+from .._base.clock import Deadline
 from .._base.time import NEVER, SECOND, Micros
 from .._shared.connection_pool import RETRY_INTERVAL, StoreRefused, StoreUnavailable
+from .._shared.json_format import DAMAGED
 from .._shared.lease_keeper import HeldLease, LeaseKeeper
 from .._shared.outbox import Outbox
-from ..stores._calls import RUNNING, CallRow, CallTable, Finish
+from .._shared.store_clock import StoreTime
+from ..stores._calls import RUNNING, CallRow, CallTable, Finish, LeasedCall
 from .call_client import CallClient
+from .call_format import with_excuse
 from .state import TaskState
+
+_LARGEST_BATCH = 100
 
 
 class CallLease(HeldLease):
-    """The lease in a call's row."""
+    """A row that this process has claimed, and the time at which it asked for that."""
 
     def __init__(
-        self, task: TaskState, row: CallRow, on_lost: Callable[[], None], expires: Micros
+        self,
+        task: TaskState,
+        row: CallRow,
+        time: StoreTime,
+        on_lost: Callable[[], None],
+        expires: Micros,
     ) -> None:
         super().__init__(on_lost, expires)
         self.task = task
-        self.key = row.key
-        self.token = row.token
+        self.row = row
+        self.time = time
+
+    def as_it_was(self, now: Micros) -> Finish:
+        """Return the end of this lease that leaves its call unchanged."""
+        return Finish(self.task.key, self.row.key, self.row.token, NEVER, now)
 
 
 class CallLeases:
@@ -35,26 +51,27 @@ class CallLeases:
         self._call_client = call_client
         self._outbox = outbox
         self._lock = threading.Lock()
-        """Guards the attribute below."""
-        self._unwritten: list[tuple[TaskState, Finish | str]] = []
-        """Ends of runs, and the tokens of claims that may have been written without a reply."""
+        """Guards the two attributes below."""
+        self._unwritten: dict[CallLease, Finish] = {}
+        self._unanswered: dict[str, TaskState] = {}
+        """The tokens of the claims that may have been written, although no reply came."""
 
-    def tokens(self) -> set[str]:
-        """Return the tokens of this process's leases, also of those whose end is unwritten."""
-        held = {each.token for each in self.keeper.held()}
-        with self._lock:
-            return held | {
-                each if isinstance(each, str) else each.token for _, each in self._unwritten
-            }
+    def holds(self, row: CallRow) -> bool:
+        """Tell whether a row's lease is this process's, or is going to be ended by it."""
+        held = any(
+            (each.row.key, each.row.token) == (row.key, row.token) for each in self.keeper.held()
+        )
+        return held or row.token in self._unanswered
 
     def renew(self, leases: list[CallLease]) -> list[bool]:
         """Renew leases now, and tell of each whether it is still ours."""
         time = self._call_client.time(leases[0].task)
-        rows = [(each.task.key, each.key, each.token) for each in leases]
+        rows = [LeasedCall(each.task.key, each.row.key, each.row.token) for each in leases]
         until = time.now + self._call_client.client.lease_length
         try:
             renewed = self._call_client.write(lambda table: table.renew(rows, until), urgent=True)
-        except StoreRefused:  # MySQL cannot skip a lock on a gap in the index.
+        except StoreRefused:
+            # MySQL's SKIP LOCKED does not skip gap locks. Read which leases are still ours.
             renewed = self._call_client.read(partial(_locked_or_lost, rows), urgent=True)
         locked: dict[TaskState, list[CallLease]] = {}
         for lease, is_ours in zip(leases, renewed, strict=True):
@@ -63,35 +80,96 @@ class CallLeases:
             else:
                 self.keeper.note_renewal(lease, is_ours, time)
         for task, own in locked.items():
-            task.lease_extensions.extend([lease.token for lease in own])
+            task.lease_extensions.extend([lease.row.token for lease in own])
             for lease in own:
                 self.keeper.note_renewal(lease, True, time)
         return [is_ours is not False for is_ours in renewed]
 
-    def end_later(self, task: TaskState, finish: Finish | str) -> None:
-        """Keep the end of a run, or the token of a claim to undo, until the store takes it."""
+    def excuse_all(self, deadline: Deadline) -> None:
+        """Store that losing any of the present leases is no death of its call."""
+        rows = []
+        for lease in self.keeper.held():
+            with suppress(*DAMAGED):
+                rows.append((lease.task.key, with_excuse(lease.row, True)))
+
+        def write() -> None:
+            left = rows
+            with suppress(StoreUnavailable):
+                for _ in range(3):  # A row is skipped while the keeper is renewing it.
+                    written = self._call_client.write(methodcaller("set_states", left), urgent=True)
+                    if not (
+                        left := [row for row, done in zip(left, written, strict=True) if not done]
+                    ):
+                        return
+                    time.sleep(0.02)
+
+        if rows:
+            self._outbox.send_and_wait(write, deadline)
+
+    def end_later(self, lease: CallLease, finish: Finish) -> None:
+        """Keep the end of a run until the store takes it. Its lease is renewed meanwhile."""
         with self._lock:
-            self._unwritten.append((task, finish))
+            self._unwritten[lease] = finish
+        self._outbox.send_after(self.write_ends, RETRY_INTERVAL)
+
+    def undo_later(self, task: TaskState, token: str) -> None:
+        """Have whatever an unanswered claim may have taken given back."""
+        with self._lock:
+            self._unanswered[token] = task
         self._outbox.send_after(self.write_ends, RETRY_INTERVAL)
 
     def write_ends(self) -> None:
         """Write all the ends that are unwritten. What fails is tried again later."""
         with self._lock:
-            unwritten = self._unwritten.copy()
+            unwritten, tasks = self._unwritten.copy(), set(self._unanswered.values())
         with suppress(StoreUnavailable):
-            for item in unwritten:
-                self._write(item)
-        if self._unwritten:
+            for lease, ended in zip(unwritten, self._end(list(unwritten.values())), strict=True):
+                if ended is not None:
+                    self.keeper.drop(lease)
+                    with self._lock:
+                        self._unwritten.pop(lease, None)
+                    self._call_client.wake_for(lease.task, 0)
+            for task in tasks:
+                self.undo_claims(task)
+        if self._unwritten or self._unanswered:
             is_down = self._call_client.client.pool.outage
             self._outbox.send_after(self.write_ends, RETRY_INTERVAL if is_down else SECOND // 5)
 
     def undo_claims(self, task: TaskState) -> None:
         """Give back now whatever a task's unanswered claims have taken."""
         with self._lock:
-            unwritten = self._unwritten.copy()
-        for item in unwritten:
-            if item[0] is task and isinstance(item[1], str):
-                self._write(item)
+            tokens = {token for token, own in self._unanswered.items() if own is task}
+        if not tokens:
+            return
+        now = self._call_client.time(task).now
+        rows = [row for row in self._call_client.rows(task, RUNNING) if row.token in tokens]
+        ended = self._end([Finish(task.key, row.key, row.token, NEVER, now) for row in rows])
+        if locked := {row.token for row, each in zip(rows, ended, strict=True) if each is None}:
+            task.lease_extensions.extend(locked)
+        with self._lock:
+            for token in tokens - locked:
+                self._unanswered.pop(token, None)
+        if rows:
+            self._call_client.wake_for(task, min(row.due for row in rows))
+
+    def _end(self, finishes: list[Finish]) -> Sequence[bool | None]:
+        """Write ends together. If that is refused, halve them until the one to blame is alone."""
+        if len(finishes) <= _LARGEST_BATCH:
+            try:
+                return (
+                    self._call_client.write(
+                        lambda table: table.advance(finishes, [])[0], urgent=True
+                    )
+                    if finishes
+                    else []
+                )
+            except StoreRefused:
+                if len(finishes) == 1:
+                    return [None]
+        return [
+            *self._end(finishes[: len(finishes) // 2]),
+            *self._end(finishes[len(finishes) // 2 :]),
+        ]
 
     def _renew_all(self, leases: list[CallLease]) -> bool:
         with suppress(StoreUnavailable):
@@ -99,28 +177,8 @@ class CallLeases:
             return True
         return False
 
-    def _write(self, item: tuple[TaskState, Finish | str]) -> None:
-        task, finish = item
-        if isinstance(finish, str):
-            now, rows = self._call_client.time(task).now, self._call_client.rows(task, RUNNING)
-            finishes = [Finish(row.key, finish, NEVER, now) for row in rows if row.token == finish]
-        else:
-            finishes = [finish]
-        for each in finishes:
-            advance = methodcaller("advance", task.key, each, None)
-            try:
-                ended = self._call_client.write(advance, urgent=True)[0]
-            except StoreRefused:
-                ended = None
-            if ended is None:  # Its row is still locked.
-                task.lease_extensions.extend([each.token])
-                return
-            self._call_client.wake_for(task, 0)
-        with self._lock:
-            self._unwritten = [each for each in self._unwritten if each is not item]
 
-
-def _locked_or_lost(leases: list[tuple[str, str, str]], table: CallTable) -> list[bool | None]:
+def _locked_or_lost(leases: list[LeasedCall], table: CallTable) -> list[bool | None]:
     """Answer as `CallTable.renew` would if every row were locked."""
     rows = ((table.get(task, key), token) for task, key, token in leases)
     return [None if row and row.token == token else False for row, token in rows]

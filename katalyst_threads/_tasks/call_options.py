@@ -78,6 +78,9 @@ class Timing(NamedTuple):
         return max(start, 1)  # No store holds a time before 1970.
 
 
+_NOW = Timing()
+
+
 def check_key(key: object, what: str) -> str:
     """Return a call's key as text."""
     if isinstance(key, int) and abs(key) >= _TOO_LONG:  # Python may refuse to print it.
@@ -138,6 +141,8 @@ def check_timing(options: CallOptions, default_zone: Zone, what: str) -> Timing:
     """Check the options that say when a call runs."""
     after, at, end_at = options.get("after"), options.get("at"), options.get("end_at")
     cron, every = options.get("cron"), options.get("every")
+    if (after, at, end_at, cron, every, options.get("time_zone")) == (None,) * 6:
+        return _NOW
     if after is not None and at is not None:
         raise SchedulerConfigurationError(f"{what} it has both after= and at=. Keep one.")
     if cron is not None and every is not None:

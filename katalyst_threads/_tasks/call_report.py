@@ -38,7 +38,9 @@ def as_call(task: str, row: CallRow | None, now: Micros) -> Call | None:
     if state == "running":
         after = rules.move_on(call, rules.turn_at(call, row.started), None)
         next_run = after.due if after.due <= call.end_at else NEVER
-    schedule = str(call.repetition or "once")
+    schedule = (
+        "unknown to this process" if call.unknown_schedule else str(call.repetition or "once")
+    )
     if call.end_at != NO_END and (end := as_datetime_if_possible(call.end_at)):
         schedule += f" until {end:%Y-%m-%d %H:%M:%S} UTC"
     last_run = call.state.last_run

@@ -3,12 +3,14 @@
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
+from .._base.clock import Deadline
 from .._base.helper_thread import HelperThread
 from .._base.log import Log
 from .._base.time import MINUTE, NEVER, Micros
 from .._engine.facts import JobFacts
 from .._engine.job_context import JobContext
 from .._engine.ledger import JobControl, Ledger
+from .._engine.runtime import Gate
 from .._jobs.job import Job
 from .._rules.failures import Failures
 from .._rules.record import Tally
@@ -18,9 +20,12 @@ from .._shared.shared_store import SharedStore
 from ..stores._calls import FAILED, RUNNING, WAITING, CallRow
 from .call_client import CallClient
 from .call_leases import CallLeases
+from .claims import Claims
 from .declaration import TaskJob, is_task
+from .hints import HintReceiver
 from .history import HistorySaver, TaskHistory
 from .ledger import TaskLedger, TaskServices
+from .not_run_log import NotRunLog
 from .record_format import TaskRecord
 from .state import TaskState
 
@@ -30,11 +35,20 @@ class TaskSource:
 
     def __init__(self, shared: SharedStore, process: str, *, is_shared: bool) -> None:
         self.call_client = CallClient(shared.client)
-        leases = CallLeases(self.call_client, shared.outbox)
         self.is_shared = is_shared
-        self.helpers: Sequence[HelperThread] = (leases.keeper, shared.outbox)
         self._client = shared.client
-        self._services = TaskServices(process, self.call_client, leases, HistorySaver(shared))
+        leases = CallLeases(self.call_client, shared.outbox)
+        self._services = TaskServices(
+            process,
+            self.call_client,
+            Claims(self.call_client, leases, process),
+            leases,
+            HistorySaver(shared),
+            NotRunLog(shared.outbox, shared.client.log),
+        )
+        self.helpers: list[HelperThread] = [leases.keeper, shared.outbox]
+        if self.call_client.hint_sender:
+            self.helpers.append(HintReceiver(shared.client, self.call_client.note_hint))
 
     def open(self, job: Job, starts_paused: bool, replaces: JobControl | None) -> JobControl:
         assert is_task(job)
@@ -68,12 +82,23 @@ class TaskSource:
             elif task.record_read_at is not None:
                 task.record_read_at = now  # A pause would have come with a notice.
         self.call_client.read_records(to_read)
+        tasks = [
+            each for each in tasks if not each.position.poll_may_skip(now) or each.has_idle_thread
+        ]
         with suppress(StoreUnavailable):
             for task, survey in zip(
                 tasks, self.call_client.survey(tasks, urgent=True), strict=True
             ):
                 task.notify(task.next_wake(survey.first_wakes))
         return not self._client.pool.outage
+
+    def excuse_runs(self, deadline: Deadline) -> None:
+        if self.is_shared:
+            self._services.leases.excuse_all(deadline)
+
+    def close(self, deadline: Deadline) -> None:
+        if self.call_client.hint_sender:
+            self.call_client.hint_sender.finish(deadline)
 
     def warn_of_dropped_work(self, log: Log) -> None:
         if self.is_shared:
@@ -130,8 +155,8 @@ class TaskControl:
     def paused(self) -> bool:
         return self.task.history.paused
 
-    def ledger(self, thread: JobContext) -> Ledger:
-        return TaskLedger(self._job, self.task, self._services, thread)
+    def ledger(self, thread: JobContext, gate: Gate | None) -> Ledger:
+        return TaskLedger(self._job, self.task, self._services, thread, gate)
 
     def set_paused(self, paused: bool) -> bool:
         def rule(record: TaskRecord, now: Micros) -> None:
@@ -158,15 +183,16 @@ class TaskControl:
         facts.given_up_tick, facts.given_up_at = record.given_up_tick, record.given_up_at or None
         # Processes that do not poll have no heartbeat, so nothing shows that none is left.
         facts.is_run |= self.is_shared and self._client.store.poll is None
-        self._add_call_facts(facts, record.last_started)
+        self._add_call_facts(facts, record)
 
-    def _add_call_facts(self, facts: JobFacts, last_started: Micros) -> None:
+    def _add_call_facts(self, facts: JobFacts, record: TaskRecord) -> None:
         now, next_due = facts.now, self.task.first_wakes[WAITING]
         claimed = [row for row in self.claimed if row.args]
-        # A row that has not started is queued or, if it has no state, waits for the run that it
-        # has replaced to end.
+        # A row that has not started waits for the run that it has replaced to end or, if it has a
+        # state, is one that an older release has claimed and queued.
         queued = [row for row in claimed if not row.started and row.state]
         is_queued = any(now < row.wake for row in queued)
+        is_queued |= record.is_queued and next_due <= now and facts.is_run
         if begun := [row for row in self.claimed if row not in queued]:
             oldest = min(begun, key=lambda row: row.started or NEVER)
             facts.note_run(oldest.token, oldest.started or now, oldest.wake)
@@ -178,7 +204,7 @@ class TaskControl:
         facts.failed_calls = self.counts_by_phase[FAILED]
         if not facts.tally.paused:
             facts.next_run_at = next_due if facts.active else None
-            last_started = max([last_started, *(row.started for row in claimed)])
+            last_started = max([record.last_started, *(row.started for row in claimed)])
             if not is_queued and now - max(next_due, last_started) >= MINUTE:
                 facts.stalled_calls = now - next_due
 

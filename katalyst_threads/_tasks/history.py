@@ -39,6 +39,7 @@ class _Batch:
     unsuccessful: list[FinishedRun] = attrs.Factory(list)
     last_started: Micros = 0
     given_up: tuple[Micros, Micros] | None = None
+    queued_since: Micros | None = None
     written: list[FinishedRun] = attrs.Factory(list)
     """The unsuccessful runs as the latest write numbered them, whose reply may have been lost."""
 
@@ -54,6 +55,8 @@ class _Batch:
         others = [each for each in record.batches if not each.startswith(self.writer)]
         record.batches = [*others, self.id][-_MOST_WRITERS:]
         record.last_started = max(record.last_started, self.last_started)
+        if self.queued_since is not None:
+            record.queued_since = self.queued_since
         if self.given_up:
             record.given_up_tick, record.given_up_at = self.given_up
         for name in _COUNTS:
@@ -115,6 +118,20 @@ class TaskHistory:
                 batch.unsuccessful = [*batch.unsuccessful, run][-HISTORY:]
             if given_up_at is not None:
                 batch.given_up = (run.scheduled, given_up_at)
+
+    def set_queued_since(self, since: Micros) -> None:
+        """Note since when a due call waits under a concurrency limit or, with 0, that none does."""
+        with self._lock:
+            self._batch().queued_since = since
+
+    def queued_since(self) -> Micros | None:
+        """Return since when a due call has waited under a concurrency limit, in any process."""
+        with self._lock:
+            for batch in (self._open, self._sealed):
+                if batch and batch.queued_since is not None:
+                    return batch.queued_since or None
+        seen = self.document.last_seen
+        return seen.value.queued_since if seen and seen.value.is_queued else None
 
     def add_skipped(self) -> None:
         """Count a tick that was too late to run."""

@@ -22,10 +22,17 @@ class TaskRecord:
     last_started: Micros = 0
     given_up_tick: Micros = 0
     given_up_at: Micros = 0
+    queued_since: Micros = 0
+    """Since when a call has been due and has waited under a concurrency limit, or else 0."""
     batches: list[str] = attrs.Factory(list)
     """The id of each process's latest batch, so that none is added twice."""
     unknown: dict[str, Any] = attrs.Factory(dict)
     """Stored fields that a later release wrote."""
+
+    @property
+    def is_queued(self) -> bool:
+        """Whether `queued_since` holds. An older release starts calls without clearing it."""
+        return self.queued_since > 0 and self.queued_since >= self.last_started
 
     def copy(self) -> "TaskRecord":
         """Make a copy that a rule can change."""
@@ -39,6 +46,7 @@ def encode_task(record: TaskRecord) -> tuple[str, None]:
         **record.unknown,
         **{name: getattr(record.tally, name) for name in _TALLY_NUMBERS},
         **{name: getattr(record, name) for name in _TASK_NUMBERS},
+        **({"queued_since": record.queued_since} if record.queued_since else {}),
         "batches": record.batches,
         "history": [run_to_json(run._replace(traceback=None)) for run in record.tally.history],
     }
@@ -56,5 +64,6 @@ def _record_from(fields: Fields) -> TaskRecord:
     counts: dict[str, Any] = {name: stored_number(fields.pop(name)) for name in _TALLY_NUMBERS}
     tally = Tally(**counts, history=[run_from_json(run) for run in fields.pop("history")])
     numbers = {name: stored_number(fields.pop(name)) for name in _TASK_NUMBERS}
+    numbers["queued_since"] = stored_number(fields.pop("queued_since", 0))
     batches = [str(each) for each in fields.pop("batches")]
     return TaskRecord(tally, **numbers, batches=batches, unknown=fields)

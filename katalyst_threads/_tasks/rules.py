@@ -9,12 +9,12 @@ import attrs
 
 from .._base.time import HOUR, MINUTE, NEVER, SECOND, Micros
 from .._rules.record import SUCCESS, FinishedRun, Outcome, Record
-from .._rules.rules import MOST_TRIES
+from .._rules.rules import MOST_TRIES, SUSPECT_AFTER
 from .._rules.triggers import Cron, FixedRate
 
 FAILED_CALLS_STAY = 30 * 24 * HOUR
 
-_MISFIT_INTERVAL, _MISFIT_PATIENCE = MINUTE, HOUR
+MISFIT_INTERVAL, MISFIT_PATIENCE = MINUTE, HOUR
 
 
 @attrs.define
@@ -25,6 +25,8 @@ class CallState:
     """When the run that is not yet over was due: it waits for a retry, or was interrupted."""
     failed_attempts: int = 0
     deaths: int = 0
+    excused: bool = False
+    """Whether losing the lease is no death: its process is stopping, or its run has not begun."""
     misfit_since: Micros | None = None
     """Since when its arguments have not fitted the task's signature."""
     resume_at: Micros | None = None
@@ -47,6 +49,8 @@ class StoredCall:
     due: Micros
     extra_runs: int
     state: CallState
+    unknown_schedule: str | None = None
+    """Why this process cannot follow the call's schedule, which then has no `repetition`."""
 
 
 class Turn(NamedTuple):
@@ -103,11 +107,12 @@ def after_run(
     if run.outcome is SUCCESS:
         return move_on(call, turn, run) if call.repetition else _REMOVED
     if run.interrupted and at_least_once and not turn.is_extra:
-        deaths = call.state.deaths + (run.outcome is Outcome.LOST)
+        deaths = call.state.deaths + (run.outcome is Outcome.LOST and not call.state.excused)
         if deaths >= MOST_TRIES:
             return after_failure(call, turn, run, now)._replace(given_up=True)
         state = unfinished(call, turn)
         state.deaths, state.misfit_since, state.last_run = deaths, None, run
+        state.excused = deaths >= SUSPECT_AFTER
         return Next(min(call.due, now), 0, state)
     return after_failure(call, turn, run, now)
 
@@ -130,8 +135,8 @@ def offer_again(call: StoredCall, turn: Turn, now: Micros) -> Next | None:
     if state.misfit_since is None:
         state.misfit_since = now
     return (
-        Next(now + _MISFIT_INTERVAL, 0, state)
-        if now - state.misfit_since < _MISFIT_PATIENCE
+        Next(now + MISFIT_INTERVAL, 0, state)
+        if now - state.misfit_since < MISFIT_PATIENCE
         else None
     )
 
@@ -166,4 +171,5 @@ def _regular_tick(call: StoredCall, turn: Turn) -> Micros:
 def unfinished(call: StoredCall, turn: Turn) -> CallState:
     """Return the state of a call whose run is not yet over."""
     resume_at = _regular_tick(call, turn) if turn.is_extra else None
-    return attrs.evolve(call.state, tick=turn.tick, resume_at=resume_at)
+    is_suspect = call.state.deaths >= SUSPECT_AFTER
+    return attrs.evolve(call.state, tick=turn.tick, resume_at=resume_at, excused=is_suspect)

@@ -41,19 +41,19 @@ class TaskCalls:
         job: TaskJob,
         call_client: CallClient,
         settings: Settings,
-        check_can_run: Callable[[], None],
+        check_can_run: Callable[[], None] | None,
     ) -> None:
-        self._job = job
+        self.job = job
         self._what = f'Task "{job.name}":'
         self._call_client = call_client
         self._task = call_client.task(job.name)
         self._settings = settings
-        self._check_can_run = check_can_run
+        self._check_can_run = check_can_run or (lambda: None)
 
     def schedule(self, args: tuple[object, ...], options: CallOptions) -> str:
         """Check a call, and store it now or with the app's transaction."""
         what, replace = self._what, options.get("replace", True)
-        if misfit := self._job.misfit(args):
+        if misfit := self.job.misfit(args):
             raise SchedulerConfigurationError(
                 f"{what} the arguments do not fit its signature: {misfit}. Pass them by position."
             )
@@ -63,7 +63,7 @@ class TaskCalls:
             )
         text, revision = encode_arguments(args, what), new_id()
         key = revision if (given := options.get("key")) is None else check_key(given, what)
-        zone = self._job.config.time_zone or self._settings.zone
+        zone = self.job.config.time_zone or self._settings.zone
         timing, clock = check_timing(options, zone, what), self._call_client.clock
         row = CallRow(key, CALL_FORMAT, text, encode_schedule(timing), timing.end_at, revision, 0)
         self._check_can_run()
@@ -74,7 +74,7 @@ class TaskCalls:
         elif table := self._table_in(transaction):
             row = self._with_due(row, timing, asked_at)
             table.put(self._task.key, row, replace)
-            transaction.on_commit(partial(self._call_client.wake_for, self._task, row.due))
+            transaction.on_commit(partial(self._call_client.offer, self._task, row.due))
         else:
             self._first_due(timing, self._call_client.client.store_clock.estimate())
             self._after_commit(transaction, partial(self._if_can_run, write), "scheduled", key)
@@ -83,12 +83,14 @@ class TaskCalls:
     def unschedule(self, given: object, session: object) -> Call | None:
         """Remove a call now or with the app's transaction, and return it as it was."""
         key, transaction = check_key(given, self._what), self._transaction(session)
-        remove = partial(self._call_client.write, lambda table: table.remove(self._task.key, key))
+        remove = partial(
+            self._call_client.write_for_user, lambda table: table.remove(self._task.key, key)
+        )
         now = self._now()
         if transaction is None:
-            return as_call(self._job.name, remove(), now)
+            return as_call(self.job.name, remove(), now)
         if table := self._table_in(transaction):
-            return as_call(self._job.name, table.remove(self._task.key, key), now)
+            return as_call(self.job.name, table.remove(self._task.key, key), now)
         call = self.get(key)
         self._after_commit(transaction, remove, "unscheduled", key)
         return call
@@ -97,18 +99,20 @@ class TaskCalls:
         """Make a call due, or give it an extra run."""
         key, now = check_key(given, self._what), self._now()
         self._check_can_run()
-        if not self._call_client.write(lambda table: table.run_now(self._task.key, key, now)):
+        if not self._call_client.write_for_user(
+            lambda table: table.run_now(self._task.key, key, now)
+        ):
             raise JobNotFoundError(
-                f'Task "{self._job.name}" has no call with the key {show(key)}. A one-off call '
+                f'Task "{self.job.name}" has no call with the key {show(key)}. A one-off call '
                 "is removed once it has succeeded; schedule it again."
             )
-        self._call_client.wake_for(self._task, now)
+        self._call_client.offer(self._task, now)
 
     def get(self, given: object) -> Call | None:
         """Look a call up."""
         key = check_key(given, self._what)
         row = self._call_client.read(lambda table: table.get(self._task.key, key))
-        return as_call(self._job.name, row, self._now())
+        return as_call(self.job.name, row, self._now())
 
     def in_state(self, state: object) -> Iterator[Call]:
         """Check `state` now, and read the calls as they are asked for."""
@@ -127,7 +131,7 @@ class TaskCalls:
             # A loop that postpones each call would otherwise meet it again, and never end.
             rows = self._call_client.rows(self._task, phase)
             rows = (row for row in rows if not is_made_here_since(began, row.revision))
-            for call in filter(None, (as_call(self._job.name, row, now) for row in rows)):
+            for call in filter(None, (as_call(self.job.name, row, now) for row in rows)):
                 if phase == RUNNING and call.state == "waiting":
                     held = sorted([*held, call], key=_soonest)
                     continue
@@ -148,18 +152,18 @@ class TaskCalls:
         if transaction.execute and isinstance(database := backend_of(client.store), AppDatabase):
             use_own = partial(client.pool.use, urgent=False)
             return database.table_in_transaction(
-                transaction.execute, transaction.placeholder, use_own
+                transaction.execute, transaction.placeholder, use_own, client.pool.note_full
             )
         return None
 
     def _put(self, row: CallRow, timing: Timing, replace: bool, asked_at: Micros) -> None:
         row = self._with_due(row, timing, asked_at)
-        self._call_client.write(lambda table: table.put(self._task.key, row, replace))
-        self._call_client.wake_for(self._task, row.due)
+        self._call_client.write_for_user(lambda table: table.put(self._task.key, row, replace))
+        self._call_client.offer(self._task, row.due)
 
     def _with_due(self, row: CallRow, timing: Timing, asked_at: Micros) -> CallRow:
         now = asked_at + self._call_client.time(self._task).offset
-        return row._replace(due=self._first_due(timing, now))
+        return row.due_at(self._first_due(timing, now))
 
     def _first_due(self, timing: Timing, now: Micros) -> Micros:
         due = timing.first_due(now)
@@ -183,7 +187,7 @@ class TaskCalls:
                 write()
             except SchedulerError as error:
                 what = f"{self._what} call {show(key)} was not {done} after the commit"
-                self._settings.log.failure(what, error, job=self._job.name)
+                self._settings.log.failure(what, error, job=self.job.name)
 
         transaction.on_commit(write_or_log)
 

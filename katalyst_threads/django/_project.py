@@ -9,9 +9,10 @@ from django.apps import apps
 from django.conf import settings
 from django.core import mail
 from django.core.signals import request_started
-from django.db import connections, reset_queries
+from django.db import close_old_connections, connections, reset_queries
 
 from .._base.errors import SchedulerConfigurationError
+from .._engine.settings import HostContext
 from .._hosting.hosted_scheduler import SETTINGS, HostedScheduler
 from .._hosting.servers import in_other_command
 from .._scheduler.scheduler import SchedulerOptions, supervisor_of
@@ -31,7 +32,7 @@ def project_scheduler() -> HostedScheduler:
         options,
         settings={name: getattr(settings, name) for name in SETTINGS if hasattr(settings, name)},
         database=lambda alias: DjangoStore(alias or "default"),
-        context=_ClosingConnections,
+        context=HostContext(_AsInARequest, on_idle=connections.close_all),
         is_testing=_is_testing,
         is_loading=lambda: not apps.ready,
     )
@@ -98,12 +99,15 @@ def _is_testing() -> bool:
     return sys.argv[1:2] == ["test"] and "django.core.management" in sys.modules
 
 
-class _ClosingConnections:
-    """A context that closes connections. `contextmanager` may fail to set an error's traceback."""
+class _AsInARequest:
+    """A context that closes the connections that are broken or past `CONN_MAX_AGE`.
+
+    It is a class because `contextmanager` assigns to an error's `__traceback__`, which may raise.
+    """
 
     def __enter__(self) -> None:
-        pass
+        close_old_connections()
 
     def __exit__(self, *exc_info: object) -> None:
         reset_queries()  # With DEBUG on, Django keeps them until a request begins.
-        connections.close_all()
+        close_old_connections()

@@ -39,18 +39,47 @@ class CallRow(NamedTuple):
     extra_runs: int = 0
     state: str = ""
 
+    def due_at(self, due: Micros) -> "CallRow":
+        """Return this call as a new row that is due then. `_replace` takes twice as long."""
+        return CallRow(
+            self.key, self.format, self.args, self.schedule, self.end_at, self.revision, due
+        )
+
+
+class Position(NamedTuple):
+    """A place in the order of a phase's rows."""
+
+    wake: Micros
+    revision: str = ""
+
+
+BEGINNING = Position(-(2**63))
+
 
 class Take(NamedTuple):
-    """A request to claim the call that has been due longest."""
+    """A request to claim the calls of a task that have been due longest. They share one token."""
 
+    task: str
     token: str
     now: Micros
     until: Micros
+    limit: int = 1
+    start: Position = BEGINNING
+    """Where in the order to begin looking. A store may ignore it, and look at all."""
+
+
+class LeasedCall(NamedTuple):
+    """What identifies a lease."""
+
+    task: str
+    key: str
+    token: str
 
 
 class Finish(NamedTuple):
     """A request to end a lease. The fields from `tick` on apply only to this `revision`."""
 
+    task: str
     key: str
     token: str
     latest_lease_end: Micros
@@ -77,7 +106,11 @@ class Survey(NamedTuple):
 
 
 class CallTable(Protocol):
-    """The calls in a store. Each method is atomic, and `task` is the task's key in the store."""
+    """The calls in a store. Each method is atomic, and `task` is the task's key in the store.
+
+    `put`, `remove` and `run_now` raise `CallLocked` soon if a transaction has locked the row, so
+    that the wait for it need not occupy a connection.
+    """
 
     def put(self, task: str, row: CallRow, replace: bool) -> None:
         """Add a call, or replace the one with its key. A running row keeps its lease.
@@ -99,24 +132,22 @@ class CallTable(Protocol):
         """List the rows of a phase that follow `after`, by `wake` and then by `revision`."""
 
     def advance(
-        self, task: str, finish: Finish | None, take: Take | None
-    ) -> tuple[bool | None, CallRow | None]:
-        """End a lease and take the next. Return whether it ended, and the row.
+        self, finishes: Sequence[Finish], takes: Sequence[Take]
+    ) -> tuple[Sequence[bool | None], list[list[CallRow]]]:
+        """End leases and claim calls, mostly in one commit. A task may be in `takes` only once.
 
-        The first is `None` if the token holds the lease, and a transaction has locked its row.
+        Return whether each lease has ended, and the rows of each take. `None` means that the token
+        holds the lease, and that a transaction has locked its row.
         """
 
-    def renew(self, leases: Sequence[tuple[str, str, str]], until: Micros) -> Sequence[bool | None]:
-        """Extend each lease of a (task, key, token), and tell whether the token still had it.
+    def renew(self, leases: Sequence[LeasedCall], until: Micros) -> Sequence[bool | None]:
+        """Extend leases, and tell of each whether its token still had it.
 
         `None` means that it has, but that a transaction has locked the row, which is left as it is.
         """
 
-    def set_started(self, task: str, row: CallRow) -> bool:
-        """Write the `started` and `state` of a claimed row, if it is still as it was claimed.
-
-        A call that waits under a concurrency limit holds its lease, and has not started.
-        """
+    def set_states(self, rows: Sequence[tuple[str, CallRow]]) -> list[bool]:
+        """Write the `state` of each task's claimed row, and tell if it was still as claimed."""
 
     def running(self, tasks: Sequence[str]) -> list[list[CallRow]]:
         """List each task's claimed rows, up to `MOST_RUNNING`."""

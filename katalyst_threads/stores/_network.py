@@ -26,7 +26,7 @@ class NetworkBackend:
 
     schemes: ClassVar[dict[str, str]]
     """Each scheme that we take, and the driver's name for it. The usual one comes first."""
-    has_clock = True
+    has_clock = has_hints = True
 
     def __init__(self, url: object) -> None:
         url = url_text(url)
@@ -60,7 +60,7 @@ class NetworkBackend:
         return self.schemes.get(given)
 
     def _option(self, option: str) -> str | None:
-        """Return another tool's `name=value` in the driver's words, or `None` if it needs none."""
+        """Translate a URL's `name=value`, which may be meant for another library. `None` drops it."""
         raise NotImplementedError
 
     def _parse(self) -> None:

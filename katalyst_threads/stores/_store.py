@@ -54,8 +54,25 @@ class CallLocked(RequestRefused):
     """The refusal of a call whose row another transaction keeps locked for too long."""
 
 
+class StoreFull(RequestRefused):
+    """The refusal of a write for lack of space. Writes that need none may still succeed."""
+
+
+class HintListener(Protocol):
+    """A connection that does nothing but receive hints."""
+
+    def fileno(self) -> int:
+        """Return the socket, which is readable when hints may have come."""
+
+    def hints(self) -> list[str]:
+        """Return the hints that have come, without waiting."""
+
+    def close(self) -> None:
+        """Close the connection."""
+
+
 class Connection(Protocol):
-    """A connection to a store. One thread uses it at a time, and closes it after any error."""
+    """A connection to a store. One thread uses it at a time, and closes it after a failure."""
 
     @property
     def call_table(self) -> CallTable:
@@ -79,6 +96,12 @@ class Connection(Protocol):
     def tasks(self, prefix: str) -> list[str]:
         """List the keys of the tasks in a namespace that have calls. This creates no table."""
 
+    def send_hints(self, hints: Sequence[str]) -> None:
+        """Send short texts to the processes that listen. Only for a backend that `has_hints`."""
+
+    def listen(self) -> HintListener | None:
+        """Turn into a listener, or return `None` if a pooler, the driver or an ACL rules it out."""
+
     def close(self) -> None:
         """Close the connection."""
 
@@ -93,6 +116,10 @@ class Backend(Protocol):
     @property
     def has_clock(self) -> bool:
         """Whether it tells the time. If not, the scheduler's own wall clock is used."""
+
+    @property
+    def has_hints(self) -> bool:
+        """Whether it can pass a message from one process to the others at once."""
 
     def connect(self) -> Connection:
         """Open a connection."""

@@ -1,7 +1,7 @@
 import pytest
 
 from support.processes import write
-from support.servers import PASSWORD
+from support.servers import PASSWORD, on
 
 pytestmark = pytest.mark.parametrize("site", ["django"], indirect=True)
 
@@ -50,6 +50,42 @@ def test_a_job_recovers_from_a_dropped_connection_and_idle_jobs_hold_none(site, 
     process.expect("['success', 'failure', 'success']")
     process.until(lambda: server.connections() == 0)
     assert "callback" not in process.terminate()
+
+
+@on("postgres")
+@pytest.mark.parametrize(("max_age", "connections"), [(600, 1), (0, 20)])
+def test_a_busy_thread_follows_conn_max_age_and_an_idle_one_holds_no_connection(
+    site, server, max_age, connections
+):
+    database = {"ENGINE": "django.db.backends.postgresql", "NAME": "postgres", "USER": "tester"}
+    database |= {
+        "PASSWORD": PASSWORD,
+        "HOST": "127.0.0.1",
+        "PORT": server.port,
+        "CONN_MAX_AGE": max_age,
+    }
+    add_settings(site, f"DATABASES = {{'default': {database}}}")
+    write(
+        site.folder / "shop/jobs.py",
+        """
+        from django.db import connection
+        from katalyst_threads.django import scheduler
+
+        backends = []
+
+        @scheduler.task("query")
+        def query():
+            backends.append(connection.cursor().execute("SELECT pg_backend_pid()").fetchone())
+            if len(backends) == 20:
+                print(f"used {len(set(backends))}.")
+
+        for _ in range(20):
+            query.schedule()
+    """,
+    )
+    process = site.command("scheduler", "run")
+    process.expect(f"used {connections}.")
+    process.until(lambda: server.connections() == 0)
 
 
 def test_katalyst_options_reach_the_scheduler(site):

@@ -149,13 +149,13 @@ def test_a_queued_thread_does_not_make_a_tasks_run_look_long(make, clock, store)
     assert status(scheduler).running_for == timedelta(seconds=3) and scheduler.health().ok
 
 
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_queued_job_holds_its_lease_and_every_process_shows_it(make, clock, shared, kind):
     body = Body(clock)
     first = declare(make(hog(50), concurrency=HERE, store=shared(6)), kind, body).start()
     clock.advance(11)
     second = make(concurrency=HERE, store=shared(6))
-    second.task("job")(lambda: body()) if kind == "task" else declare(second, kind, body)
-    second.start()
+    declare(second, kind, body).start()
     clock.advance(38)
     assert status(first).state == status(second).state == "queued"
     clock.advance(10)

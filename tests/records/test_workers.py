@@ -149,7 +149,8 @@ def test_a_host_whose_clock_is_a_day_wrong_changes_nothing(fleet):
     fleet.wait_for_more("cron", 1)
     fleet.add(2)
     fleet.wait_for_more("cron", 1)
-    assert "WARNING" not in wrong.terminate()
+    warnings = [line for line in wrong.terminate().splitlines() if "WARNING" in line]
+    assert ["The clock of the store" in each for each in warnings] == [True]
     fleet.wait_for_more("cron", 1)
     assert (fleet.gaps("cron"), fleet.gaps("rate")) == (
         {timedelta(seconds=1)},

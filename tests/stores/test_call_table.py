@@ -3,7 +3,7 @@
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 
 import pytest
@@ -11,9 +11,18 @@ import pytest
 from katalyst_threads._base.time import NEVER
 from katalyst_threads._rules.window import NO_END
 from katalyst_threads._tasks.call_format import new_id
-from katalyst_threads.stores._calls import FAILED, RUNNING, WAITING, CallRow, Finish, Take
+from katalyst_threads.stores._calls import (
+    FAILED,
+    RUNNING,
+    WAITING,
+    CallRow,
+    Finish,
+    LeasedCall,
+    Position,
+    Take,
+)
 from katalyst_threads.stores._sqlite.memory import MemoryStore
-from katalyst_threads.stores._store import backend_of
+from katalyst_threads.stores._store import CallLocked, backend_of
 from support import PATIENCE
 from support.calls import edit_call
 from support.servers import APP_KINDS, APP_SERVERS, FEW_APP_KINDS, KINDS, on, row_locked
@@ -34,11 +43,18 @@ class Table:
         return row
 
     def take(self, now=100):
-        return self.calls.advance(self.task, None, Take(new_id(), now, now + LEASE))[1]
+        (rows,) = self.calls.advance([], [Take(self.task, new_id(), now, now + LEASE)])[1]
+        return rows[0] if rows else None
 
     def finish(self, row, now=200, **changes):
-        finish = Finish(row.key, row.token, NEVER, now, row.revision)._replace(**changes)
-        return self.calls.advance(self.task, finish, None)[0]
+        finish = Finish(self.task, row.key, row.token, NEVER, now, row.revision)._replace(**changes)
+        return self.calls.advance([finish], [])[0][0]
+
+    def renew(self, leases, until):
+        return self.calls.renew([LeasedCall(*each) for each in leases], until)
+
+    def set_state(self, row):
+        return self.calls.set_states([(self.task, row)])[0]
 
     def fail(self, key, until=5000, **options):
         self.put(key, 1, **options)
@@ -78,6 +94,13 @@ def connect(server):
 @pytest.fixture
 def table(connect):
     return connect()
+
+
+def patiently(change, *arguments):
+    """A user's change is refused while another holds the row, and its caller tries again."""
+    while True:
+        with suppress(CallLocked):
+            return change(*arguments)
 
 
 def together(*functions):
@@ -132,7 +155,7 @@ def test_odd_keys_and_the_largest_arguments_are_kept_apart_and_whole(table):
     for key in keys:
         row = table.take()
         assert (row.key, row.args, table.get(key)) == (key, args, row)
-        assert table.calls.renew([(TASK, key, row.token)], 5000) == [True]
+        assert table.renew([(TASK, key, row.token)], 5000) == [True]
         assert table.finish(row, tick=NEVER)
     assert table.survey().counts == (0, 0, 0)
 
@@ -230,7 +253,7 @@ def test_a_running_call_that_is_unscheduled_keeps_its_lease_and_then_goes(table,
     table.put("a")
     assert (taken := table.take()) == table.remove("a")
     assert (table.get("a").args, table.run_now("a", 150)) == ("", False)
-    assert table.calls.renew([(TASK, "a", taken.token)], 5000) == [True]
+    assert table.renew([(TASK, "a", taken.token)], 5000) == [True]
     assert table.finish(taken, **ending)
     assert (table.get("a"), table.survey().counts) == (None, (0, 0, 0))
 
@@ -251,7 +274,7 @@ def test_each_lease_is_renewed_by_its_token_and_then_cannot_be_taken_back(table)
     table.put("a"), table.put("b"), other.put("a")
     a, b, c = table.take(), table.take(), other.take()
     leases = [(TASK, "a", a.token), (TASK, "b", a.token), ("other", "a", c.token), (TASK, "c", "x")]
-    assert table.calls.renew(leases, 5000) == [True, False, True, False]
+    assert table.renew(leases, 5000) == [True, False, True, False]
     assert table.keys(RUNNING) == ["b", "a"]
     assert [table.finish(row, latest_lease_end=row.wake) for row in (a, b)] == [False, True]
 
@@ -259,9 +282,9 @@ def test_each_lease_is_renewed_by_its_token_and_then_cannot_be_taken_back(table)
 def test_one_request_ends_a_run_and_takes_the_next_even_if_the_lease_was_lost(table):
     for key in "abc":
         table.put(key)
-    finish = Finish("a", (a := table.take()).token, NEVER, 200, a.revision, NEVER)
-    results = [table.advance(finish, Take(new_id(), 200, 900)) for _ in range(3)]
-    assert [(ended, row and row.key) for ended, row in results] == [
+    finish = Finish(TASK, "a", (a := table.take()).token, NEVER, 200, a.revision, NEVER)
+    results = [table.calls.advance([finish], [Take(TASK, new_id(), 200, 900)]) for _ in range(3)]
+    assert [(ended, rows[0].key if rows else None) for (ended,), (rows,) in results] == [
         (True, "b"),
         (False, "c"),
         (False, None),
@@ -330,7 +353,9 @@ def test_an_unschedule_that_races_with_the_end_of_a_run_leaves_no_row(connect):
         table.put("a")
         taken = table.take()
         finish = partial(table.finish, taken, phase=FAILED, due=5000)
-        if together(finish, lambda: other.remove("a"))[0] is None:  # The row was locked.
+        if (
+            together(finish, partial(patiently, other.remove, "a"))[0] is None
+        ):  # The row was locked.
             assert finish()
         assert table.get("a") is None
 
@@ -339,7 +364,9 @@ def test_an_unschedule_that_races_with_the_end_of_a_run_leaves_no_row(connect):
 def test_an_unschedule_that_races_with_a_schedule_tells_whether_it_won(connect):
     table, other = connect(), connect()
     for key in map(str, range(150)):
-        _, removed = together(lambda key=key: table.put(key), lambda key=key: other.remove(key))
+        _, removed = together(
+            partial(patiently, table.put, key), partial(patiently, other.remove, key)
+        )
         assert (removed is None) != (table.get(key) is None)
 
 
@@ -356,7 +383,7 @@ def test_a_locked_row_holds_up_no_renewal_or_clearing_and_its_run_ends_later(tab
     table.fail("failed"), table.put("locked"), table.put("free")
     rows = [table.take(), table.take()]
     with row_locked(server, "katalyst_calls", "locked"):
-        assert table.calls.renew([(TASK, row.key, row.token) for row in rows], 900) == [None, True]
+        assert table.renew([(TASK, row.key, row.token) for row in rows], 900) == [None, True]
         assert table.finish(rows[0], tick=NEVER) is None
         table.purge(9000)
         assert table.clear() and table.survey().counts == (0, 1, 0)
@@ -399,16 +426,50 @@ def test_redis_keys_that_disagree_neither_block_a_task_nor_run_a_call_early(tabl
     )
 
 
-def test_set_started_writes_only_the_start_and_the_state(table):
+def test_set_states_writes_only_the_state(table):
     table.put("a")
     row = table.take()
-    for started, state in ((0, "queued"), (150, "")):
-        assert table.set_started(row._replace(started=started, state=state, due=1, wake=1))
-        assert table.get("a") == row._replace(started=started, state=state)
+    for state in ("excused", "excused", ""):
+        assert table.set_state(row._replace(started=150, state=state, due=1, wake=1))
+        assert table.get("a") == row._replace(state=state)
+
+
+def test_one_request_ends_and_takes_many_calls_of_several_tasks(table):
+    other = Table(table.calls, "default:other")
+    for key in "abcdefg":
+        table.put(key), other.put(key)
+    takes = [Take(TASK, "x", 100, 900, limit=5), Take(other.task, "x", 100, 900, limit=2)]
+    ours, theirs = (sorted(rows) for rows in table.calls.advance([], takes)[1])
+    assert ["".join(row.key for row in rows) for rows in (ours, theirs)] == ["abcde", "ab"]
+    table.put("b", 20), table.remove("d")
+    finishes = [
+        Finish(task, row.key, token, NEVER, 200, row.revision, tick, due=tick, state="ran")
+        for task, row, token, tick in [
+            (TASK, ours[0], "x", NEVER),
+            (TASK, ours[1], "x", NEVER),
+            (other.task, theirs[0], "x", 500),
+            (TASK, ours[2], "another's", NEVER),
+            (TASK, ours[3], "x", 500),
+        ]
+    ]
+    ended, (taken,) = table.calls.advance(finishes, [Take(TASK, "y", 15, 900, limit=9)])
+    assert (ended, sorted(row.key for row in taken)) == (
+        [True, True, True, False, True],
+        ["f", "g"],
+    )
+    assert (table.keys(WAITING), sorted(table.keys(RUNNING))) == (["b"], ["c", "e", "f", "g"])
+    assert other.fields("a", "phase wake state") == (WAITING, 500, "ran")
+
+
+@on("sqlite", "postgres", *APP_SERVERS)
+def test_a_take_begins_at_its_start(table):
+    rows = [table.put(key, due) for key, due in zip("abcd", (10, 20, 20, 30), strict=True)]
+    take = Take(TASK, "x", 100, 900, limit=9, start=Position(20, rows[2].revision))
+    assert sorted(row.key for row in table.calls.advance([], [take])[1][0]) == ["c", "d"]
 
 
 @pytest.mark.parametrize("change", ["replaced", "unscheduled", "released", "taken", "finished"])
-def test_set_started_leaves_a_row_that_is_not_as_it_was_claimed(table, change):
+def test_set_states_leaves_a_row_that_is_not_as_it_was_claimed(table, change):
     table.put("a")
     row = table.take()
     if change == "replaced":
@@ -420,7 +481,7 @@ def test_set_started_leaves_a_row_that_is_not_as_it_was_claimed(table, change):
     if change == "taken":
         assert table.take(300)
     before = table.get("a")
-    assert not table.set_started(row._replace(started=150, state="queued"))
+    assert not table.set_state(row._replace(started=150, state="queued"))
     assert table.get("a") == before
 
 

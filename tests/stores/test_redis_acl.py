@@ -14,6 +14,7 @@ from support import PATIENCE, ROOT, boom, eventually, nothing
 from support.servers import on
 
 RULES = re.search(r"ACL SETUSER \w+ on >\w+ (.*)", (ROOT / "docs/stores.md").read_text())[1]
+FOR_HINTS = re.search(r"ACL SETUSER \w+ (&.*)", (ROOT / "docs/stores.md").read_text())[1]
 COMMANDS = re.findall(r"\+(\w+)", RULES)
 FOR_JOBS = ["eval", "time", "hmget", "hset", "select"]
 
@@ -23,7 +24,7 @@ pytestmark = on("redis")
 @pytest.fixture
 def store_without(server):
     def store(*commands):
-        rules = [*RULES.split(), *(f"-{each}" for each in commands)]
+        rules = [*RULES.split(), *FOR_HINTS.split(), *(f"-{each}" for each in commands)]
         server.command("ACL", "SETUSER", "narrow", "reset", "on", ">HUSH", *rules)
         return RedisStore(f"redis://narrow:HUSH@127.0.0.1:{server.port}/1", poll=0.05)
 

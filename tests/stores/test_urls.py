@@ -6,6 +6,7 @@ import pytest
 
 from katalyst_threads import Scheduler, SchedulerConfigurationError
 from katalyst_threads.stores import PostgresStore
+from katalyst_threads.stores._redis.store import _RedisConnection
 from katalyst_threads.stores._store import backend_of
 from katalyst_threads.stores._url import open_store
 from support import needs
@@ -33,7 +34,7 @@ def libpq_options(store):
 )
 def test_a_redis_url_is_read_as_it_is_meant(url, kind, expected):
     needs("redis")
-    unopened = backend_of(open_store(url)).connect()._connection
+    unopened = _RedisConnection(backend_of(open_store(url))._url)._connection
     assert type(unopened).__name__ == kind
     assert {name: getattr(unopened, name) for name in expected} == expected
 

@@ -10,7 +10,7 @@ from .servers import Redis
 class UnreliableStore(Store):
     """One process's way to another store. It counts requests, and loses them when told to."""
 
-    address, has_clock = "unreliable://", False
+    address, has_clock, has_hints = "unreliable://", False, False
 
     def __init__(self, store, lease=30, poll=1):
         super().__init__(self, "default", lease, poll)

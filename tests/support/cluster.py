@@ -14,6 +14,7 @@ class Link(Store):
     def __init__(self, store):
         self.inner = backend_of(store)
         self.address, self.has_clock = self.inner.address, self.inner.has_clock
+        self.has_hints = False
         self.check, self.redact = self.inner.check, self.inner.redact
         super().__init__(self, store.namespace, store.lease, store.poll)
         self.down, self.requests = False, []

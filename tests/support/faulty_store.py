@@ -11,7 +11,7 @@ _lock = threading.Lock()
 class FaultyStore(Store):
     """One process's way to `rows`. It is its own backend and connection."""
 
-    address, has_clock = "faulty://", False
+    address, has_clock, has_hints = "faulty://", False, False
 
     def __init__(self, rows, seed, seen, lease):
         super().__init__(self, "default", lease)

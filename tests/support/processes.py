@@ -1,6 +1,7 @@
 """Real processes, each ended by its own id."""
 
 import os
+import secrets
 import signal
 import socket
 import subprocess
@@ -11,9 +12,11 @@ from . import PATIENCE, eventually
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Choose below the range from which any outgoing connection might take it meanwhile."""
+    while True:
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", 10_000 + secrets.randbelow(22_000)))
+            return probe.getsockname()[1]
 
 
 def is_listening(port):

@@ -17,7 +17,7 @@ from katalyst_threads.stores import PostgresStore, RedisStore, SQLiteStore
 
 from . import ROOT, missing, needs
 from .frameworks import store_through
-from .processes import Process, free_port
+from .processes import Process, free_port, is_listening, write
 
 PASSWORD = "s3cret-word"
 
@@ -329,6 +329,36 @@ def row_locked(server, table, key):
         assert cursor.fetchall()
         yield
         connection.rollback()
+
+
+@contextmanager
+def pooler(server):
+    """Put PgBouncer, in transaction mode, in front of a PostgreSQL server, and yield its URL."""
+    folder, port = server.folder / "pooler", free_port()
+    write(folder / "users", f'"tester" "{PASSWORD}"')
+    write(
+        folder / "pgbouncer.ini",
+        f"""
+        [databases]
+        postgres = host=127.0.0.1 port={server.port}
+        [pgbouncer]
+        listen_addr = 127.0.0.1
+        listen_port = {port}
+        unix_socket_dir =
+        auth_type = plain
+        auth_file = users
+        pool_mode = transaction
+        default_pool_size = 1
+        """,
+    )
+    command = [program("pgbouncer"), "pgbouncer.ini"]
+    process = Process(command, folder / "log", folder, user=server.user)
+    process.until(lambda: is_listening(port))
+    try:
+        yield server.url.replace(f":{server.port}", f":{port}")
+    finally:
+        process.kill()
+        shutil.rmtree(folder)
 
 
 def on(*kinds):

@@ -36,7 +36,7 @@ def test_a_call_is_taken_back_only_after_its_extension(make, clock, tmp_path, to
         connection.call_table.put(
             "default:work", CallRow("k", 1, "[]", "", 2**62 - 1, "r", then), True
         )
-        connection.call_table.advance("default:work", None, Take(token, then, then + 30 * 10**6))
+        connection.call_table.advance([], [Take("default:work", token, then, then + 30 * 10**6)])
     scheduler = make(store=store)
     scheduler.task("work")(body)
     scheduler.start()

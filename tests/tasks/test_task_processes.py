@@ -86,7 +86,10 @@ def test_many_threads_and_tasks_share_a_few_connections(make, server, monkeypatc
         list(pool.map(lambda task: (task.get(task.schedule()), scheduler.status()), tasks * 40))
     assert all(done.acquire(timeout=PATIENCE) for _ in range(200))
     scheduler.close()
-    assert (max(most) <= (5 if backend.has_clock else 3), opened) == (True, set())
+    assert (max(most) <= (5 + backend.has_hints if backend.has_clock else 3), opened) == (
+        True,
+        set(),
+    )
 
 
 def test_a_pause_from_elsewhere_and_its_end_come_with_the_poll(make, server):

@@ -8,16 +8,16 @@ Only `schedule` and `unschedule` run on the app's own connection, inside its tra
 import os
 import re
 import sqlite3
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from functools import partial
 from typing import Any, NamedTuple
 
 from ..._base.clock import Waiter
-from ..._base.errors import SchedulerConfigurationError, SchedulerStateError, show
+from ..._base.errors import SchedulerConfigurationError, SchedulerStateError, show, summarize
 from .._calls import CallTable
 from .._mysql.connection import MySQLConnection
-from .._mysql.session import MySQLSession, as_binary
+from .._mysql.session import MULTI_STATEMENTS, MySQLSession, as_binary
 from .._postgres.connection import PostgresConnection
 from .._postgres.session import PostgresDriverSession, PostgresSession
 from .._sql.calls import SQLCalls
@@ -28,21 +28,29 @@ from .._sqlite.connection import SQLiteConnection
 from .._sqlite.file import SQLiteFile
 from .._store import TIMEOUT, Connection
 
+_FOUND_ROWS = 2
+"""MySQL's client flag for counting the rows that match, and not only those that change."""
 _QUOTE = re.compile(r"\n(DETAIL: +Failing row|LINE \d+:).*(\n *\^)?")
 
 
-def time_limits(vendor: str) -> dict[str, object]:
-    """Return the options that keep a driver from waiting for a dead server."""
+def with_own_options(vendor: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Add to a driver's options what the scheduler's own connections need.
+
+    They must not wait for a dead server, and on MySQL they send a transaction in one request.
+    """
     if vendor == "postgresql":  # libpq has no limit on a reply, but TCP can notice a silent host.
         return {
             "connect_timeout": os.environ.get("PGCONNECT_TIMEOUT") or TIMEOUT,
             "tcp_user_timeout": 2000 * TIMEOUT,
             "keepalives_idle": 5 * TIMEOUT,
             "keepalives_interval": TIMEOUT,
+            **given,
         }
     if DIALECTS.get(vendor) is MYSQL:
-        return {"connect_timeout": TIMEOUT, "read_timeout": 2 * TIMEOUT, "write_timeout": TIMEOUT}
-    return {}
+        limits = {"connect_timeout": TIMEOUT, "read_timeout": 2 * TIMEOUT, "write_timeout": TIMEOUT}
+        flags = given.get("client_flag", 0) | _FOUND_ROWS | MULTI_STATEMENTS
+        return {**limits, **given, "client_flag": flags}
+    return dict(given)
 
 
 class Location(NamedTuple):
@@ -87,6 +95,10 @@ class AppDatabase:
         return self.location().vendor != "sqlite"
 
     @property
+    def has_hints(self) -> bool:
+        return self.location().vendor == "postgresql"
+
+    @property
     def address(self) -> str:
         vendor, name, host, port, _ = self.location()
         return f"{vendor}://{host or ''}{f':{port}' if port else ''}/{name}"
@@ -128,10 +140,12 @@ class AppDatabase:
         execute: Callable[[str, Sequence[object]], Rows],
         placeholder: str,
         use_own: Callable[[Callable[[Connection], str]], str],
+        on_full: Callable[[str], object],
     ) -> CallTable:
         """Return a `CallTable` that runs inside the app's transaction, where nothing is retried.
 
         `execute` runs one statement in it, and `use_own` lends a connection of the scheduler's.
+        `on_full` is given the reason if the database has no space left.
         """
         dialect, table = self.dialect, "katalyst_calls"
         if dialect is SQLITE:
@@ -141,7 +155,7 @@ class AppDatabase:
             table = self._table_of_calls = self._table_of_calls or use_own(_create_and_name_table)
             table = table.replace("%", "%%") if placeholder == "%s" else table
 
-        def run(statements: Sequence[Statement]) -> list[Rows]:
+        def run(statements: Sequence[Statement], /, patient: bool = True) -> list[Rows]:
             results: list[Rows] = []
             try:
                 for sql, values in statements:
@@ -153,6 +167,8 @@ class AppDatabase:
             except Exception as error:
                 self._table_of_calls = None  # It may have been dropped.
                 _hide_values(error)
+                if dialect.failure(cause := error.__cause__ or error) is Failure.FULL:
+                    on_full(summarize(cause))
                 raise
             return results
 

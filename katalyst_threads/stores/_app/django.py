@@ -6,7 +6,7 @@ from typing import Any
 from ..._base.errors import SchedulerConfigurationError, missing_extra, show
 from ..._base.time import Duration
 from .._store import Store
-from .database import AppDatabase, Location, time_limits
+from .database import AppDatabase, Location, with_own_options
 
 
 class DjangoStore(Store):
@@ -69,7 +69,7 @@ class DjangoDatabase(AppDatabase):
         from django.db import connections
 
         wrapper_class, settings = self._configuration()
-        options = {**time_limits(wrapper_class.vendor), **settings["OPTIONS"]}
+        options = with_own_options(wrapper_class.vendor, settings["OPTIONS"])
         options.pop("pool", None)
         wrapper = wrapper_class({**settings, "OPTIONS": options, "AUTOCOMMIT": True}, self.alias)
         # A receiver of connection_created that looks up the alias must not open a second one.

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from ..._base.errors import SchedulerConfigurationError
 from ..._base.time import Duration
 from .._store import Store
-from .database import AppDatabase, Location, time_limits
+from .database import AppDatabase, Location, with_own_options
 
 if TYPE_CHECKING:
     from sqlalchemy import Engine
@@ -65,8 +65,8 @@ class SQLAlchemyDatabase(AppDatabase):
         if engine.dialect.driver in _KNOWN_DRIVERS:
             from sqlalchemy import event
 
-            if not event.contains(engine, "do_connect", _connect_with_time_limits):
-                event.listen(engine, "do_connect", _connect_with_time_limits)
+            if not event.contains(engine, "do_connect", _connect_with_own_options):
+                event.listen(engine, "do_connect", _connect_with_own_options)
 
     def location(self) -> Location:
         url = self.engine.url
@@ -87,8 +87,8 @@ class SQLAlchemyDatabase(AppDatabase):
         return connection
 
 
-def _connect_with_time_limits(dialect: Any, _: object, arguments: Any, options: Any) -> Any:
+def _connect_with_own_options(dialect: Any, _: object, arguments: Any, options: Any) -> Any:
     """Leave the app's connections alone, and ours too if a later listener has yet to see them."""
-    if _is_ours.get() and list(dialect.dispatch.do_connect)[-1] is _connect_with_time_limits:
-        return dialect.connect(*arguments, **{**time_limits(dialect.name), **options})
+    if _is_ours.get() and list(dialect.dispatch.do_connect)[-1] is _connect_with_own_options:
+        return dialect.connect(*arguments, **with_own_options(dialect.name, options))
     return None

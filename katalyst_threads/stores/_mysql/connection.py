@@ -16,7 +16,7 @@ _LOCK = """SELECT `key`, version FROM katalyst_jobs FORCE INDEX (PRIMARY) WHERE 
     FOR UPDATE SKIP LOCKED"""
 _INSERT = "INSERT INTO katalyst_jobs (`key`, version, record) VALUES {} ON DUPLICATE KEY UPDATE {}"
 _KEEP, _OVERWRITE = "version = version", "version = VALUES(version), record = VALUES(record)"
-# One write, such as a heartbeat, takes one round trip and not four.
+# Swaps one record in one statement, where BEGIN, lock, write and COMMIT take four round trips.
 _UPDATE = """UPDATE (SELECT `key` AS chosen FROM katalyst_jobs WHERE `key` = $1 AND version = $2
         LIMIT 1 FOR UPDATE SKIP LOCKED) AS unlocked
     STRAIGHT_JOIN katalyst_jobs FORCE INDEX (PRIMARY) ON `key` = chosen

@@ -1,9 +1,10 @@
 """Running statements on MySQL and MariaDB, through the app's own driver."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from typing import Any
 
-from .._sql.session import DriverSession, Rows
+from .._sql.session import DriverSession, Rows, Statement, rows_of, with_placeholders
 from .._store import TIMEOUT
 
 # Under MySQL's default isolation a transaction never sees newer rows, and locks the gaps between
@@ -17,13 +18,41 @@ _SETTINGS = (
 )
 
 
+MULTI_STATEMENTS = 1 << 16
+"""The client flag with which a server takes several statements in one request."""
+# Only MariaDB reads this comment. MySQL waits for a lock for a second at least.
+_IMPATIENCE = "/*M! SET STATEMENT innodb_lock_wait_timeout = 0 FOR */ "
+
+
 class MySQLSession(DriverSession):
-    """One connection to the server."""
+    """One connection to the server. If its driver allows, a transaction is one round trip."""
 
     def __init__(self, connection: Any, placeholder: str) -> None:
         super().__init__(connection, placeholder)
+        self._can_join = bool(getattr(connection, "client_flag", 0) & MULTI_STATEMENTS)
         for setting in _SETTINGS:
             self._send(setting)
+
+    def run(self, statements: Sequence[Statement], /, patient: bool = True) -> Sequence[Rows]:
+        if not patient:
+            statements = [(_IMPATIENCE + sql, values) for sql, values in statements]
+        if self._can_join and (len(statements) > 1 or ";" in statements[0][0]):
+            return self._run_joined(statements)
+        return super().run(statements)
+
+    def _run_joined(self, statements: Sequence[Statement]) -> list[Rows]:
+        texts, all_values, last_parts = ["BEGIN"], list[object](), []
+        for sql, values in statements:
+            for text, indexes in with_placeholders(sql, self._placeholder):
+                texts.append(text)
+                all_values += [values[each] for each in indexes]
+            last_parts.append(len(texts) - 1)
+        with self._rolling_back_on_error(), closing(self._connection.cursor()) as cursor:
+            cursor.execute(";".join([*texts, "COMMIT"]), tuple(as_binary(all_values)))
+            results = [rows_of(cursor)]
+            while cursor.nextset():
+                results.append(rows_of(cursor))
+        return [results[each] for each in last_parts]
 
     def _send(self, text: str, values: Sequence[object] = ()) -> Rows:
         return super()._send(text, as_binary(values))

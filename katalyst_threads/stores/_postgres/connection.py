@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from ..._base.time import Micros
 from .._sql.connection import SQLConnection
 from .._sql.dialects import POSTGRESQL
-from .._sql.session import Rows, Session, as_json
-from .._store import Row, Write
+from .._sql.session import Rows, as_json
+from .._store import HintListener, Row, Write
+from .session import PostgresDriverSession, PostgresSession
 
 _READ = """SELECT key, version, record, (extract(epoch FROM clock_timestamp()) * 1000000)::bigint
     FROM (SELECT) AS at_least_one_row
@@ -36,13 +37,27 @@ _SWAP = """WITH new AS (
 _UPDATE = """UPDATE katalyst_jobs SET version = $3, record = $4 WHERE key = (
     SELECT key FROM katalyst_jobs WHERE key = $1 AND version = $2 FOR UPDATE SKIP LOCKED)
     RETURNING key"""
+_CHANNEL = "katalyst_hints"
+_NOTIFY = f"SELECT pg_notify('{_CHANNEL}', hint) FROM json_array_elements_text($1::json) AS hint"
 
 
-class PostgresConnection(SQLConnection[Session]):
+class PostgresConnection(SQLConnection[PostgresSession | PostgresDriverSession]):
     """A connection to PostgreSQL."""
 
     dialect = POSTGRESQL
     update_one = _UPDATE
+
+    def send_hints(self, hints: Sequence[str]) -> None:
+        self._run(_NOTIFY, as_json(hints))
+
+    def listen(self) -> HintListener | None:
+        return self if self._session.listen(_CHANNEL) else None
+
+    def fileno(self) -> int:
+        return self._session.fileno()
+
+    def hints(self) -> list[str]:
+        return self._session.hints()
 
     def _read(self, keys: Sequence[str]) -> tuple[dict[str, Row], Micros]:
         rows = self._run(_READ, as_json(keys))

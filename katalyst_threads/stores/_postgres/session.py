@@ -11,21 +11,24 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..._base.clock import Deadline
-from .._sql.session import DriverSession, Rows, Statement, Value
+from .._sql.session import REPLAN, DriverSession, Rows, Statement, Value
 from .._store import TIMEOUT
 
 if TYPE_CHECKING:
     from psycopg.pq.abc import PGresult
 
 # The server gets our time limit too, or it would go on waiting after we had hung up. Every
-# statement of ours has an index, and a plan that was made while its table was empty would scan.
+# statement of ours has an index, and a plan that was made while its table was empty would scan
+# the table, or sort all of a task's calls.
 _SETTINGS = f"""SELECT pg_backend_pid(),
     set_config('statement_timeout', '{TIMEOUT * 1000 + 200}', $1),
     set_config('enable_seqscan', 'off', $1), set_config('enable_bitmapscan', 'off', $1),
+    set_config('enable_sort', 'off', $1),
     set_config('jit', 'off', $1), set_config('lock_timeout', '{TIMEOUT * 750}', $1),
     set_config('idle_in_transaction_session_timeout', '{TIMEOUT * 2000}', $1),
     set_config('default_transaction_isolation', 'read committed', $1),
     set_config('client_encoding', 'UTF8', $1)"""
+_IMPATIENCE = "SELECT set_config('lock_timeout', '20ms', true)"
 _CONNECTION_BAD, _PIPELINE_SYNC = 1, 10  # Of libpq's enums.
 _SQLSTATE, _MESSAGE = ord("C"), ord("M")
 
@@ -57,9 +60,11 @@ class PostgresSession:
         self._prepared: dict[str, bytes] = {}
         self._numbers = itertools.count()
 
-    def run(self, statements: Sequence[Statement]) -> list[Rows]:
+    def run(self, statements: Sequence[Statement], /, patient: bool = True) -> list[Rows]:
         """Run statements in one transaction and one round trip, and return the rows of each."""
-        if self._has_settings:
+        if not patient:
+            return self.run([(_IMPATIENCE, ()), *statements])[1:]
+        if self._has_settings and not any(sql.startswith(REPLAN) for sql, _ in statements):
             return self._run_prepared(statements)
         for sql, values in [(_SETTINGS, [str(not self._is_direct)]), *statements]:
             self._libpq.send_query_params(sql.encode(), [str(each).encode() for each in values])
@@ -67,6 +72,20 @@ class PostgresSession:
         self._has_settings = self._is_direct
         self._is_direct = int(settings[0][0]) == self._libpq.backend_pid
         return results
+
+    def listen(self, channel: str) -> bool:
+        """Listen to a channel. Return false behind a pooler, which would hand it to others."""
+        self.run([("SELECT 1", ())])
+        return self._is_direct and bool(self.run([(f"LISTEN {channel}", ())]))
+
+    def fileno(self) -> int:
+        """Return the socket."""
+        return int(self._socket)
+
+    def hints(self) -> list[str]:
+        """Return the notifications that have come, without waiting."""
+        self._libpq.consume_input()
+        return [each.extra.decode(errors="replace") for each in iter(self._libpq.notifies, None)]
 
     def close(self) -> None:
         """Close the connection."""
@@ -122,9 +141,10 @@ class PostgresDriverSession(DriverSession):
 
     def __init__(self, connection: Any, placeholder: str) -> None:
         super().__init__(connection, placeholder)
-        self._before_next = ""
+        self._before_next = self._before_each = ""
         connection.autocommit = True
-        if hasattr(connection, "set_client_encoding"):  # psycopg 2 does not notice a SET.
+        self._is_psycopg2 = hasattr(connection, "set_client_encoding")
+        if self._is_psycopg2:  # It does not notice a SET.
             connection.set_client_encoding("UTF8")
         server_pid = self._send("SELECT pg_backend_pid()")[0][0]
         self._is_direct = getattr(getattr(connection, "info", None), "backend_pid", 0) == server_pid
@@ -132,10 +152,28 @@ class PostgresDriverSession(DriverSession):
         if self._is_direct:
             super()._execute(_SETTINGS, ["false"])
 
-    def run(self, statements: Sequence[Statement]) -> Sequence[Rows]:
+    def run(self, statements: Sequence[Statement], /, patient: bool = True) -> Sequence[Rows]:
+        # psycopg 2 can send the setting in the same text as a statement, at no further round trip.
+        self._before_each = f"{_IMPATIENCE}; " if self._is_psycopg2 and not patient else ""
         if self._is_direct:
             return super().run(statements)
         return self.transaction(lambda execute: [execute(*each) for each in statements])
+
+    def listen(self, channel: str) -> bool:
+        """Listen to a channel. Return false behind a pooler, or with a driver that cannot."""
+        if can_listen := self._is_direct and self._is_psycopg2:
+            self._send(f"LISTEN {channel}")
+        return can_listen
+
+    def fileno(self) -> int:
+        """Return the socket."""
+        return int(self._connection.fileno())
+
+    def hints(self) -> list[str]:
+        """Return the notifications that have come, without waiting."""
+        self._connection.poll()
+        found, self._connection.notifies = self._connection.notifies, []
+        return [each.payload for each in found]
 
     def _begin(self) -> None:
         if self._is_direct:
@@ -149,13 +187,14 @@ class PostgresDriverSession(DriverSession):
         return super()._send(before + text, values)
 
     def _execute(self, sql: str, values: Sequence[Value]) -> Rows:
-        if not (self._is_direct and values):
+        if not (self._is_direct and values) or sql.startswith(REPLAN):
+            self._before_next += self._before_each
             return super()._execute(sql, values)
         if sql not in self._prepared:
             name = f"katalyst_{len(self._prepared)}"
             self._send(f"PREPARE {name} AS {sql}")
             self._prepared[sql] = f"EXECUTE {name} ({', '.join([self._placeholder] * len(values))})"
-        return self._send(self._prepared[sql], values)
+        return self._send(self._before_each + self._prepared[sql], values)
 
 
 def _rows(result: "PGresult") -> Rows:

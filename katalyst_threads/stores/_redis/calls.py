@@ -17,6 +17,7 @@ from .._calls import (
     WAITING,
     CallRow,
     Finish,
+    LeasedCall,
     Survey,
     Take,
 )
@@ -83,7 +84,7 @@ local row = load(given.key)
 local live = row and row.phase ~= FAILED and row.args ~= ''
 if row and (row.revision == given.revision or (live and not given.replace)) then return end
 if not (live and given.schedule ~= '' and row.schedule == given.schedule) then
-    if not row then call('DEL', hash(given.key)) end
+    if not row and try('HMGET', hash(given.key), 'key').err then call('DEL', hash(given.key)) end
     row = row or {key = given.key}
     if row.phase ~= RUNNING then row.phase, row.wake, row.token = WAITING, given.due, '' end
     row.revision, row.due = given.revision, given.due
@@ -99,6 +100,7 @@ local row = load(given.key)
 return row and values(row)
 """
 _REMOVE = """
+ignore_maxmemory()
 local row = load(given.key)
 if not row then return end
 local before = values(row)
@@ -111,6 +113,7 @@ end
 return before
 """
 _RUN_NOW = """
+ignore_maxmemory()
 local row, now = load(given.key), given.now
 if not row or row.args == '' or (row.phase == FAILED and row.wake <= now) then return 0 end
 row.extra_runs = row.schedule ~= '' and row.phase ~= FAILED and row.extra_runs + 1 or 0
@@ -135,6 +138,7 @@ end
 return rows
 """
 _ADVANCE = """
+ignore_maxmemory()
 local function finish(it)
     local row = load(it.key)
     if not (row and row.token == it.token and row.wake <= it.latest_lease_end) then return 0 end
@@ -151,20 +155,32 @@ local function finish(it)
     return 1
 end
 local function take(it)
-    while true do
+    local rows = {}
+    while #rows < tonumber(it.limit) do
         local entry = entries(WAITING, '-', '(' .. it.now .. '~', 1)[1]
-        if not entry then return false end
+        if not entry then break end
         local row = load_entry(WAITING, entry)
         if row then
             row.phase, row.token, row.started, row.wake = RUNNING, it.token, it.now, it['until']
             save(row)
-            return values(row)
+            rows[#rows + 1] = values(row)
         end
     end
+    return rows
 end
-return {given.finish and finish(given.finish) or 0, given.take and take(given.take) or false}
+local ended, taken = {}, {}
+for i, it in ipairs(given.finishes) do
+    task = KEYS[i]
+    ended[i] = finish(it)
+end
+for i, it in ipairs(given.takes) do
+    task = KEYS[#ended + i]
+    taken[i] = take(it)
+end
+return {ended, taken}
 """
 _RENEW = """
+ignore_maxmemory()
 local renewed = {}
 for i, lease in ipairs(given.leases) do
     task = KEYS[i]
@@ -195,14 +211,20 @@ for _, entry in ipairs(entries(FAILED, '-', '(' .. given.now .. '~', 1000)) do
     if row then delete(row) end
 end
 """
-_SET_STARTED = """
-local row = load(given.key)
-if not row or row.token ~= given.token or row.revision ~= given.revision or row.args == '' then
-    return 0
+_SET_STATES = """
+ignore_maxmemory()
+local written = {}
+for i, it in ipairs(given.rows) do
+    task = KEYS[i]
+    local row = load(it.key)
+    local same = row and row.token == it.token and row.revision == it.revision and row.args ~= ''
+    written[i] = same and 1 or 0
+    if same then
+        row.state = it.state
+        save(row)
+    end
 end
-row.started, row.state = given.started, given.state
-save(row)
-return 1
+return written
 """
 _RUNNING = """
 local found = {}
@@ -267,25 +289,28 @@ class RedisCalls:
         return [row_from(each) for each in rows]
 
     def advance(
-        self, task: str, finish: Finish | None, take: Take | None
-    ) -> tuple[bool, CallRow | None]:
-        steps = {
-            name: _as_text(each._asdict())
-            for name, each in (("finish", finish), ("take", take))
-            if each
-        }
-        finished, row = self._run(_ADVANCE, [task], **steps)
-        return bool(finished), _row(row)
+        self, finishes: Sequence[Finish], takes: Sequence[Take]
+    ) -> tuple[list[bool], list[list[CallRow]]]:
+        ended, taken = self._run(
+            _ADVANCE,
+            [each.task for each in finishes] + [each.task for each in takes],
+            finishes=[_as_text(each._asdict()) for each in finishes],
+            takes=[_as_text(each._asdict()) for each in takes],
+        )
+        return [bool(each) for each in ended], [[row_from(row) for row in rows] for rows in taken]
 
-    def renew(self, leases: Sequence[tuple[str, str, str]], until: Micros) -> list[bool]:
-        given = [{"key": key, "token": token} for _, key, token in leases]
+    def renew(self, leases: Sequence[LeasedCall], until: Micros) -> list[bool]:
+        given = [each._asdict() for each in leases]
         renewed = self._run(
-            _RENEW, [task for task, _, _ in leases], leases=given, until=_time(until)
+            _RENEW, [each.task for each in leases], leases=given, until=_time(until)
         )
         return [bool(each) for each in renewed]
 
-    def set_started(self, task: str, row: CallRow) -> bool:
-        return bool(self._run(_SET_STARTED, [task], **_as_text(row._replace(args="")._asdict())))
+    def set_states(self, rows: Sequence[tuple[str, CallRow]]) -> list[bool]:
+        given = [row._replace(args="")._asdict() for _, row in rows]
+        return [
+            bool(each) for each in self._run(_SET_STATES, [task for task, _ in rows], rows=given)
+        ]
 
     def running(self, tasks: Sequence[str]) -> list[list[CallRow]]:
         found = self._run(_RUNNING, tasks, limit=str(MOST_RUNNING))

@@ -1,7 +1,8 @@
 """Redis, through redis-py: a hash for each key, and a script for each kind of request."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -9,11 +10,14 @@ from ..._base.errors import SchedulerConfigurationError, missing_extra
 from ..._base.time import SECOND, Duration, Micros
 from .._calls import CallTable
 from .._network import NetworkBackend
-from .._store import TIMEOUT, CommandRefused, Connection, Row, Store, Write
+from .._store import TIMEOUT, CommandRefused, Connection, HintListener, Row, Store, StoreFull, Write
 from .calls import LIST_TASKS, OF_CALLS, RedisCalls
 
 # Redis does not say which command of a script failed, so the scripts call it through these two.
 # `try` returns the error for a key of the wrong type, and raises any other.
+#
+# At `maxmemory`, Redis lets a script write if its first write is one that frees memory. All but the
+# one that adds a call begin with such a write, so that a full store can be drained.
 _PRELUDE = """
 local function checked(command, reply, tolerated)
     local why = type(reply) == 'table' and reply.err
@@ -24,6 +28,7 @@ local function checked(command, reply, tolerated)
 end
 local function call(command, ...) return checked(command, redis.pcall(command, ...)) end
 local function try(command, ...) return checked(command, redis.pcall(command, ...), 'WRONGTYPE') end
+local function ignore_maxmemory() redis.pcall('DEL', 'katalyst:nothing') end
 """
 # A key that holds no hash gives the error as its text, so that only its job counts as damaged.
 _READ = """
@@ -37,6 +42,7 @@ return reply
 # Each write has two keys and four values: the old version, the new one, the text and the extra
 # text. Without an extra key, the first is given twice.
 _SWAP = """
+ignore_maxmemory()
 local written = {}
 for i = 0, #KEYS / 2 - 1 do
     local key, extra_key = KEYS[2 * i + 1], KEYS[2 * i + 2]
@@ -54,6 +60,9 @@ return written
 """
 _DELETE = "for _, key in ipairs(KEYS) do call('DEL', key) end"
 _PREFIX = "katalyst:"
+_CHANNEL = f"{_PREFIX}hints"
+# `pcall` ignores a refusal: a user who may not publish has no hints, and no error either.
+_PUBLISH = f"for _, hint in ipairs(ARGV) do redis.pcall('PUBLISH', '{_CHANNEL}', hint) end"
 _NOT_ALLOWED = "[Nn]o permissions|ACL failure|user executing the script can't"
 _ACL = "~katalyst:* +eval +time +hmget +hset +del +zadd +zrem +zrangebylex +zcard +scan +select"
 
@@ -117,12 +126,14 @@ class RedisBackend(NetworkBackend):
                 "unix:///run/redis.sock for a socket"
             )
         try:
-            self.connect()  # The socket opens only with the first request.
+            _RedisConnection(self._url)  # This does not connect.
         except ImportError:
             raise SchedulerConfigurationError(missing_extra("RedisStore", "redis")) from None
 
     def connect(self) -> Connection:
-        return _RedisConnection(self._url)
+        connection = _RedisConnection(self._url)
+        connection.open()
+        return connection
 
 
 class _RedisConnection:
@@ -139,6 +150,10 @@ class _RedisConnection:
             encoding_errors="replace",
         )
         self._connection = pool.make_connection()
+
+    def open(self) -> None:
+        with _as_refusal(PermissionError):
+            self._connection.connect()
 
     @property
     def call_table(self) -> CallTable:
@@ -172,6 +187,25 @@ class _RedisConnection:
     def tasks(self, prefix: str) -> list[str]:
         return [each.removeprefix(_PREFIX) for each in self._run(LIST_TASKS, [prefix], [])]
 
+    def send_hints(self, hints: Sequence[str]) -> None:
+        self._send("EVAL", _PUBLISH, 0, *hints)
+
+    def listen(self) -> HintListener | None:
+        try:
+            self._send("SUBSCRIBE", _CHANNEL)
+        except CommandRefused:
+            return None
+        return self
+
+    def fileno(self) -> int:
+        return int(self._connection._sock.fileno())  # noqa: SLF001  redis-py has no public way.
+
+    def hints(self) -> list[str]:
+        found = []
+        while self._connection.can_read(0):
+            found.append(self._connection.read_response(push_request=True)[-1])
+        return found
+
     def close(self) -> None:
         self._connection.disconnect()
 
@@ -187,11 +221,20 @@ class _RedisConnection:
 
     def _send(self, *words: str | int, refusal: type[OSError] = CommandRefused) -> Any:
         """Send a command. What the ACL forbids is an outage only if no job can run without it."""
-        try:
+        with _as_refusal(refusal):
             self._connection.send_command(*words)
-            return self._connection.read_response()
-        except Exception as error:
-            if not re.search(_NOT_ALLOWED, str(error)):
-                raise
-            why = re.sub(r" script: [0-9a-f]{40}.*", "", str(error))
-            raise refusal(f"{why}. Allow the Redis user {_ACL}") from None
+            return self._connection.read_response(push_request=words[0] == "SUBSCRIBE")
+
+
+@contextmanager
+def _as_refusal(refusal: type[OSError]) -> Iterator[None]:
+    """Turn an error of the user's ACL into `refusal`, and a lack of memory into `StoreFull`."""
+    try:
+        yield
+    except Exception as error:
+        why = re.sub(r" script: [0-9a-f]{40}.*", "", str(error))
+        if "used memory > 'maxmemory'" in why:
+            raise StoreFull("it is at its maxmemory") from None
+        if not re.search(_NOT_ALLOWED, why):
+            raise
+        raise refusal(f"{why}. Allow the Redis user {_ACL}") from None

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..._base.time import NEVER, Micros
 from .._calls import (
+    BEGINNING,
     FAILED,
     MOST_COUNTED,
     MOST_RUNNING,
@@ -14,17 +15,17 @@ from .._calls import (
     WAITING,
     CallRow,
     Finish,
+    LeasedCall,
+    Position,
     Survey,
     Take,
 )
-from .dialects import Dialect
-from .session import Query, Rows, Run
+from .dialects import THE_CALL, Dialect
+from .session import Query, Rows, Run, Statement, Values
 
 _COLUMNS = ", ".join(CallRow._fields)
 _TYPES = tuple(CallRow.__annotations__.values())
-_THE_CALL = "task = $task AND key = $key"
-_THE_LEASE = f"{_THE_CALL} AND token = $token AND wake <= $latest_lease_end"
-_TASKS_IN_A_STATEMENT = 100
+_IS_OURS = "token = $token AND wake <= $latest_lease_end"
 
 # MySQL lets an assignment see those before it, so each column is set after all that read it.
 _RUN_NOW = f"""UPDATE katalyst_calls SET
@@ -33,7 +34,7 @@ _RUN_NOW = f"""UPDATE katalyst_calls SET
         wake = CASE WHEN phase = {RUNNING} OR (phase = {WAITING} AND wake < $now)
             THEN wake ELSE $now END,
         phase = CASE WHEN phase = {RUNNING} THEN {RUNNING} ELSE {WAITING} END
-    WHERE {_THE_CALL} AND args <> '' AND (phase <> {FAILED} OR wake > $now)"""
+    WHERE {THE_CALL} AND args <> '' AND (phase <> {FAILED} OR wake > $now)"""
 _FINISH = f"""UPDATE katalyst_calls SET token = '', started = 0,
     wake = CASE
         WHEN revision <> $revision THEN CASE WHEN extra_runs > 0 THEN $now ELSE due END
@@ -53,46 +54,43 @@ class _Queries:
         def query(sql: str) -> Query:
             return Query(dialect.quote(sql))
 
-        unless_locked, table = dialect.change_unless_locked, f"katalyst_calls {dialect.by_time}"
-        in_phase = f"FROM {table} WHERE phase = {{}} AND task = $1 ORDER BY wake LIMIT {{}}"
+        def by_key(sql: str) -> Query:
+            return query(dialect.by_key_prefix + sql)
+
+        table = f"katalyst_calls {dialect.by_time}"
+        in_phase = f"FROM {table} WHERE phase = {{}} AND task = $task ORDER BY wake LIMIT {{}}"
         same_schedule = f"old.schedule = $schedule AND old.phase <> {FAILED} AND old.args <> ''"
         self.put_one_off = query(_put(dialect, keeps_its_time="FALSE"))
         self.put_repeating = query(_put(dialect, keeps_its_time=same_schedule))
-        self.get = query(f"SELECT {_COLUMNS} FROM katalyst_calls WHERE {_THE_CALL}")
-        self.lock = query(dialect.lock_call(_COLUMNS))
-        self.empty_if_running = query(f"""UPDATE katalyst_calls SET args = '', started = 0
-            WHERE {_THE_CALL} AND phase = {RUNNING}""")
-        self.delete_unless_running = query(
+        self.get = query(f"SELECT {_COLUMNS} FROM katalyst_calls WHERE {dialect.one_call}")
+        self.lock = by_key(dialect.lock_call(_COLUMNS))
+        self.empty_if_running = by_key(f"""UPDATE katalyst_calls SET args = '', started = 0
+            WHERE {THE_CALL} AND phase = {RUNNING}""")
+        self.delete_unless_running = by_key(
             dialect.change(
-                f"DELETE FROM katalyst_calls WHERE {_THE_CALL} AND phase <> {RUNNING}", _COLUMNS
+                f"DELETE FROM katalyst_calls WHERE {THE_CALL} AND phase <> {RUNNING}", _COLUMNS
             )
         )
-        self.run_now = query(dialect.change(_RUN_NOW))
+        self.run_now = by_key(dialect.change(_RUN_NOW))
         self.page = query(f"""SELECT {_COLUMNS} FROM {table}
-            WHERE phase = $phase AND task = $task AND {dialect.after_position}
+            WHERE phase = $phase AND task = $task AND {dialect.after_position()}
             ORDER BY wake, revision LIMIT $limit""")
-        self.take = query(
-            unless_locked(
-                f"UPDATE katalyst_calls SET phase = {RUNNING}, "
-                "token = $token, started = $now, wake = $until",
-                f"phase = {WAITING} AND task = $task AND wake <= $now ORDER BY wake, revision",
-                _COLUMNS,
-            )
+        self.take = dialect.take(
+            f"phase = {RUNNING}, token = $token, started = $now, wake = $until",
+            f"phase = {WAITING} AND task = $task AND wake <= $now "
+            f"AND {dialect.after_position(or_at=True)}",
+            _COLUMNS,
         )
-        self.finish_by_deleting = query(
-            unless_locked("DELETE FROM katalyst_calls", f"{_THE_LEASE} AND {_IS_OVER}")
+        self.finish_by_deleting = dialect.change_call(
+            "DELETE FROM katalyst_calls", f"{_IS_OURS} AND {_IS_OVER}"
         )
-        self.finish = query(unless_locked(_FINISH, f"{_THE_LEASE} AND NOT {_IS_OVER}"))
-        self.renew = query(
-            unless_locked(
-                "UPDATE katalyst_calls SET wake = $until", f"{_THE_CALL} AND token = $token"
-            )
+        self.finish = dialect.change_call(_FINISH, f"{_IS_OURS} AND NOT {_IS_OVER}")
+        self.renew = dialect.change_call(
+            "UPDATE katalyst_calls SET wake = $until", "token = $token"
         )
-        self.set_started = query(
-            unless_locked(
-                "UPDATE katalyst_calls SET started = $started, state = $state",
-                f"{_THE_CALL} AND token = $token AND revision = $revision AND args <> ''",
-            )
+        self.set_state = dialect.change_call(
+            "UPDATE katalyst_calls SET state = $state",
+            "token = $token AND revision = $revision AND args <> ''",
         )
         self.first_wakes = ", ".join(
             f"COALESCE((SELECT wake {in_phase.format(phase, 1)}), {NEVER})" for phase in PHASES
@@ -102,7 +100,7 @@ class _Queries:
             for phase in PHASES
         )
         self.running = dialect.quote(
-            f"found.* FROM (SELECT {_COLUMNS} {in_phase.format(RUNNING, MOST_RUNNING)}) AS found"
+            f"claimed.* FROM (SELECT {_COLUMNS} {in_phase.format(RUNNING, MOST_RUNNING)}) claimed"
         )
         delete_some = functools.partial(dialect.delete_some, "katalyst_calls", "task, key")
         self.purge = query(delete_some(f"phase = {FAILED} AND task = $task AND wake <= $now"))
@@ -138,79 +136,84 @@ def _put(dialect: Dialect, keeps_its_time: str) -> str:
 
 
 class SQLCalls:
-    """The `CallTable` of a SQL database. `run` runs statements in one transaction.
+    """The `CallTable` of a SQL database.
 
-    An app's transaction may hold a call's row for long. Only a change that a user has asked for
-    waits for that row, and everything else skips it.
+    An app's transaction may hold a call's row for long. A change that a user has asked for is then
+    refused, and everything else skips that row.
     """
 
     def __init__(self, run: Run, dialect: Dialect) -> None:
         self._run = run
+        self._dialect = dialect
         self._sql = _queries_of(dialect)
 
     def put(self, task: str, row: CallRow, replace: bool) -> None:
         query = self._sql.put_repeating if row.schedule else self._sql.put_one_off
-        self._run([query.bind(task=task, replace=+replace, **row._asdict())])
+        values = row._asdict()
+        values["task"], values["replace"] = task, +replace
+        self._run([query.bind(values)], patient=False)
 
     def remove(self, task: str, key: str) -> CallRow | None:
         queries = (self._sql.lock, self._sql.empty_if_running, self._sql.delete_unless_running)
-        locked, _, deleted = self._run([each.bind(task=task, key=key) for each in queries])
+        locked, _, deleted = self._run(
+            [each.bind({"task": task, "key": key}) for each in queries], patient=False
+        )
         row = _only_row(locked or deleted)  # The row may have come just too late to be locked.
         return row if row and (row.revision or row.args) else None
 
     def run_now(self, task: str, key: str, now: Micros) -> bool:
-        return bool(self._one(self._sql.run_now, task=task, key=key, now=now))
+        statement = self._sql.run_now.bind({"task": task, "key": key, "now": now})
+        return bool(self._run([statement], patient=False)[0])
 
     def get(self, task: str, key: str) -> CallRow | None:
         return _only_row(self._one(self._sql.get, task=task, key=key))
 
     def page(self, task: str, phase: int, after: CallRow | None, limit: int) -> list[CallRow]:
-        wake, revision = (after.wake, after.revision) if after else (-(2**63), "")
-        rows = self._one(
-            self._sql.page, task=task, phase=phase, wake=wake, revision=revision, limit=limit
-        )
+        position = Position(after.wake, after.revision) if after else BEGINNING
+        rows = self._one(self._sql.page, task=task, phase=phase, limit=limit, **position._asdict())
         return [_row(each) for each in rows]
 
     def advance(
-        self, task: str, finish: Finish | None, take: Take | None
-    ) -> tuple[bool | None, CallRow | None]:
-        taking = [self._sql.take.bind(task=task, **take._asdict())] if take else []
-        if finish is None:
-            return False, _only_row(self._run(taking)[0])
-        values = finish._asdict()
-        values["next_wake"] = finish.wake or finish.due
-        values["wake_for_extra_run"] = finish.wake or (
-            finish.now if finish.phase == WAITING else finish.due
+        self, finishes: Sequence[Finish], takes: Sequence[Take]
+    ) -> tuple[list[bool | None], list[list[CallRow]]]:
+        # Of the two statements that end a lease, exactly one matches a row that is ours and is not
+        # locked. Which one depends on what users did during the run, so the likely one goes first.
+        sql, last, others = self._sql, [], []
+        for each in finishes:
+            if each.tick == NEVER:
+                last.append(each._asdict())
+            else:
+                others.append(_with_wakes(each))
+        deleted, updated, taken = self._each(
+            (sql.finish_by_deleting, last),
+            (sql.finish, others),
+            (sql.take, list(map(_with_start, takes))),
         )
-        # Exactly one of these two matches a row that is ours, unless it is locked.
-        delete = self._sql.finish_by_deleting.bind(task=task, **values)
-        update = self._sql.finish.bind(task=task, **values)
-        likely, other = (delete, update) if finish.tick == NEVER else (update, delete)
-        results = self._run([likely, *taking])
-        finished = (
-            bool(results[0])
-            or any(self._run([other, likely]))
-            or self._unless_held(task, finish.key, finish.token, finish.latest_lease_end)
-        )
-        return finished, _only_row(results[-1]) if take else None
+        claimed = [list(map(_row, rows)) for rows in taken]
+        if all(deleted) and all(updated):
+            return [True] * len(finishes), claimed
+        by_delete, by_update = iter(deleted), iter(updated)
+        left = [
+            each for each in finishes if not next(by_delete if each.tick == NEVER else by_update)
+        ]
+        ended = dict(zip(left, self._finish_either_way(left), strict=True))
+        return [ended.get(each, True) for each in finishes], claimed
 
-    def renew(self, leases: Sequence[tuple[str, str, str]], until: Micros) -> list[bool | None]:
-        results = self._run(
-            [
-                self._sql.renew.bind(task=task, key=key, token=token, until=until)
-                for task, key, token in leases
-            ]
+    def renew(self, leases: Sequence[LeasedCall], until: Micros) -> list[bool | None]:
+        (renewed,) = self._each(
+            (self._sql.renew, [each._asdict() | {"until": until} for each in leases])
         )
         return [
-            bool(rows) or self._unless_held(*lease, NEVER)
-            for lease, rows in zip(leases, results, strict=True)
+            bool(rows) or self._unless_held(lease, NEVER)
+            for lease, rows in zip(leases, renewed, strict=True)
         ]
 
-    def set_started(self, task: str, row: CallRow) -> bool:
-        return bool(self._one(self._sql.set_started, task=task, **row._asdict()))
+    def set_states(self, rows: Sequence[tuple[str, CallRow]]) -> list[bool]:
+        values = [row._asdict() | {"task": task} for task, row in rows]
+        return [bool(each) for each in self._each((self._sql.set_state, values))[0]]
 
     def running(self, tasks: Sequence[str]) -> list[list[CallRow]]:
-        return [[_row(each) for each in rows] for rows in self._select(self._sql.running, tasks)]
+        return [[_row(each) for each in rows] for rows in self._for_tasks(self._sql.running, tasks)]
 
     def clear(self, task: str) -> bool:
         return bool(self._one(self._sql.clear, task=task))
@@ -218,35 +221,66 @@ class SQLCalls:
     def survey(self, tasks: Sequence[str], counting: bool) -> list[Survey]:
         columns = self._sql.first_wakes + f", {self._sql.counts}" * counting
         numbers = [
-            tuple(_number(each, NEVER) for each in rows[0]) for rows in self._select(columns, tasks)
+            tuple(_number(each, NEVER) for each in rows[0])
+            for rows in self._for_tasks(columns, tasks)
         ]
         return [Survey(each[: len(PHASES)], each[len(PHASES) :]) for each in numbers]
 
     def purge(self, task: str, now: Micros) -> None:
         self._one(self._sql.purge, task=task, now=now)
 
+    def _finish_either_way(self, finishes: Sequence[Finish]) -> list[bool | None]:
+        values = list(map(_with_wakes, finishes))
+        results = self._each((self._sql.finish_by_deleting, values), (self._sql.finish, values))
+        return [
+            any(rows) or self._unless_held(each, each.latest_lease_end)
+            for each, *rows in zip(finishes, *results, strict=True)
+        ]
+
     def _one(self, query: Query, **values: Any) -> Rows:
-        return self._run([query.bind(**values)])[0]
+        return self._run([query.bind(values)])[0]
 
-    def _unless_held(self, task: str, key: str, token: str, latest_end: Micros) -> bool | None:
-        """After a change that matched nothing, return `None` if that was because of a lock."""
-        row = self.get(task, key)
-        return None if row and row.token == token and row.wake <= latest_end else False
+    def _each(self, *parts: tuple[Query, Sequence[Values]]) -> list[Sequence[Rows]]:
+        """Run queries in one transaction, each for its sets of values. Return each set's rows."""
+        statements: list[Statement] = []
+        spans = []
+        for index, (query, items) in enumerate(parts):
+            if items:
+                first = len(statements)
+                statements += query.bind_each(items)
+                spans.append((index, query, items, first, len(statements)))
+        results = self._run(statements)
+        found: list[Sequence[Rows]] = [()] * len(parts)
+        for index, query, items, first, end in spans:
+            found[index] = query.rows_of_each(results[first:end], items)
+        return found
 
-    def _select(self, columns: str, tasks: Sequence[str]) -> list[Rows]:
-        """Run a query for each task. They are joined, as a statement may cost a round trip."""
+    def _unless_held(self, lease: LeasedCall | Finish, latest_end: Micros) -> bool | None:
+        """Say why a change matched no row: `None` if it is locked, false if the lease is gone."""
+        row = self.get(lease.task, lease.key)
+        return None if row and row.token == lease.token and row.wake <= latest_end else False
+
+    def _for_tasks(self, select: str, tasks: Sequence[str]) -> list[Rows]:
         found: list[list[Sequence[Any]]] = [[] for _ in tasks]
-        for first in range(0, len(tasks), _TASKS_IN_A_STATEMENT):
-            some = tasks[first : first + _TASKS_IN_A_STATEMENT]
-            for number, *row in self._run([(_union(columns, len(some)), some)])[0]:
-                found[first + int(number)].append(row)
+        for statement in self._dialect.for_tasks(select, tasks):
+            for index, *row in self._run([statement])[0]:
+                found[int(index)].append(row)
         return list(found)
 
 
-@functools.lru_cache(maxsize=64)
-def _union(columns: str, count: int) -> str:
-    parts = (f"SELECT {n}, {columns.replace('$1', f'${n + 1}')}" for n in range(count))
-    return " UNION ALL ".join(parts)
+def _with_start(take: Take) -> Values:
+    values = take._asdict()
+    values["wake"], values["revision"] = take.start
+    return values
+
+
+def _with_wakes(finish: Finish) -> Values:
+    """Add when the row is next looked at, without and with an extra run that is left to serve."""
+    for_extra_run = finish.now if finish.phase == WAITING else finish.due
+    return finish._asdict() | {
+        "next_wake": finish.wake or finish.due,
+        "wake_for_extra_run": finish.wake or for_extra_run,
+    }
 
 
 def _only_row(rows: Rows) -> CallRow | None:
@@ -254,7 +288,7 @@ def _only_row(rows: Rows) -> CallRow | None:
 
 
 def _row(values: Sequence[Any]) -> CallRow:
-    return row_from(values) if tuple(map(type, values)) != _TYPES else CallRow(*values)
+    return row_from(values) if tuple(map(type, values)) != _TYPES else CallRow._make(values)
 
 
 def row_from(values: Sequence[Any]) -> CallRow:

@@ -5,14 +5,14 @@ doing that, in a subclass.
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import ClassVar, Generic, TypeVar
 
 from ..._base.clock import Deadline
 from ..._base.errors import summarize
 from ..._base.time import Micros
 from .._calls import CallTable
-from .._store import TIMEOUT, CallLocked, RequestRefused, Row, Write
+from .._store import TIMEOUT, CallLocked, HintListener, RequestRefused, Row, StoreFull, Write
 from .calls import SQLCalls
 from .dialects import Dialect, Failure
 from .session import Rows, Session, Statement, placeholders
@@ -33,7 +33,7 @@ class SQLConnection(Generic[S]):
     def __init__(self, session: S) -> None:
         self._session = session
 
-    @property
+    @cached_property
     def call_table(self) -> CallTable:
         return SQLCalls(self._run_on_calls, self.dialect)
 
@@ -56,6 +56,12 @@ class SQLConnection(Generic[S]):
 
     def tasks(self, prefix: str) -> list[str]:
         return self._starting_with(prefix, self.dialect.list_tasks)
+
+    def send_hints(self, hints: Sequence[str]) -> None:
+        pass
+
+    def listen(self) -> HintListener | None:
+        return None
 
     def schema_of(self, table: str) -> str | None:
         """Return the quoted name of the schema that a table is in, or would be created in."""
@@ -98,13 +104,19 @@ class SQLConnection(Generic[S]):
                 raise
             raise OSError(self._no_privilege("katalyst_jobs", error)) from None
 
-    def _run_on_calls(self, statements: Sequence[Statement]) -> Sequence[Rows]:
+    def _run_on_calls(
+        self, statements: Sequence[Statement], /, patient: bool = True
+    ) -> Sequence[Rows]:
         try:
-            return self._creating(self.dialect.create_calls, partial(self._session.run, statements))
+            return self._creating(
+                self.dialect.create_calls, partial(self._session.run, statements, patient)
+            )
         except Exception as error:
             failure = self.dialect.failure(error)
             if failure is Failure.NO_PRIVILEGE:
                 raise RequestRefused(self._no_privilege("katalyst_calls", error)) from None
+            if failure is Failure.FULL:
+                raise StoreFull(summarize(error)) from None
             if failure is Failure.LOCK_TIMEOUT:
                 raise CallLocked(
                     "an open transaction has locked the call, or the table of calls. Commit that "

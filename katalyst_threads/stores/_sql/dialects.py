@@ -1,9 +1,13 @@
 """How SQLite, PostgreSQL and MySQL differ: in their tables, their SQL and their errors."""
 
+import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 from typing import ClassVar
+
+from .._calls import RUNNING
+from .session import NAME, REPLAN, Query, RepeatedQuery, SetQuery, Statement, as_json
 
 
 class Failure(Enum):
@@ -14,6 +18,7 @@ class Failure(Enum):
     CREATED_ELSEWHERE = auto()
     LOCK_TIMEOUT = auto()
     DEADLOCK = auto()
+    FULL = auto()
 
 
 _JOBS = """CREATE TABLE IF NOT EXISTS katalyst_jobs (
@@ -27,6 +32,10 @@ _CALLS = """CREATE TABLE IF NOT EXISTS katalyst_calls (
 # primary key for a look-up by key. Descending puts the running rows beside the first waiting ones,
 # so that a claim changes one page of it and not two.
 _INDEX, _INDEXED = "katalyst_calls_by_time", "(phase DESC, task, wake, revision)"
+THE_CALL = "task = $task AND key = $key"
+_IN_ORDER = "ORDER BY wake, revision"
+_TEXT_VALUES = {"task", "key", "token", "revision", "state"}
+_TASKS_IN_A_UNION = 100
 
 
 class Dialect:
@@ -36,7 +45,10 @@ class Dialect:
     skip_locked = "FOR UPDATE SKIP LOCKED"
     by_time = ""
     """Follows the table's name, to have it read through its index."""
-    after_position = "(wake, revision) > ($wake, $revision)"
+    one_call = THE_CALL
+    """Ends a query for the call `$key` of `$task`, and has that read through the primary key."""
+    by_key_prefix = ""
+    """Begins a change that finds its call by `THE_CALL`, and waits for its row."""
     # This steps through the index from one task to the next, where DISTINCT would read every call.
     list_tasks = """WITH RECURSIVE found (task) AS (
             SELECT min(task) FROM katalyst_calls UNION ALL
@@ -85,10 +97,25 @@ class Dialect:
         """Have a change give a row for each that it matched. Only `1` is sure to be given."""
         return f"{statement} RETURNING {columns}"
 
-    def change_unless_locked(self, statement: str, where: str, columns: str = "1") -> str:
-        """Change the first call of `$task` that matches and is not locked, and return it."""
-        chosen = f"SELECT key FROM katalyst_calls WHERE {where} LIMIT 1 {self.skip_locked}"
-        return f"{statement} WHERE task = $task AND key = ({chosen}) RETURNING {columns}"
+    def after_position(self, or_at: bool = False) -> str:
+        """Return the condition that a row comes after `$wake` and `$revision` in its phase."""
+        return f"(wake, revision) >{'=' * or_at} ($wake, $revision)"
+
+    def change_call(self, change: str, where: str) -> Query:
+        """Change the call `$key` of `$task`, and return a row, if it matches and is not locked."""
+        raise NotImplementedError
+
+    def take(self, assignments: str, where: str, columns: str) -> Query:
+        """Change and return the first `$limit` rows of `$task` that match and are not locked."""
+        raise NotImplementedError
+
+    def for_tasks(self, select: str, tasks: Sequence[str]) -> list[Statement]:
+        """Run `SELECT n, <select>` for each `$task`, where `n` is its index."""
+        some = [
+            (first, tasks[first : first + _TASKS_IN_A_UNION])
+            for first in range(0, len(tasks), _TASKS_IN_A_UNION)
+        ]
+        return [(_union(select, first, len(each)), each) for first, each in some]
 
     def delete_some(self, table: str, key: str, where: str) -> str:
         """Delete up to 1,000 rows that match and are not locked. `key` is the primary key."""
@@ -104,24 +131,39 @@ class SQLite(Dialect):
 
     name = "sqlite"
     skip_locked = ""
-    _failures: ClassVar = {"no such table": Failure.NO_TABLE}
+    _failures: ClassVar = {
+        "no such table": Failure.NO_TABLE,
+        "database or disk is full": Failure.FULL,
+    }
 
     def change(self, statement: str, columns: str = "1") -> str:
         return statement if columns == "1" else super().change(statement, columns)
 
-    def change_unless_locked(self, statement: str, where: str, columns: str = "1") -> str:
-        if "ORDER BY" in where:
-            where = f"rowid = (SELECT rowid FROM katalyst_calls WHERE {where} LIMIT 1)"
-        return self.change(f"{statement} WHERE {where}", columns)
+    def change_call(self, change: str, where: str) -> Query:
+        return Query(f"{change} WHERE {THE_CALL} AND {where}")
+
+    def take(self, assignments: str, where: str, columns: str) -> Query:
+        # `rowid IN (...)` would build a temporary table, which triples the cost of a claim.
+        return RepeatedQuery(f"""UPDATE katalyst_calls SET {assignments} WHERE rowid = (
+            SELECT rowid FROM katalyst_calls WHERE {where} {_IN_ORDER} LIMIT 1)
+            RETURNING {columns}""")
 
     def _code_of(self, error: BaseException) -> object:
         return str(error).partition(":")[0]
 
 
 class PostgreSQL(Dialect):
-    """PostgreSQL's dialect."""
+    """PostgreSQL's dialect.
+
+    The table of calls is often empty when it is analyzed, and then every plan looks equally cheap.
+    So the statements that run for each call leave the planner one way only: each asks for the order
+    of the index that it needs, the session forbids sorting, and a change finds its rows by `ctid`.
+    """
 
     name = "postgresql"
+    # With `key = $key` the planner would drop the order as redundant.
+    one_call = "task = $task AND key BETWEEN $key AND $key ORDER BY key LIMIT 1"
+    by_key_prefix = REPLAN
     find_schema = """SELECT coalesce(
         (SELECT relnamespace::regnamespace::text FROM pg_class WHERE oid = to_regclass($1)),
         quote_ident(current_schema()))"""
@@ -130,8 +172,36 @@ class PostgreSQL(Dialect):
         "42501": Failure.NO_PRIVILEGE,
         "55P03": Failure.LOCK_TIMEOUT,
         "40P01": Failure.DEADLOCK,
+        "53100": Failure.FULL,
         **dict.fromkeys(("23505", "42P07", "42710"), Failure.CREATED_ELSEWHERE),
     }
+
+    def change_call(self, change: str, where: str) -> Query:
+        return self._change_each(change, f"{where} AND {self.one_call}", "1")
+
+    def take(self, assignments: str, where: str, columns: str) -> Query:
+        change = f"UPDATE katalyst_calls SET {assignments}"
+        return self._change_each(change, f"{where} {_IN_ORDER} LIMIT $limit", columns)
+
+    def for_tasks(self, select: str, tasks: Sequence[str]) -> list[Statement]:
+        # The text is the same for any tasks. A server keeps, or behind a pooler redoes, each plan.
+        sql = f"""SELECT n - 1, found.*
+            FROM json_array_elements_text($1::json) WITH ORDINALITY AS given (given_task, n),
+            LATERAL (SELECT {select.replace("$task", "given_task")}) AS found"""
+        return [(sql, [as_json(tasks)])]
+
+    def _change_each(self, change: str, selection: str, columns: str) -> Query:
+        names = list(dict.fromkeys(NAME.findall(f"{change} {selection}")))
+        types = ", ".join(
+            f'"{name}" {"text" if name in _TEXT_VALUES else "bigint"}' for name in names
+        )
+        renamed = ", ".join(f'"{name}" AS given_{name}' for name in names)
+        sql = f"""{change} {"USING" if change.startswith("DELETE") else "FROM"}
+            (SELECT n, {renamed} FROM json_to_recordset($1::json) AS s (n int, {types})) AS given,
+            LATERAL (SELECT tableoid AS table_id, ctid AS row_id FROM katalyst_calls
+                WHERE {selection} {self.skip_locked}) AS chosen
+            WHERE ctid = row_id AND tableoid = table_id RETURNING n, {columns}"""
+        return SetQuery(NAME.sub(r"given_\1", sql), names)
 
     def _code_of(self, error: BaseException) -> object:
         fields = next(iter(error.args), None)  # pg8000 gives a dict.
@@ -150,7 +220,6 @@ class MySQL(Dialect):
 
     name = "mysql"
     by_time = f"FORCE INDEX ({_INDEX})"
-    after_position = "(wake > $wake OR (wake = $wake AND revision > $revision))"
     list_tasks = "SELECT DISTINCT task FROM katalyst_calls FORCE INDEX (PRIMARY)"
     find_schema = "SELECT CONCAT('`', REPLACE(DATABASE(), '`', '``'), '`')"
     _failures: ClassVar = {
@@ -159,6 +228,7 @@ class MySQL(Dialect):
         1050: Failure.CREATED_ELSEWHERE,
         1205: Failure.LOCK_TIMEOUT,
         1213: Failure.DEADLOCK,
+        **dict.fromkeys((1021, 1114), Failure.FULL),
     }
     # The longest namespace, percent-encoded, and the longest name take 2,001 bytes.
     _TYPES: ClassVar = {
@@ -200,13 +270,25 @@ class MySQL(Dialect):
     def change(self, statement: str, columns: str = "1") -> str:
         return statement
 
-    def change_unless_locked(self, statement: str, where: str, columns: str = "1") -> str:
-        index = self.by_time if "ORDER BY" in where else "FORCE INDEX (PRIMARY)"
-        chosen = "WHERE task = $task AND key = @katalyst_chosen"
-        result = "" if columns == "1" else f"; SELECT {columns} FROM katalyst_calls {chosen}"
-        return f"""SET @katalyst_chosen = (
-            SELECT key FROM katalyst_calls {index} WHERE {where} LIMIT 1 {self.skip_locked});
-            {statement} {chosen}{result}"""
+    def after_position(self, or_at: bool = False) -> str:
+        return f"(wake > $wake OR (wake = $wake AND revision >{'=' * or_at} $revision))"
+
+    def change_call(self, change: str, where: str) -> Query:
+        return Query(
+            self.quote(f"""SET @katalyst_chosen = (SELECT key FROM katalyst_calls
+                FORCE INDEX (PRIMARY) WHERE {THE_CALL} AND {where} {self.skip_locked});
+            {change} WHERE task = $task AND key = @katalyst_chosen""")
+        )
+
+    def take(self, assignments: str, where: str, columns: str) -> Query:
+        return Query(
+            self.quote(f"""UPDATE (SELECT key AS chosen FROM katalyst_calls {self.by_time}
+                WHERE {where} {_IN_ORDER} LIMIT $limit {self.skip_locked}) AS unlocked
+            STRAIGHT_JOIN katalyst_calls FORCE INDEX (PRIMARY) ON task = $task AND key = chosen
+            SET {assignments};
+            SELECT {columns} FROM katalyst_calls {self.by_time}
+            WHERE phase = {RUNNING} AND task = $task AND wake = $until AND token = $token""")
+        )
 
     def delete_some(self, table: str, key: str, where: str) -> str:
         chosen = f"SELECT {key} FROM {table} WHERE {where} LIMIT 1000 {self.skip_locked}"
@@ -217,6 +299,12 @@ class MySQL(Dialect):
     def _code_of(self, error: BaseException) -> object:
         code = getattr(error, "errno", None) or next(iter(error.args), None)
         return code if isinstance(code, int) else None
+
+
+@functools.lru_cache(maxsize=64)
+def _union(select: str, first: int, count: int) -> str:
+    parts = (f"SELECT {first + n}, {select.replace('$task', f'${n + 1}')}" for n in range(count))
+    return " UNION ALL ".join(parts)
 
 
 SQLITE, POSTGRESQL, MYSQL = SQLite(), PostgreSQL(), MySQL()

@@ -3,8 +3,10 @@
 import functools
 import json
 import re
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from itertools import islice
+from operator import itemgetter
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 T = TypeVar("T")
@@ -14,31 +16,94 @@ Statement: TypeAlias = tuple[str, Sequence[Value]]
 """SQL, and the values of its `$1`, `$2` and so on. On MySQL it may be several, joined by `;`."""
 Rows: TypeAlias = Sequence[Sequence[Any]]
 Execute: TypeAlias = Callable[[str, Sequence[Value]], Rows]
-Run: TypeAlias = Callable[[Sequence[Statement]], Sequence[Rows]]
 
-_NAME = re.compile(r"\$([a-z_]+)")
+Values: TypeAlias = Mapping[str, Any]
+
+REPLAN = "/* replan */ "
+"""Begins a statement that must not be prepared: a plan made for a tiny table would scan it."""
+NAME = re.compile(r"\$([a-z_]+)")
 
 as_json = json.JSONEncoder(ensure_ascii=False).encode
 """Many keys or rows go to the database as one value."""
+
+
+class Run(Protocol):
+    """A function that runs statements in one transaction, and returns the rows of each.
+
+    Unless it is `patient`, it fails as soon as it can if it meets a lock.
+    """
+
+    def __call__(
+        self, statements: Sequence[Statement], /, patient: bool = True
+    ) -> Sequence[Rows]: ...
 
 
 class Query:
     """SQL whose values have names, such as `$task`."""
 
     def __init__(self, sql: str) -> None:
-        self._names = list(dict.fromkeys(_NAME.findall(sql)))
-        self._sql = _NAME.sub(lambda found: f"${self._names.index(found[1]) + 1}", sql)
+        names = list(dict.fromkeys(NAME.findall(sql)))
+        self._sql = NAME.sub(lambda found: f"${names.index(found[1]) + 1}", sql)
+        self._pick = picker(names)
 
-    def bind(self, **values: Any) -> Statement:
+    def bind(self, values: Values) -> Statement:
         """Return the statement with those of the values that it names."""
-        return self._sql, [values[name] for name in self._names]
+        return self._sql, self._pick(values)
+
+    def bind_each(self, items: Sequence[Values]) -> list[Statement]:
+        """Return the statements that run it once for each set of values."""
+        return [(self._sql, self._pick(each)) for each in items]
+
+    def rows_of_each(self, results: Sequence[Rows], items: Sequence[Values]) -> Sequence[Rows]:
+        """Return the rows for each set of values, given the results of `bind_each`."""
+        return results
+
+
+class RepeatedQuery(Query):
+    """A query for one row, which is run `$limit` times for each set of values."""
+
+    def bind_each(self, items: Sequence[Values]) -> list[Statement]:
+        statements = []
+        for each in items:
+            statements += [(self._sql, self._pick(each))] * each["limit"]
+        return statements
+
+    def rows_of_each(self, results: Sequence[Rows], items: Sequence[Values]) -> Sequence[Rows]:
+        if len(results) == len(items):
+            return results
+        remaining = iter(results)
+        return [
+            [row for rows in islice(remaining, each["limit"]) for row in rows] for each in items
+        ]
+
+
+class SetQuery(Query):
+    """A query that takes all its sets of values as one JSON array, and so is one statement.
+
+    Each object in the array has its index as `n`, which is also the first column of each row.
+    """
+
+    def __init__(self, sql: str, names: Sequence[str]) -> None:
+        self._sql, self._names = sql, list(names)
+
+    def bind_each(self, items: Sequence[Values]) -> list[Statement]:
+        array = [
+            {"n": n, **{name: each[name] for name in self._names}} for n, each in enumerate(items)
+        ]
+        return [(self._sql, [as_json(array)])] if items else []
+
+    def rows_of_each(self, results: Sequence[Rows], items: Sequence[Values]) -> Sequence[Rows]:
+        found: list[list[Sequence[Any]]] = [[] for _ in items]
+        for index, *row in results[0] if results else ():
+            found[int(index)].append(row)
+        return found
 
 
 class Session(Protocol):
     """One connection to a SQL database."""
 
-    def run(self, statements: Sequence[Statement]) -> Sequence[Rows]:
-        """Run statements in one transaction, and return the rows of each."""
+    def run(self, statements: Sequence[Statement], /, patient: bool = True) -> Sequence[Rows]:
+        """Do as a `Run`."""
 
     def close(self) -> None:
         """Close the connection."""
@@ -58,6 +123,11 @@ def with_placeholders(sql: str, placeholder: str) -> list[tuple[str, list[int]]]
         (re.sub(r"\$\d+", placeholder, each), [int(n) - 1 for n in re.findall(r"\$(\d+)", each)])
         for each in sql.split(";")
     ]
+
+
+def picker(keys: Sequence[Any]) -> Callable[[Any], Sequence[Any]]:
+    """Return a function that lists the items with these keys, of a mapping or a sequence."""
+    return itemgetter(*keys) if len(keys) > 1 else lambda items: [items[key] for key in keys]
 
 
 def placeholders(count: int, first: int = 1) -> str:
@@ -88,26 +158,31 @@ class DriverSession:
         self._connection = connection
         self._placeholder = placeholder
 
-    def run(self, statements: Sequence[Statement]) -> Sequence[Rows]:
+    def run(self, statements: Sequence[Statement], /, patient: bool = True) -> Sequence[Rows]:
         if len(statements) == 1 and ";" not in statements[0][0]:
             return [self._execute(*statements[0])]
         return self.transaction(lambda execute: [execute(*each) for each in statements])
 
     def transaction(self, work: Callable[[Execute], T]) -> T:
         self._begin()
-        try:
+        with self._rolling_back_on_error():
             result = work(self._execute)
+        self._send("COMMIT")
+        return result
+
+    def close(self) -> None:
+        self._connection.close()
+
+    @contextmanager
+    def _rolling_back_on_error(self) -> Iterator[None]:
+        try:
+            yield
         except Exception as error:
             try:
                 self._send("ROLLBACK")
             except Exception:
                 raise error from None  # The connection is gone, and the first error says why.
             raise
-        self._send("COMMIT")
-        return result
-
-    def close(self) -> None:
-        self._connection.close()
 
     def _begin(self) -> None:
         self._send("BEGIN")

@@ -8,7 +8,7 @@ import json
 import sqlite3
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from functools import partial
+from functools import cached_property, lru_cache, partial
 from typing import Protocol, TypeVar
 
 from .._calls import CallTable
@@ -21,6 +21,7 @@ from .._sql.session import (
     Statement,
     Value,
     as_json,
+    picker,
     with_placeholders,
 )
 from .._store import RequestRefused, Row, Write
@@ -51,10 +52,10 @@ class SQLiteSession:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def run(self, statements: Sequence[Statement]) -> Sequence[Rows]:
+    def run(self, statements: Sequence[Statement], /, patient: bool = True) -> Sequence[Rows]:
         if len(statements) == 1:
             return [self._database.use(lambda database: _execute(database, *statements[0]))]
-        return self.transaction(lambda execute: [execute(*each) for each in statements])
+        return self._database.use(partial(_execute_all, statements))
 
     def transaction(self, work: Callable[[Execute], T]) -> T:
         def in_transaction(database: sqlite3.Connection) -> T:
@@ -77,7 +78,7 @@ class SQLiteConnection(SQLConnection[InteractiveSession]):
     def __init__(self, database: Database) -> None:
         super().__init__(SQLiteSession(database))
 
-    @property
+    @cached_property
     def call_table(self) -> CallTable:
         if sqlite3.sqlite_version_info < (3, 35):  # For RETURNING.
             raise RequestRefused(
@@ -86,7 +87,9 @@ class SQLiteConnection(SQLConnection[InteractiveSession]):
             )
         return super().call_table
 
-    def _run_on_calls(self, statements: Sequence[Statement]) -> Sequence[Rows]:
+    def _run_on_calls(
+        self, statements: Sequence[Statement], /, patient: bool = True
+    ) -> Sequence[Rows]:
         """Answer a query of a missing table from an empty one, as creating it needs a lock."""
         if not statements[0][0].startswith("SELECT"):
             return super()._run_on_calls(statements)
@@ -116,7 +119,19 @@ def _swap_in_transaction(writes: Sequence[Write], execute: Execute) -> set[str]:
     return {each.key for each in allowed}
 
 
+def _execute_all(statements: Sequence[Statement], database: sqlite3.Connection) -> list[Rows]:
+    with database:
+        database.execute("BEGIN IMMEDIATE")
+        return [_execute(database, sql, values) for sql, values in statements]
+
+
 def _execute(database: sqlite3.Connection, sql: str, values: Sequence[Value]) -> Rows:
-    ((text, indexes),) = with_placeholders(sql, "?")
-    cursor = database.execute(text, [values[each] for each in indexes])
+    text, pick = _with_question_marks(sql)
+    cursor = database.execute(text, pick(values))
     return cursor.fetchall() if cursor.description else [(1,)] * cursor.rowcount
+
+
+@lru_cache(maxsize=512)
+def _with_question_marks(sql: str) -> tuple[str, Callable[[Sequence[Value]], Sequence[Value]]]:
+    ((text, indexes),) = with_placeholders(sql, "?")
+    return text, picker(indexes)

@@ -17,10 +17,14 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import TypeVar
 
-from ..._base.clock import Deadline
+from ..._base.clock import REAL_CLOCK, Deadline
+from ..._base.time import SECOND
 from .._store import StoreReplaced
 
 T = TypeVar("T")
+
+_LOG_CHECK_INTERVAL = SECOND // 100
+"""The log files are checked less often than the database, as that is a tenth of a call's cost."""
 
 
 class SQLiteFile:
@@ -37,19 +41,21 @@ class SQLiteFile:
         self._database: sqlite3.Connection | None = None
         self._inodes: dict[str, int | None] = {}
         """Of the database and its write-ahead log files, if it has any, when they were opened."""
+        self._check_logs_at = 0
         with _registry_lock:
             _files.add(self)
 
     def use(self, operation: Callable[[sqlite3.Connection], T]) -> T:
         """Call `operation`, and again for as long as another process has the file locked."""
         # SQLite's own busy timeout does not cover a switch to WAL, and backs off to 100 ms.
-        deadline = Deadline(self._timeout)
+        deadline = None
         while True:
             try:
                 with self.lock:
                     self._check_not_replaced()
                     return operation(self._database or self._open())
             except sqlite3.Error as error:
+                deadline = deadline or Deadline(self._timeout)
                 if not (is_busy(error) and deadline.left()):
                     raise
             time.sleep(0.001)
@@ -94,6 +100,9 @@ class SQLiteFile:
             if _inode(path) != inode:
                 self.close_while_locked()
                 raise StoreReplaced(f"{path} was deleted or replaced while it was in use")
+            if REAL_CLOCK.monotonic_us() < self._check_logs_at:
+                return
+        self._check_logs_at = REAL_CLOCK.monotonic_us() + _LOG_CHECK_INTERVAL
 
 
 def is_busy(error: sqlite3.Error) -> bool:

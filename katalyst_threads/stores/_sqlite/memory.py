@@ -28,7 +28,7 @@ class MemoryDatabase:
     """A backend whose connections all share one database."""
 
     address = "in memory"
-    has_clock = False
+    has_clock = has_hints = False
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

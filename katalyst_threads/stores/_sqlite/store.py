@@ -56,7 +56,7 @@ class SQLiteStore(Store):
 class _SQLiteBackend:
     """The `Backend` of a SQLite file of the scheduler's own."""
 
-    has_clock = False
+    has_clock = has_hints = False
 
     def __init__(self, path: str) -> None:
         self.address = f"sqlite:///{path}"

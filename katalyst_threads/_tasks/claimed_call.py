@@ -1,0 +1,140 @@
+"""A call that has been claimed: whether it may run here, and how its lease ends."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from .._base.time import NEVER, Micros, format_approximate
+from .._rules.record import FinishedRun
+from ..stores._calls import FAILED, WAITING, CallRow, Finish
+from . import rules
+from .call_format import CALL_FORMAT, DamagedCall, decode_call, encode_state
+from .call_leases import CallLease
+from .declaration import TaskJob
+from .not_run_log import Obstacle
+from .rules import CallState, Next, StoredCall, Turn
+
+
+class ClaimedCall(NamedTuple):
+    """A claimed row, decoded, and which of its runs it is claimed for."""
+
+    task_key: str
+    row: CallRow
+    call: StoredCall
+    turn: Turn
+
+    def finish(self, after: Next, now: Micros) -> Finish:
+        """Return the write that ends the lease, and does what the rules have decided."""
+        row = self.row
+        phase, state = FAILED if after.failed else WAITING, encode_state(after.state)
+        served = self.turn.extra_runs_served
+        return Finish(
+            self.task_key,
+            row.key,
+            row.token,
+            NEVER,
+            now,
+            row.revision,
+            after.tick,
+            phase,
+            after.due,
+            served,
+            state,
+        )
+
+
+class PutOff(NamedTuple):
+    """The decision that a claimed call does not run now."""
+
+    finish: Finish
+    obstacle: Obstacle | None = None
+    """`None` if this is nothing to report."""
+    why: str = ""
+    failure: FinishedRun | None = None
+    """The failed run that it counts as, if any."""
+    skips_tick: bool = False
+
+
+class Screening(NamedTuple):
+    """The checks between the claim of a call and its run."""
+
+    job: TaskJob
+    lease: CallLease
+    failed_run: Callable[[str, Micros, str], FinishedRun]
+    """Makes the history's entry from a key, a tick and a reason."""
+
+    def decide(self, late_from: Micros) -> ClaimedCall | PutOff:
+        """Decode the call and check it. Its lateness is what it was at `late_from`."""
+        row, now, task_key = self.lease.row, self.lease.time.now, self.lease.task.key
+        if row.format > CALL_FORMAT:  # A process of a later release is going to run it.
+            return PutOff(postponed(self.lease, now + rules.MISFIT_INTERVAL))
+        try:
+            call = decode_call(row)
+        except DamagedCall as error:
+            call = StoredCall(row.key, (), None, row.end_at, now, 0, CallState())
+            return self._refuse(
+                ClaimedCall(task_key, row, call, Turn(now, False)), Obstacle.DAMAGED, str(error)
+            )
+        claimed = ClaimedCall(
+            task_key,
+            row,
+            call,
+            turn := rules.turn_at(call, late_from if call.due <= late_from else now),
+        )
+        if rules.has_ended(call):
+            return PutOff(claimed.finish(Next(call.due, call.due, call.state), now))
+        if call.unknown_schedule:
+            return self._leave_to_others(claimed)
+        if rules.is_too_late(call, turn, late_from, self.job.max_lateness):
+            return self._too_late(claimed)
+        if misfit := self.job.misfit(call.args):
+            return self._offer_again(claimed, misfit)
+        return claimed
+
+    def _too_late(self, claimed: ClaimedCall) -> PutOff:
+        now, call = self.lease.time.now, claimed.call
+        why = f"It was {format_approximate(now - claimed.turn.tick)} late, past max_lateness."
+        if not call.repetition:
+            return self._refuse(claimed, Obstacle.LATE, why)
+        after = rules.move_on(call, claimed.turn, call.state.last_run)
+        return PutOff(claimed.finish(after, now), Obstacle.LATE, why, skips_tick=True)
+
+    def _offer_again(self, claimed: ClaimedCall, misfit: str) -> PutOff:
+        why = f"Its arguments do not fit the task's signature in this process: {misfit}."
+        if (after := rules.offer_again(claimed.call, claimed.turn, self.lease.time.now)) is None:
+            return self._refuse(claimed, Obstacle.MISFIT, why)
+        finish = claimed.finish(after, self.lease.time.now)
+        if claimed.call.state.misfit_since:
+            return PutOff(finish)
+        return PutOff(
+            finish, Obstacle.MISFIT, f"{why} It is offered again each minute for an hour."
+        )
+
+    def _leave_to_others(self, claimed: ClaimedCall) -> PutOff:
+        """Offer the call again without end, as its next tick cannot be worked out here."""
+        now, state = self.lease.time.now, claimed.call.state
+        why = f"This process cannot follow its schedule: {claimed.call.unknown_schedule}."
+        obstacle, failure = None, None
+        if state.misfit_since is None:
+            obstacle, why = Obstacle.UNKNOWN_SCHEDULE, f"{why} It is offered again each minute."
+            state.misfit_since = now
+        elif now - state.misfit_since >= rules.MISFIT_PATIENCE:
+            obstacle, failure = (
+                Obstacle.UNKNOWN_SCHEDULE,
+                self.failed_run(claimed.call.key, claimed.turn.tick, why),
+            )
+            state.misfit_since, state.last_run = now, failure
+        finish = postponed(self.lease, now + rules.MISFIT_INTERVAL)
+        return PutOff(finish._replace(state=encode_state(state)), obstacle, why, failure)
+
+    def _refuse(self, claimed: ClaimedCall, obstacle: Obstacle, why: str) -> PutOff:
+        now, run = self.lease.time.now, self.failed_run(claimed.call.key, claimed.turn.tick, why)
+        after = rules.after_failure(claimed.call, claimed.turn, run, now)
+        return PutOff(claimed.finish(after, now), obstacle, why, run)
+
+
+def postponed(lease: CallLease, until: Micros) -> Finish:
+    """Return the end of a lease that leaves its call as it is, and unclaimed until that time."""
+    row = lease.row
+    return lease.as_it_was(lease.time.now)._replace(
+        revision=row.revision, due=row.due, state=row.state, wake=until
+    )
