@@ -72,6 +72,70 @@ def call_rows(stack):
     return rows
 
 
+def distant_rows(stack):
+    from support.proxy import Proxy
+    from support.servers import SERVERS
+
+    rows = {}
+    for name, kind, address, cases in [
+        ("postgres", "postgres", "{}", [(1, 8), (20, 1), (20, 32), (20, 64)]),
+        ("psycopg 2", "postgres", "sqlalchemy {}", [(20, 1), (20, 32)]),
+        ("mariadb", "mysql", "django {}", [(20, 1), (20, 32)]),
+        ("redis", "redis", "{}", [(20, 1), (20, 32)]),
+    ]:
+        server = stack.enter_context(closing(SERVERS[kind]()))
+        for delay, threads in cases:
+            url = stack.enter_context(closing(Proxy(server, delay / 1000))).url
+            url = url.replace(":", "+psycopg2:", 1) if name == "psycopg 2" else url
+            direct = address.format(server.url) if kind == "mysql" else server.url
+            rows[f"{name}, {delay} ms away, {threads} thread(s)"] = [
+                direct,
+                address.format(url),
+                str(threads),
+            ]
+    return rows
+
+
+def idle_rows(stack):
+    from support.servers import pooler
+
+    server = postgres(stack)
+    url, pooled = server.url, stack.enter_context(pooler(server))
+    return {
+        "300 tasks, behind PgBouncer": [url, pooled, "300", "1"],
+        "3 tasks, 8 processes": [url, url, "3", "8"],
+        "200 tasks, 8 processes": [url, url, "200", "8"],
+    }
+
+
+def postgres(stack):
+    from support.servers import Postgres
+
+    return stack.enter_context(closing(Postgres()))
+
+
+def on_postgres(cases):
+    def rows(stack):
+        url = postgres(stack).url
+        return {name: [url, argument] for name, argument in cases.items()}
+
+    return rows
+
+
+ON_A_BUSY_DATABASE = {
+    "distant": distant_rows,
+    "idle": idle_rows,
+    "backlog_after": on_postgres(
+        {
+            "nothing": "usual",
+            "an analyze of the empty table": "analyzed",
+            "100,000 calls under a held snapshot": "snapshot",
+        }
+    ),
+    "locked": on_postgres({f"{count} threads": str(count) for count in (0, 3, 8)}),
+    "shared_limit": urls,
+    "django_connections": on_postgres({f"CONN_MAX_AGE={age}": str(age) for age in (0, 600)}),
+}
 OF_TASKS = {
     "calls": call_rows,
     "backlog": lambda stack: {
@@ -111,12 +175,19 @@ ROWS = {
     "herd": herd_rows,
     "memory": lambda stack: {"1,000,000 runs": ["runs"], "100,000 one-time jobs": ["jobs"]},
     **OF_TASKS,
+    **ON_A_BUSY_DATABASE,
 }
 
 
 def medians(measure, rows, rounds):
     """Take turns, so that a noisy minute falls on every contender alike."""
-    script = "calls.py" if measure in OF_TASKS else "measures.py"
+    script = (
+        "calls.py"
+        if measure in OF_TASKS
+        else "busy.py"
+        if measure in ON_A_BUSY_DATABASE
+        else "measures.py"
+    )
     samples = {name: [] for name in rows}
     for _ in range(rounds):
         for name, arguments in rows.items():

@@ -189,12 +189,13 @@ def promptness(url):
     here, elsewhere = Katalyst(store=url).scheduler, Katalyst(store=url).scheduler
     tasks = [each.task(QUEUE)(note) for each in (here, elsewhere)]
     with here:
-        for task, after in [(tasks[0], 0), (tasks[0], 0.01)] * 100 + [(tasks[1], 0)] * 5:
-            time.sleep(0.005)
+        for task, after in [(tasks[0], 0), (tasks[0], 0.01)] * 100 + [(tasks[1], 0)] * 21:
+            time.sleep(0.005 if task is tasks[0] else 0.13)
             task.schedule(time.time() + after, after=after)
             started.acquire()
     return {
         "from here, median ms": statistics.median(late[:200]) * 1000,
+        "from elsewhere, median ms": statistics.median(late[200:]) * 1000,
         "from elsewhere, worst ms": max(late[200:]) * 1000,
     }
 
