@@ -2,18 +2,18 @@
 
 from collections import Counter, defaultdict
 from itertools import pairwise
-from statistics import median
+from statistics import median, quantiles
 from typing import NamedTuple
 
-from soak.gauges import ALLOWED_RISE
-from soak_app.plan import CALL_SECONDS, LIMIT, TICK_SECONDS
+from soak.gauges import ALLOWED_RISE, BURSTY
+from soak_app.plan import CALL_SECONDS, LIMIT, TASKS, TICK_SECONDS
 
 SLACK = 1.5
 """Seconds that a busy machine may take from a claim to its body, or from the body to its record."""
 
 
 class Run(NamedTuple):
-    kind: str
+    job: str
     item: int
     pid: int
     started: float
@@ -21,13 +21,22 @@ class Run(NamedTuple):
     finished: bool
 
 
+class Call(NamedTuple):
+    """A call that was committed."""
+
+    task: str
+    order: int
+    placed: float
+
+
 class Evidence(NamedTuple):
     ticks: range
-    orders: dict
+    calls: list
     runs: list
     calls_left: list
     requests: list
     faults: list
+    holds: list
     readings: list
     log: str
 
@@ -45,31 +54,67 @@ def was_hit(run, faults, kinds=("deploy", "kill", "freeze", "restart")):
     )
 
 
+def count_kinds(faults):
+    counts = Counter(fault.kind for fault in faults)
+    return ", ".join(f"{count} {kind}" for kind, count in sorted(counts.items()))
+
+
 def faults_done(seen):
-    counts = Counter(fault.kind for fault in seen.faults)
-    yield "Faults", ", ".join(f"{count} {kind}" for kind, count in sorted(counts.items())), []
+    yield "Faults", count_kinds(seen.faults), []
+
+
+def snapshot_was_held(seen):
+    """The snapshot is not among the faults, so it excuses nothing in the other checks."""
+    lengths = [hold.ended - hold.started for hold in seen.holds]
+    figure = f"{sum(lengths):.0f} s in {len(lengths)} transactions; {max(lengths, default=0):.0f} s at most"
+    is_brief = sum(lengths) < len(seen.ticks) / 3
+    yield "Snapshot held", figure, ["it was held for less than a third of the run"] * is_brief
+
+    met = [
+        fault
+        for fault in seen.faults
+        if any(hold.started <= fault.started <= hold.ended + SLACK for hold in seen.holds)
+    ]
+    unmet = {fault.kind for fault in seen.faults} - {fault.kind for fault in met}
+    wrong = [f"no {kind} came while it was held" for kind in sorted(unmet)] + [
+        f"it was not taken again after {fault}"
+        for fault in met
+        if fault.kind == "restart"
+        and not any(fault.started < hold.started <= fault.ended + SLACK for hold in seen.holds)
+    ]
+    yield "Faults under the snapshot", count_kinds(met), wrong
+
+
+def every_task_ran(seen):
+    counts = Counter(job for job, _ in {(run.job, run.item) for run in seen.runs if run.finished})
+    idle = [f"{task} finished no call" for task in TASKS if not counts[task]]
+    calls = [counts[task] for task in TASKS]
+    figure = f"{len(TASKS) - len(idle)} of {len(TASKS)}; {min(calls)} to {max(calls)} calls each"
+    yield "Tasks that ran", figure, idle
 
 
 def everything_ran(seen):
-    for name, kind, due in [
-        ("Ticks", "tick", {tick: tick for tick in seen.ticks}),
-        ("Committed calls", "call", seen.orders),
+    starts = {(run.job, run.item): run.started for run in seen.runs if run.finished}
+    calls = {(call.task, call.order): call.placed for call in seen.calls}
+    for name, due in [
+        ("Ticks", {("tick", tick): tick for tick in seen.ticks}),
+        ("Committed calls of `ship`", {key: at for key, at in calls.items() if key[0] == "ship"}),
+        ("Other committed calls", {key: at for key, at in calls.items() if key[0] != "ship"}),
     ]:
-        starts = {run.item: run.started for run in seen.runs if run.kind == kind and run.finished}
         late = [starts[item] - at for item, at in due.items() if item in starts] or [0]
-        lost = [f"{kind} {item} never finished" for item in due if item not in starts]
+        lost = [f"{job} {item} never finished" for job, item in due if (job, item) not in starts]
         figure = f"{len(due) - len(lost)} of {len(due)}; late by {median(late):.2f} s at the median, {max(late):.1f} s at most"
-        yield f"{name} that ran", figure, lost if due else [f"no {kind} was due"]
-    left = [f"call {key} is still in the store" for key in seen.calls_left]
+        yield f"{name} that ran", figure, lost if due else ["none was due"]
+    left = [f"{task} {key} is still in the store" for task, key in seen.calls_left]
     yield "Calls left in the store", len(left), left
 
 
 def no_rolled_back_call_ran(seen):
-    asked = {each.order for each in seen.requests if each.ending == "rollback" and each.ok}
-    ran = {run.item for run in seen.runs if run.kind == "call"}
-    wrong = [
-        f"call {item} ran uncommitted" for item in ran if item in asked or item not in seen.orders
-    ]
+    rolled_back = [each for each in seen.requests if each.ending == "rollback" and each.ok]
+    asked = {(task, each.order) for each in rolled_back for task in each.tasks}
+    committed = {(call.task, call.order) for call in seen.calls} - asked
+    ran = {(run.job, run.item) for run in seen.runs if run.job != "tick"}
+    wrong = [f"{task} {order} ran uncommitted" for task, order in sorted(ran - committed)]
     figure = f"{len(wrong)} of {len(asked)}"
     yield "Rolled-back calls that ran", figure, wrong if asked else ["nothing was rolled back"]
 
@@ -77,7 +122,7 @@ def no_rolled_back_call_ran(seen):
 def repeats_come_from_faults(seen):
     by_item = defaultdict(list)
     for run in seen.runs:
-        by_item[run.kind, run.item].append(run)
+        by_item[run.job, run.item].append(run)
     repeats = [pair for runs in by_item.values() for pair in pairwise(runs)]
     wrong = [
         f"{first} was repeated by {second}"
@@ -89,12 +134,12 @@ def repeats_come_from_faults(seen):
 
 
 def limits_hold(seen):
-    for name, kind, size in [
+    for name, job, size in [
         ("Overlapping ticks", "tick", 1),
-        ("Calls past the limit", "call", LIMIT),
+        ("Calls past the limit", "ship", LIMIT),
     ]:
         running, peak, overlaps, wrong = [], 0, 0, []
-        for run in (run for run in seen.runs if run.kind == kind):
+        for run in (run for run in seen.runs if run.job == job):
             running = [each for each in running if (each.ended or 0) > run.started] + [run]
             peak, overlaps = max(peak, len(running)), overlaps + (len(running) > size)
             # Only a lost lease excuses a run: a deploy or a death leaves nothing running.
@@ -130,7 +175,8 @@ def nothing_grows(seen):
     for name, allowed in ALLOWED_RISE.items():
         values = [reading[name] for reading in seen.readings]
         early, late = values[:third], median(values[-third:])
-        wrong = [f"rose from at most {max(early)} to {late:g}"] * (late > max(early) + allowed)
+        base = quantiles(early, method="inclusive")[-1] if name in BURSTY else max(early)
+        wrong = [f"rose from {base:g} to {late:g}"] * (late > base + allowed)
         yield name, f"{median(early):g} early, {late:g} late, {max(values):g} at most", wrong
 
 
@@ -143,6 +189,8 @@ def no_thread_crashed(seen):
 def judge(seen):
     checks = [
         faults_done,
+        snapshot_was_held,
+        every_task_ran,
         everything_ran,
         no_rolled_back_call_ran,
         repeats_come_from_faults,

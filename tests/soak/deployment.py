@@ -71,6 +71,8 @@ class Deployment:
             "SOAK_DATABASE": self.proxy.url,
             "HOME": str(self.folder),  # For gunicorn's own files.
             "XDG_RUNTIME_DIR": str(self.folder),
+            # Or glibc gives threads up to 8 heaps a core, and their first use looks like a leak.
+            "MALLOC_ARENA_MAX": "1",
         }
         log = self.folder / f"{next(self._numbers):03}-{name}.log"
         process = Process([sys.executable, *arguments], log, self.folder, env)

@@ -18,12 +18,12 @@ class Fault(NamedTuple):
 
 def busy(site, chance, pids):
     """Choose a process that has just begun a run, since a fault in an idle one shows little."""
-    kinds = chance.choice([["tick"], ["call"]])
+    wanted = chance.choice(["tick", "ship"])
     for tries in range(100):
         rows = site.database.sql(
-            f"SELECT kind, pid FROM soak_app_run WHERE ended IS NULL AND started > {time.time() - 0.1}"
+            f"SELECT job, pid FROM soak_app_run WHERE ended IS NULL AND started > {time.time() - 0.1}"
         )
-        if found := [pid for kind, pid in rows if pid in pids and (kind in kinds or tries > 25)]:
+        if found := [pid for job, pid in rows if pid in pids and (job == wanted or tries > 25)]:
             return found[0]
         time.sleep(0.03)
     return chance.choice(sorted(pids))

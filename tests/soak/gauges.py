@@ -10,6 +10,9 @@ ALLOWED_RISE = {
     "Memory, MiB": 4,
     "Connections of all processes": 8,
 }
+BURSTY = {"Open files", "Connections", "Connections of all processes"}
+"""Each running body has a connection, and a dozen may start at once. So these rise from their early
+upper quartile: their early peak would hide a leak."""
 
 
 def read(site):

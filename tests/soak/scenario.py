@@ -2,11 +2,12 @@
 
 import random
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 
 from soak import faults, gauges
-from soak.checks import Evidence, Run
+from soak.checks import Call, Evidence, Run
 from soak.deployment import Deployment
+from soak.snapshot import Snapshot
 from soak.traffic import Traffic
 from support import eventually
 
@@ -17,6 +18,10 @@ def soak(folder, seconds, seed):
         site = Deployment(folder, stack)
         traffic, began = Traffic(site, seed), time.time()
         stack.callback(traffic.stop)
+        snapshot, kinds_left = (
+            stack.enter_context(closing(Snapshot(site.database))),
+            {*faults.KINDS},
+        )
 
         def calm(length):
             end = time.time() + length
@@ -26,8 +31,13 @@ def soak(folder, seconds, seed):
 
         calm(2)
         for fault in rounds(chance):
-            if len(done) >= len(faults.KINDS) and time.time() > began + seconds:
+            if not kinds_left and time.time() > began + seconds:
                 break
+            # A long run begins without the snapshot. Each kind of fault then comes while it is held.
+            if not snapshot.holds and time.time() > began + seconds / 5:
+                snapshot.open()
+            if snapshot.holds:
+                kinds_left.discard(fault)
             done.append(fault(site, chance))
             # A short gap lets a fault land on the recovery from the last one.
             calm(chance.uniform(0.5, min(15, max(1, seconds / 15))))
@@ -36,13 +46,16 @@ def soak(folder, seconds, seed):
         with suppress(AssertionError):  # The checks say what is missing.
             eventually(lambda: calm(0.1) or has_caught_up(sql, ticks), timeout=60)
         runs = sql(f"SELECT {', '.join(Run._fields)} FROM soak_app_run ORDER BY started")
+        orders = sql("SELECT id, placed, tasks FROM soak_app_order")
+        snapshot.close()
         seen = Evidence(
             ticks=ticks,
-            orders=dict(sql("SELECT id, placed FROM soak_app_order")),
+            calls=[Call(task, order, placed) for order, placed, tasks in orders for task in tasks],
             runs=[Run(*row) for row in runs],
-            calls_left=[key for (key,) in sql("SELECT key FROM katalyst_calls")],
+            calls_left=sql("SELECT task, key FROM katalyst_calls"),
             requests=traffic.requests,
             faults=done,
+            holds=snapshot.holds,
             readings=readings,
             log="".join(path.read_text(errors="replace") for path in folder.glob("*.log")),
         )
@@ -60,5 +73,5 @@ def rounds(chance):
 def has_caught_up(sql, ticks):
     return sql(
         "SELECT NOT EXISTS (TABLE katalyst_calls) AND EXISTS"
-        f" (SELECT FROM soak_app_run WHERE kind = 'tick' AND finished AND item >= {ticks[-1]})"
+        f" (SELECT FROM soak_app_run WHERE job = 'tick' AND finished AND item >= {ticks[-1]})"
     )[0][0]

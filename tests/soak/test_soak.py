@@ -13,3 +13,7 @@ def test_a_deployment_loses_nothing_under_one_fault_of_each_kind(spawn):
     program("initdb")
     output = spawn(ROOT / "tests" / "soak", "--minutes=0", "--seed=1").finish(timeout=170)
     assert "| Faults | 1 delay, 1 deploy, 1 freeze, 1 kill, 1 restart |" in output
+    assert (
+        "| Faults under the snapshot | 1 delay, 1 deploy, 1 freeze, 1 kill, 1 restart |" in output
+    )
+    assert "| Tasks that ran | 100 of 100;" in output

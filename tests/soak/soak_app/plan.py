@@ -4,3 +4,6 @@ LEASE = 4
 """Far below the default of 30 s, so that a freeze outlasts it and many faults fit in a run."""
 LIMIT = 2
 TICK_SECONDS, CALL_SECONDS = 0.4, 0.2
+PARTNERS = [f"partner-{number:02}" for number in range(1, 100)]
+"""Tasks with no limit and few calls each. An order calls some of them, as well as `ship`."""
+TASKS = ["ship", *PARTNERS]
