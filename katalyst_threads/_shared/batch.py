@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from .._base.clock import Clock
 from .._base.errors import SchedulerConfigurationError, SchedulerStateError
-from ..stores._store import Connection, Row, Write
+from ..stores._store import Connection, KeysRefused, Row, Write
 from .document import HEARTBEAT_MARK, Change, Document, Snapshot
 from .store_clock import StoreTime
 
@@ -55,7 +55,14 @@ class Batch:
     def _read(self, connection: Connection, changes: list[AnyChange]) -> None:
         asked = self._clock.monotonic_us()
         keys = [key for each in changes for key in (each.document.key, each.document.extra_key)]
-        rows, now = connection.read([key for key in keys if key])
+        try:
+            rows, now = connection.read([key for key in keys if key])
+        except KeysRefused as refusal:
+            for change in changes:
+                if why := refusal.reasons.get(change.document.key):
+                    change.document.damage = f"{why}."
+                    self._finish(change, SchedulerConfigurationError(change.document.damage))
+            return self._read(connection, [each for each in changes if not each.done])
         now = self._clock.wall_us() if now is None else now
         time = StoreTime(now, asked, self._clock.monotonic_us())
         self._on_store_time(time)
@@ -73,6 +80,7 @@ class Batch:
                 # The version matched and yet the write was refused, so the row was locked.
                 document.locked_since = document.locked_since or time.answered
                 self._finish(change, DocumentLocked())
+        return None
 
     def _apply_rule(self, change: AnyChange) -> None:
         document = change.document

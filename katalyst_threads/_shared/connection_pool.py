@@ -51,6 +51,8 @@ class ConnectionPool:
         """When a store that is unavailable is worth trying again, on the monotonic clock."""
         self.schema: str | None = None
         """The PostgreSQL schema that holds the tables, once a connection has shown it."""
+        self.was_replaced = False
+        """Whether a replaced SQLite file has been logged."""
         self._logs_schema = False
         self._backend = backend
         self._clock = clock
@@ -129,19 +131,25 @@ class ConnectionPool:
             self._set_outage(None)
         return result
 
-    def try_use(self, operation: Callable[[Connection], object]) -> bool:
-        """Make a request whose failure is no outage, and tell whether it worked."""
-        if self.outage:
-            return False
+    def try_use(self, operation: Callable[[Connection], object]) -> str | None:
+        """Make a request whose failure starts no outage. Return the reason if it fails."""
         try:
             with self._turns:
                 self._use(
                     self._connections.borrow(self._connect, False, self._log_failed_connect)[0],
                     operation,
                 )
-        except Exception:
-            return False
-        return True
+        except Exception as error:
+            return self._unavailable(error)
+        return None
+
+    def why_unreachable(self) -> str | None:
+        """Try a read, as `try_use` does."""
+        return self.try_use(lambda connection: connection.read([""]))
+
+    def _unavailable(self, error: Exception) -> str:
+        reason = summarize(error, self._backend.redact).rstrip(".")
+        return f"The store {self._backend.address} is unavailable: {reason}."
 
     def _use_any(self, operation: Callable[[Connection], T], urgent: bool) -> T:
         """Use an idle connection and, if that fails, another.
@@ -158,13 +166,12 @@ class ConnectionPool:
             except RequestRefused as error:
                 raise self._refusal(error) from None
             except Exception as error:
-                reason = summarize(error, self._backend.redact).rstrip(".")
+                outage = self._unavailable(error)
                 if isinstance(error, StoreReplaced):
                     self._log_replaced(error)
             self._connections.close_idle()
             if is_new or is_last_try:
                 break
-        outage = f"The store {self._backend.address} is unavailable: {reason}."
         self._set_outage(outage)
         # Raised here, so that the driver's error, which may quote the URL, is not chained.
         raise StoreUnavailable(outage)
@@ -237,6 +244,7 @@ class ConnectionPool:
             self._log.emit("INFO", "The store {} is back.", self._backend.address)
 
     def _log_replaced(self, error: StoreReplaced) -> None:
+        self.was_replaced = True
         template = (
             "The store's file {error}. This process now uses the file that is there. Jobs that it "
             "has no record of start afresh, and may repeat a tick."

@@ -61,9 +61,8 @@ class HintSender:
     def _send_all(self) -> None:
         while hints := self._take_unsent():
             began = REAL_CLOCK.monotonic_us()
-            if began >= self._suspended_until and not self._pool.try_use(
-                methodcaller("send_hints", hints)
-            ):
+            may_send = began >= self._suspended_until and not self._pool.outage
+            if may_send and self._pool.try_use(methodcaller("send_hints", hints)) is not None:
                 self._suspended_until = began + _RECONNECT_AFTER
             now = REAL_CLOCK.monotonic_us()
             self._pause.wait(

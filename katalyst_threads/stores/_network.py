@@ -60,7 +60,7 @@ class NetworkBackend:
         return self.schemes.get(given)
 
     def _option(self, option: str) -> str | None:
-        """Translate a URL's `name=value`, which may be meant for another library. `None` drops it."""
+        """Translate a URL's `name=value`, perhaps meant for another library. `None` drops it."""
         raise NotImplementedError
 
     def _parse(self) -> None:

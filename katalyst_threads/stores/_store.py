@@ -54,6 +54,14 @@ class CallLocked(RequestRefused):
     """The refusal of a call whose row another transaction keeps locked for too long."""
 
 
+class KeysRefused(RequestRefused):
+    """The refusal of a read in which some keys cannot be stored. It has the reason for each."""
+
+    def __init__(self, reasons: dict[str, str]) -> None:
+        super().__init__(next(iter(reasons.values())))
+        self.reasons = reasons
+
+
 class StoreFull(RequestRefused):
     """The refusal of a write for lack of space. Writes that need none may still succeed."""
 

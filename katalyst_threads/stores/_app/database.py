@@ -19,11 +19,11 @@ from .._calls import CallTable
 from .._mysql.connection import MySQLConnection
 from .._mysql.session import MULTI_STATEMENTS, MySQLSession, as_binary
 from .._postgres.connection import PostgresConnection
-from .._postgres.session import PostgresDriverSession, PostgresSession
 from .._sql.calls import SQLCalls
 from .._sql.connection import SQLConnection
 from .._sql.dialects import DIALECTS, MYSQL, SQLITE, Dialect, Failure
-from .._sql.session import Rows, Statement, with_placeholders
+from .._sql.encoding import NarrowEncoding
+from .._sql.session import Rows, Statement, close_for_good, with_placeholders
 from .._sqlite.connection import SQLiteConnection
 from .._sqlite.file import SQLiteFile
 from .._store import TIMEOUT, Connection
@@ -64,6 +64,13 @@ class Location(NamedTuple):
     password: str | None
 
 
+class _Table(NamedTuple):
+    """The table of calls, as the app's own connections must address it."""
+
+    name: str
+    encoding: NarrowEncoding | None
+
+
 class AppDatabase:
     """A `Backend`. A subclass says where the database is, and opens the driver's connections."""
 
@@ -71,7 +78,7 @@ class AppDatabase:
     """That of the driver."""
 
     def __init__(self) -> None:
-        self._table_of_calls: str | None = None
+        self._table_of_calls: _Table | None = None
 
     def location(self) -> Location:
         """Read the framework's settings."""
@@ -128,18 +135,16 @@ class AppDatabase:
             connection.rollback()  # The framework's set-up may have begun a transaction.
             if self.dialect is MYSQL:
                 return MySQLConnection(MySQLSession(connection, self.placeholder))
-            if not hasattr(connection, "pgconn"):
-                return PostgresConnection(PostgresDriverSession(connection, self.placeholder))
-            return PostgresConnection(PostgresSession(connection))
+            return PostgresConnection(connection)
         except BaseException:
-            connection.close()
+            close_for_good(connection)
             raise
 
     def table_in_transaction(
         self,
         execute: Callable[[str, Sequence[object]], Rows],
         placeholder: str,
-        use_own: Callable[[Callable[[Connection], str]], str],
+        use_own: Callable[[Callable[[Connection], "_Table"]], "_Table"],
         on_full: Callable[[str], object],
     ) -> CallTable:
         """Return a `CallTable` that runs inside the app's transaction, where nothing is retried.
@@ -147,12 +152,13 @@ class AppDatabase:
         `execute` runs one statement in it, and `use_own` lends a connection of the scheduler's.
         `on_full` is given the reason if the database has no space left.
         """
-        dialect, table = self.dialect, "katalyst_calls"
+        dialect, table, encoding = self.dialect, "katalyst_calls", None
         if dialect is SQLITE:
             self.check()
             execute = partial(_creating_table, execute)
         else:  # MySQL would commit the transaction at a CREATE.
-            table = self._table_of_calls = self._table_of_calls or use_own(_create_and_name_table)
+            found = self._table_of_calls = self._table_of_calls or use_own(_create_and_name_table)
+            table, encoding = found
             table = table.replace("%", "%%") if placeholder == "%s" else table
 
         def run(statements: Sequence[Statement], /, patient: bool = True) -> list[Rows]:
@@ -172,7 +178,7 @@ class AppDatabase:
                 raise
             return results
 
-        return SQLCalls(run, dialect)
+        return SQLCalls(run, dialect, encoding)
 
     def _open_sqlite(self) -> sqlite3.Connection:
         connection: Any = self._open_apart()
@@ -197,6 +203,18 @@ class AppDatabase:
         except SchedulerStateError:  # No thread can start while Python exits.
             open_or_fail()
         return opened.result()
+
+
+def out_of_its_pool(connection: Any) -> Any:
+    """Take the driver's connection out of a SQLAlchemy pool's wrapper, for good.
+
+    Closing the wrapper would hand the connection to the app, with all our settings on it.
+    """
+    while hasattr(connection, "detach") and hasattr(connection, "dbapi_connection"):
+        pooled, connection = connection, connection.dbapi_connection
+        pooled.detach()
+        pooled.dbapi_connection = None  # Or collecting the wrapper would reset the connection.
+    return connection
 
 
 def _creating_table(
@@ -226,8 +244,8 @@ def _hide_values(error: BaseException | None) -> None:
         error = error.__cause__
 
 
-def _create_and_name_table(connection: Connection) -> str:
+def _create_and_name_table(connection: Connection) -> _Table:
     """Name it with its schema, which a tenant's `search_path` would otherwise choose."""
     assert isinstance(connection, SQLConnection)
     connection.call_table.get("", "")
-    return f"{connection.schema_of('katalyst_calls')}.katalyst_calls"
+    return _Table(f"{connection.schema_of('katalyst_calls')}.katalyst_calls", connection.encoding)

@@ -6,7 +6,7 @@ from typing import Any
 from ..._base.errors import SchedulerConfigurationError, missing_extra, show
 from ..._base.time import Duration
 from .._store import Store
-from .database import AppDatabase, Location, with_own_options
+from .database import AppDatabase, Location, out_of_its_pool, with_own_options
 
 
 class DjangoStore(Store):
@@ -69,6 +69,7 @@ class DjangoDatabase(AppDatabase):
         from django.db import connections
 
         wrapper_class, settings = self._configuration()
+        wrapper_class = _without_pool(wrapper_class)
         options = with_own_options(wrapper_class.vendor, settings["OPTIONS"])
         options.pop("pool", None)
         wrapper = wrapper_class({**settings, "OPTIONS": options, "AUTOCOMMIT": True}, self.alias)
@@ -78,7 +79,7 @@ class DjangoDatabase(AppDatabase):
             wrapper.connect()
         finally:
             connections[self.alias] = before
-        return wrapper.connection
+        return out_of_its_pool(wrapper.connection)
 
     def _configuration(self) -> tuple[Any, dict[str, Any]]:
         from django.db import connections
@@ -90,3 +91,14 @@ class DjangoDatabase(AppDatabase):
                 f"Choose one of {show(list(connections.settings))}."
             )
         return load_backend(settings["ENGINE"]).DatabaseWrapper, settings
+
+
+def _without_pool(wrapper_class: Any) -> Any:
+    """Return Django's own back end in place of one that adds a pool to it.
+
+    Such a pool, as in django-db-connection-pool, is shared with the app, and makes all its
+    connections with the options of whoever connects first.
+    """
+    if not any("pool" in each.__module__.lower() for each in wrapper_class.__mro__):
+        return wrapper_class
+    return next(each for each in wrapper_class.__mro__ if each.__module__.startswith("django."))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from ..._base.errors import SchedulerConfigurationError
 from ..._base.time import Duration
 from .._store import Store
-from .database import AppDatabase, Location, with_own_options
+from .database import AppDatabase, Location, out_of_its_pool, with_own_options
 
 if TYPE_CHECKING:
     from sqlalchemy import Engine
@@ -78,13 +78,9 @@ class SQLAlchemyDatabase(AppDatabase):
         token = _is_ours.set(True)
         try:
             # A new pool has the engine's way of connecting and its listeners, and is not in use.
-            pooled: Any = self.engine.pool.recreate().connect()
+            return out_of_its_pool(self.engine.pool.recreate().connect())
         finally:
             _is_ours.reset(token)
-        connection = pooled.dbapi_connection
-        pooled.detach()
-        pooled.dbapi_connection = None  # Or collecting it would reset the connection.
-        return connection
 
 
 def _connect_with_own_options(dialect: Any, _: object, arguments: Any, options: Any) -> Any:

@@ -12,7 +12,9 @@ from .._store import TIMEOUT
 # MySQL can only end every idle connection, so it waits longer.
 _SETTINGS = (
     "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",
-    f"""SET autocommit = 1, innodb_lock_wait_timeout = 1, lock_wait_timeout = {TIMEOUT}
+    f"""SET autocommit = 1, innodb_lock_wait_timeout = 1, lock_wait_timeout = {TIMEOUT},
+        sql_mode = 'STRICT_ALL_TABLES', sql_safe_updates = 0, sql_big_selects = 1,
+        sql_select_limit = 18446744073709551615
         /*M! , idle_transaction_timeout = {2 * TIMEOUT} */
         /*!80000 , wait_timeout = CAST(LEAST(@@wait_timeout, {8 * TIMEOUT}) AS UNSIGNED) */""",
 )

@@ -1,13 +1,15 @@
 """Reading and swapping records in PostgreSQL: one statement for each, whatever the driver."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from ..._base.time import Micros
 from .._sql.connection import SQLConnection
 from .._sql.dialects import POSTGRESQL
+from .._sql.encoding import narrow_encoding
 from .._sql.session import Rows, as_json
 from .._store import HintListener, Row, Write
-from .session import PostgresDriverSession, PostgresSession
+from .session import PostgresDriverSession, PostgresSession, session_on
 
 _READ = """SELECT key, version, record, (extract(epoch FROM clock_timestamp()) * 1000000)::bigint
     FROM (SELECT) AS at_least_one_row
@@ -46,6 +48,10 @@ class PostgresConnection(SQLConnection[PostgresSession | PostgresDriverSession])
 
     dialect = POSTGRESQL
     update_one = _UPDATE
+
+    def __init__(self, driver_connection: Any) -> None:
+        super().__init__(session_on(driver_connection))
+        self.encoding = narrow_encoding(self._session.server_encoding)
 
     def send_hints(self, hints: Sequence[str]) -> None:
         self._run(_NOTIFY, as_json(hints))

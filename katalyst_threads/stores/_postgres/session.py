@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..._base.clock import Deadline
-from .._sql.session import REPLAN, DriverSession, Rows, Statement, Value
+from .._sql.session import REPLAN, DriverSession, Rows, Statement, Value, close_for_good
 from .._store import TIMEOUT
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ _SETTINGS = f"""SELECT pg_backend_pid(),
     set_config('idle_in_transaction_session_timeout', '{TIMEOUT * 2000}', $1),
     set_config('default_transaction_isolation', 'read committed', $1),
     set_config('client_encoding', 'UTF8', $1)"""
+_BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
 _IMPATIENCE = "SELECT set_config('lock_timeout', '20ms', true)"
 _CONNECTION_BAD, _PIPELINE_SYNC = 1, 10  # Of libpq's enums.
 _SQLSTATE, _MESSAGE = ord("C"), ord("M")
@@ -52,6 +53,7 @@ class PostgresSession:
     def __init__(self, connection: Any) -> None:
         self._connection = connection
         self._libpq = self._connection.pgconn
+        self.server_encoding = self._libpq.parameter_status(b"server_encoding").decode()
         self._libpq.enter_pipeline_mode()
         self._socket = self._libpq.socket
         self._selector = selectors.DefaultSelector()
@@ -66,9 +68,15 @@ class PostgresSession:
             return self.run([(_IMPATIENCE, ()), *statements])[1:]
         if self._has_settings and not any(sql.startswith(REPLAN) for sql, _ in statements):
             return self._run_prepared(statements)
-        for sql, values in [(_SETTINGS, [str(not self._is_direct)]), *statements]:
-            self._libpq.send_query_params(sql.encode(), [str(each).encode() for each in values])
-        settings, *results = [_rows(result) for result in self._exchange()]
+        # The isolation level is named, as a setting cannot change that of its own transaction.
+        begin, set_up = (_BEGIN, ()), (_SETTINGS, [str(not self._is_direct)])
+        try:
+            _, settings, *results, _ = self._run_unprepared(
+                [begin, set_up, *statements, ("COMMIT", ())]
+            )
+        except PostgresError:
+            self._run_unprepared([("ROLLBACK", ())])
+            raise
         self._has_settings = self._is_direct
         self._is_direct = int(settings[0][0]) == self._libpq.backend_pid
         return results
@@ -90,7 +98,12 @@ class PostgresSession:
     def close(self) -> None:
         """Close the connection."""
         self._selector.close()
-        self._connection.close()
+        close_for_good(self._connection)
+
+    def _run_unprepared(self, statements: Sequence[Statement]) -> list[Rows]:
+        for sql, values in statements:
+            self._libpq.send_query_params(sql.encode(), [str(each).encode() for each in values])
+        return [_rows(result) for result in self._exchange()]
 
     def _run_prepared(self, statements: Sequence[Statement]) -> list[Rows]:
         new: dict[str, bytes] = {}
@@ -137,16 +150,19 @@ class PostgresSession:
 
 
 class PostgresDriverSession(DriverSession):
-    """A connection of any other driver, such as psycopg 2."""
+    """A connection of another driver, such as psycopg 2, or of psycopg 3 on an old libpq."""
 
-    def __init__(self, connection: Any, placeholder: str) -> None:
-        super().__init__(connection, placeholder)
+    def __init__(self, connection: Any) -> None:
+        super().__init__(connection, "%s")
         self._before_next = self._before_each = ""
         connection.autocommit = True
         self._is_psycopg2 = hasattr(connection, "set_client_encoding")
         if self._is_psycopg2:  # It does not notice a SET.
             connection.set_client_encoding("UTF8")
-        server_pid = self._send("SELECT pg_backend_pid()")[0][0]
+        ((server_pid, encoding),) = self._send(
+            "SELECT pg_backend_pid(), current_setting('server_encoding')"
+        )
+        self.server_encoding = str(encoding)
         self._is_direct = getattr(getattr(connection, "info", None), "backend_pid", 0) == server_pid
         self._prepared: dict[str, str] = {}
         if self._is_direct:
@@ -155,6 +171,8 @@ class PostgresDriverSession(DriverSession):
     def run(self, statements: Sequence[Statement], /, patient: bool = True) -> Sequence[Rows]:
         # psycopg 2 can send the setting in the same text as a statement, at no further round trip.
         self._before_each = f"{_IMPATIENCE}; " if self._is_psycopg2 and not patient else ""
+        if not (patient or self._is_psycopg2):
+            return self.run([(_IMPATIENCE, ()), *statements])[1:]
         if self._is_direct:
             return super().run(statements)
         return self.transaction(lambda execute: [execute(*each) for each in statements])
@@ -176,10 +194,12 @@ class PostgresDriverSession(DriverSession):
         return [each.payload for each in found]
 
     def _begin(self) -> None:
-        if self._is_direct:
+        if self._is_direct and not self._is_psycopg2:
+            super()._begin()
+        elif self._is_direct:
             self._before_next = "BEGIN; "  # Sent with the first statement, to save a round trip.
         else:
-            self._send("BEGIN ISOLATION LEVEL READ COMMITTED")
+            self._send(_BEGIN)
             super()._execute(_SETTINGS, ["true"])
 
     def _send(self, text: str, values: Sequence[object] = ()) -> Rows:
@@ -195,6 +215,20 @@ class PostgresDriverSession(DriverSession):
             self._send(f"PREPARE {name} AS {sql}")
             self._prepared[sql] = f"EXECUTE {name} ({', '.join([self._placeholder] * len(values))})"
         return self._send(self._before_each + self._prepared[sql], values)
+
+
+def session_on(connection: Any) -> PostgresSession | PostgresDriverSession:
+    """Return the fastest kind of session that a driver's connection allows."""
+    if not hasattr(connection, "pgconn"):
+        return PostgresDriverSession(connection)
+    import psycopg
+
+    if psycopg.Pipeline.is_supported():
+        return PostgresSession(connection)
+    # Values are then written into the text, which `EXECUTE` needs, and nothing else is prepared.
+    connection.cursor_factory, connection.prepare_threshold = psycopg.ClientCursor, None
+    connection.row_factory = psycopg.rows.tuple_row
+    return PostgresDriverSession(connection)
 
 
 def _rows(result: "PGresult") -> Rows:

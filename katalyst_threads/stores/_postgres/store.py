@@ -8,7 +8,6 @@ from ..._base.time import Duration
 from .._network import NetworkBackend
 from .._store import TIMEOUT, Connection, Store
 from .connection import PostgresConnection
-from .session import PostgresSession
 
 
 class PostgresStore(Store):
@@ -72,4 +71,4 @@ class PostgresBackend(NetworkBackend):
         options: dict[str, Any] = {"fallback_application_name": "katalyst-threads"}
         options["connect_timeout"] = os.environ.get("PGCONNECT_TIMEOUT") or TIMEOUT
         options |= conninfo_to_dict(self._url, client_encoding="utf8")
-        return PostgresConnection(PostgresSession(psycopg.connect(**options)))
+        return PostgresConnection(psycopg.connect(**options))

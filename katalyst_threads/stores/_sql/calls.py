@@ -1,7 +1,9 @@
 """The table of calls, in SQL that is written once for every dialect."""
 
 import functools
+import itertools
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 from ..._base.time import NEVER, Micros
@@ -20,7 +22,9 @@ from .._calls import (
     Survey,
     Take,
 )
+from .._store import RequestRefused
 from .dialects import THE_CALL, Dialect
+from .encoding import NarrowEncoding, escape_json
 from .session import Query, Rows, Run, Statement, Values
 
 _COLUMNS = ", ".join(CallRow._fields)
@@ -142,8 +146,9 @@ class SQLCalls:
     refused, and everything else skips that row.
     """
 
-    def __init__(self, run: Run, dialect: Dialect) -> None:
+    def __init__(self, run: Run, dialect: Dialect, encoding: NarrowEncoding | None = None) -> None:
         self._run = run
+        self._encoding = encoding
         self._dialect = dialect
         self._sql = _queries_of(dialect)
 
@@ -151,9 +156,15 @@ class SQLCalls:
         query = self._sql.put_repeating if row.schedule else self._sql.put_one_off
         values = row._asdict()
         values["task"], values["replace"] = task, +replace
+        if encoding := self._encoding:
+            for text in itertools.filterfalse(encoding.can_store, (task, row.key)):
+                raise RequestRefused(encoding.refusal(text))
+            values["args"] = escape_json(row.args)
         self._run([query.bind(values)], patient=False)
 
     def remove(self, task: str, key: str) -> CallRow | None:
+        if not self._can_store(task, key):
+            return None
         queries = (self._sql.lock, self._sql.empty_if_running, self._sql.delete_unless_running)
         locked, _, deleted = self._run(
             [each.bind({"task": task, "key": key}) for each in queries], patient=False
@@ -163,7 +174,17 @@ class SQLCalls:
 
     def run_now(self, task: str, key: str, now: Micros) -> bool:
         statement = self._sql.run_now.bind({"task": task, "key": key, "now": now})
-        return bool(self._run([statement], patient=False)[0])
+        if self._can_store(task, key) and self._run([statement], patient=False)[0]:
+            return True
+        # Without the client flag FOUND_ROWS, MySQL does not count a row that it has left as it was.
+        row = self.get(task, key)
+        return bool(
+            row
+            and row.args
+            and row.phase != FAILED
+            and not row.schedule
+            and (row.started or row.due == now)
+        )
 
     def get(self, task: str, key: str) -> CallRow | None:
         return _only_row(self._one(self._sql.get, task=task, key=key))
@@ -210,7 +231,10 @@ class SQLCalls:
 
     def set_states(self, rows: Sequence[tuple[str, CallRow]]) -> list[bool]:
         values = [row._asdict() | {"task": task} for task, row in rows]
-        return [bool(each) for each in self._each((self._sql.set_state, values))[0]]
+        (written,) = self._each((self._sql.set_state, values))
+        return [
+            bool(each) or self._has_state(*row) for row, each in zip(rows, written, strict=True)
+        ]
 
     def running(self, tasks: Sequence[str]) -> list[list[CallRow]]:
         return [[_row(each) for each in rows] for rows in self._for_tasks(self._sql.running, tasks)]
@@ -237,7 +261,18 @@ class SQLCalls:
             for each, *rows in zip(finishes, *results, strict=True)
         ]
 
+    def _has_state(self, task: str, row: CallRow) -> bool:
+        """Tell whether a write of a state was needless, which MySQL may report as no match."""
+        stored = self.get(task, row.key)
+        fields = attrgetter("token", "revision", "state")
+        return stored is not None and bool(stored.args) and fields(stored) == fields(row)
+
+    def _can_store(self, *texts: str) -> bool:
+        return not self._encoding or all(map(self._encoding.can_store, texts))
+
     def _one(self, query: Query, **values: Any) -> Rows:
+        if not self._can_store(values["task"], values.get("key", "")):
+            return []  # No such row can exist, and the server would refuse the question.
         return self._run([query.bind(values)])[0]
 
     def _each(self, *parts: tuple[Query, Sequence[Values]]) -> list[Sequence[Rows]]:
@@ -262,6 +297,8 @@ class SQLCalls:
 
     def _for_tasks(self, select: str, tasks: Sequence[str]) -> list[Rows]:
         found: list[list[Sequence[Any]]] = [[] for _ in tasks]
+        if self._encoding:  # A name that the server refuses would fail the query for all.
+            tasks = [each if self._can_store(each) else "" for each in tasks]
         for statement in self._dialect.for_tasks(select, tasks):
             for index, *row in self._run([statement])[0]:
                 found[int(index)].append(row)

@@ -12,15 +12,29 @@ from ..._base.clock import Deadline
 from ..._base.errors import summarize
 from ..._base.time import Micros
 from .._calls import CallTable
-from .._store import TIMEOUT, CallLocked, HintListener, RequestRefused, Row, StoreFull, Write
+from .._store import (
+    TIMEOUT,
+    CallLocked,
+    HintListener,
+    KeysRefused,
+    RequestRefused,
+    Row,
+    StoreFull,
+    Write,
+)
 from .calls import SQLCalls
 from .dialects import Dialect, Failure
+from .encoding import NarrowEncoding
 from .session import Rows, Session, Statement, placeholders
 
 T = TypeVar("T")
 S = TypeVar("S", bound=Session)
 
 _TRIES = 5
+_NEEDS_ROW_BINLOG = (
+    "its binlog_format is STATEMENT, under which it refuses writes at READ COMMITTED. "
+    "Set binlog_format to ROW or MIXED"
+)
 
 
 class SQLConnection(Generic[S]):
@@ -32,12 +46,16 @@ class SQLConnection(Generic[S]):
 
     def __init__(self, session: S) -> None:
         self._session = session
+        self.encoding: NarrowEncoding | None = None
 
     @cached_property
     def call_table(self) -> CallTable:
-        return SQLCalls(self._run_on_calls, self.dialect)
+        return SQLCalls(self._run_on_calls, self.dialect, self.encoding)
 
     def read(self, keys: Sequence[str]) -> tuple[dict[str, Row], Micros | None]:
+        encoding = self.encoding
+        if encoding and (refused := [key for key in keys if not encoding.can_store(key)]):
+            raise KeysRefused({key: encoding.refusal(key) for key in refused})
         return self._on_jobs(partial(self._read, keys))
 
     def swap(self, writes: Sequence[Write]) -> set[str]:
@@ -100,7 +118,9 @@ class SQLConnection(Generic[S]):
         try:
             return self._creating(self.dialect.create_jobs, request)
         except Exception as error:
-            if self.dialect.failure(error) is not Failure.NO_PRIVILEGE:
+            if (failure := self.dialect.failure(error)) is Failure.STATEMENT_BINLOG:
+                raise OSError(_NEEDS_ROW_BINLOG) from None
+            if failure is not Failure.NO_PRIVILEGE:
                 raise
             raise OSError(self._no_privilege("katalyst_jobs", error)) from None
 
@@ -115,6 +135,8 @@ class SQLConnection(Generic[S]):
             failure = self.dialect.failure(error)
             if failure is Failure.NO_PRIVILEGE:
                 raise RequestRefused(self._no_privilege("katalyst_calls", error)) from None
+            if failure is Failure.STATEMENT_BINLOG:
+                raise RequestRefused(_NEEDS_ROW_BINLOG) from None
             if failure is Failure.FULL:
                 raise StoreFull(summarize(error)) from None
             if failure is Failure.LOCK_TIMEOUT:

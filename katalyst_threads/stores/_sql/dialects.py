@@ -19,6 +19,7 @@ class Failure(Enum):
     LOCK_TIMEOUT = auto()
     DEADLOCK = auto()
     FULL = auto()
+    STATEMENT_BINLOG = auto()
 
 
 _JOBS = """CREATE TABLE IF NOT EXISTS katalyst_jobs (
@@ -228,6 +229,7 @@ class MySQL(Dialect):
         1050: Failure.CREATED_ELSEWHERE,
         1205: Failure.LOCK_TIMEOUT,
         1213: Failure.DEADLOCK,
+        1665: Failure.STATEMENT_BINLOG,
         **dict.fromkeys((1021, 1114), Failure.FULL),
     }
     # The longest namespace, percent-encoded, and the longest name take 2,001 bytes.
@@ -258,7 +260,9 @@ class MySQL(Dialect):
             for name in sorted(changes, key=lambda name: name == "format")
         ]
         update = ", ".join([first, *assignments]).replace("old.", "")
-        return f"INSERT INTO katalyst_calls {insert} ON DUPLICATE KEY UPDATE {update}"
+        # MariaDB's mode SIMULTANEOUS_ASSIGNMENT would undo that, so this statement has its own.
+        return f"""/*M! SET STATEMENT sql_mode = 'STRICT_ALL_TABLES' FOR */
+            INSERT INTO katalyst_calls {insert} ON DUPLICATE KEY UPDATE {update}"""
 
     def lock_call(self, columns: str) -> str:
         # Locking a missing row would lock the gap, and hold up other calls. So insert an empty one.

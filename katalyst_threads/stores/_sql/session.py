@@ -151,6 +151,15 @@ def decoded(rows: Rows) -> Rows:
     ]
 
 
+def close_for_good(connection: Any) -> None:
+    """Close a driver's connection, even one of a psycopg pool, whose `close` would hand it back."""
+    if libpq := getattr(connection, "pgconn", None):
+        libpq.finish()
+    connection.close()
+    if pool := getattr(connection, "_pool", None) if libpq else None:
+        pool.putconn(connection)  # It finds the connection closed, and opens another.
+
+
 class DriverSession:
     """A DB-API connection to a server, in autocommit mode. Each statement is a round trip."""
 
@@ -171,7 +180,7 @@ class DriverSession:
         return result
 
     def close(self) -> None:
-        self._connection.close()
+        close_for_good(self._connection)
 
     @contextmanager
     def _rolling_back_on_error(self) -> Iterator[None]:
