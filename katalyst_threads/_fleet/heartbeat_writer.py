@@ -12,10 +12,11 @@ from typing import Any
 
 import attrs
 
-from .._base.time import SECOND, Micros, micros
+from .._base.time import SECOND, Micros, as_datetime, micros
 from .._shared.connection_pool import StoreUnavailable
-from .._shared.document import Change, raise_faults
+from .._shared.document import Change, Document, raise_faults
 from .._shared.store_client import StoreClient
+from ..stores._store import Store
 from .directory import ProcessDirectory
 from .process_format import (
     ALL_JOBS,
@@ -47,7 +48,11 @@ class HeartbeatWriter:
         self._written_at: Micros | None = None
         """When a poll last succeeded, on the monotonic clock."""
         self._wall_offset: Micros = 0
+        self._written_offset: Micros = 0
+        """The wall clock's offset when a poll last succeeded, which shows a suspend since."""
         self._reads = 0
+        self._emptied_at: Micros = 0
+        self._heartbeat_was_missing = self._roster_was_missing = False
         self._take_new_id()
 
     def write(self, jobs: JobList, long_runs: dict[str, LongRun]) -> Collection[str]:
@@ -55,7 +60,8 @@ class HeartbeatWriter:
         if attrs.evolve(jobs, revision=self._jobs.revision) != self._jobs:
             self._jobs = attrs.evolve(jobs, revision=self._jobs.revision + 1)
         if self._write(long_runs) is False:
-            # Others took this process for dead, and may still be deleting its keys.
+            self._note_if_emptied()
+            # Others may have taken this process for dead, and may still be deleting its keys.
             old_id = self.id
             self._take_new_id()
             if self._write(long_runs):
@@ -67,6 +73,18 @@ class HeartbeatWriter:
         """Remove this process from the store. If that fails, others do so once its time is up."""
         if self._written_at is not None and not self._client.pool.outage:
             self._remove([self.id])
+
+    def _note_if_emptied(self) -> None:
+        """Report a heartbeat that has vanished, unless others may have removed it as expired."""
+        client = self._client
+        is_recent = client.clock.monotonic_us() - (self._written_at or 0) < self._lifetime // 2
+        is_recent &= not client.clock.was_stepped(self._written_offset)
+        if self._heartbeat_was_missing and (is_recent or self._roster_was_missing):
+            self._emptied_at = client.store_clock.estimate()
+            if not client.pool.was_replaced:
+                client.log.emit(
+                    "ERROR", "{error}", error=emptied_sentence(client.store, self._emptied_at)
+                )
 
     def _take_new_id(self) -> None:
         self.id = secrets.token_hex(8)
@@ -107,6 +125,7 @@ class HeartbeatWriter:
         # After an outage or a freeze of our own, the others have had no chance to write either.
         was_present = self._written_at is None or now - self._written_at < self._lifetime
         self._has_heartbeat, self._has_failed, self._written_at = True, False, now
+        self._written_offset = client.clock.wall_offset()
         if reads:
             self._read_at, self._reads = now, self._reads + 1
             self._note_listing()
@@ -125,6 +144,7 @@ class HeartbeatWriter:
 
     def _beat(self, heartbeat: Heartbeat, long_runs: dict[str, LongRun]) -> bool:
         if self._has_heartbeat and not heartbeat.name:
+            self._heartbeat_was_missing = _is_missing(self._heartbeat)  # And not just damaged.
             return False
         now = self._client.store_clock.estimate()
         if self._started is None:
@@ -133,14 +153,16 @@ class HeartbeatWriter:
         heartbeat.name, heartbeat.started = self._name, self._started
         heartbeat.seen, heartbeat.until = now, now + self._lifetime
         heartbeat.revision, heartbeat.long_runs = self._jobs.revision, long_runs
-        heartbeat.notices = []
+        heartbeat.notices, heartbeat.emptied_at = [], self._emptied_at
         return True
 
     def _write_jobs(self, stored: JobList, now: Micros) -> None:
         stored.running, stored.others = self._jobs.running, self._jobs.others
         stored.ended_by, stored.revision = self._jobs.ended_by, self._jobs.revision
+        stored.schedules = self._jobs.schedules
 
     def _enrol(self, roster: Roster, now: Micros) -> None:
+        self._roster_was_missing = self._is_listed and _is_missing(self._directory.roster)
         if self.id not in roster.ids:
             if self._is_listed:  # Its job list may have been deleted with its entry.
                 self._is_listed, self._written_revision = False, None
@@ -159,3 +181,16 @@ class HeartbeatWriter:
     def _remove(self, ids: list[str]) -> None:
         with suppress(StoreUnavailable):
             self._directory.remove(ids)
+
+
+def _is_missing(document: Document[Any]) -> bool:
+    return document.last_seen is not None and document.last_seen.version is None
+
+
+def emptied_sentence(store: Store, at: Micros) -> str:
+    """Return what the log and `health()` say of a store that was emptied at that time."""
+    return (
+        f"The store {store} was emptied at about {as_datetime(at):%Y-%m-%d %H:%M:%S} UTC. Its "
+        "calls and pauses are lost, and jobs start afresh. Give it a database that nothing clears "
+        "or evicts from, unlike a cache's."
+    )

@@ -70,6 +70,8 @@ def job_list(workers: Sequence[Worker]) -> JobList:
     jobs = JobList()
     for worker in workers:
         (jobs.running if worker.runs_here else jobs.others).append(worker.name)
+        if worker.runs_here and worker.is_shared and (schedule := worker.control.schedule):
+            jobs.schedules[worker.name] = schedule.in_words
     for worker in workers if jobs.others else ():
         cause = worker.ended_by or (BY_HANDLE if worker.cancellation.by_user else None)
         if cause and worker.is_shared:

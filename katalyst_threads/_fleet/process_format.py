@@ -54,6 +54,8 @@ class Heartbeat:
     long_runs: dict[str, LongRun] = attrs.Factory(dict)
     notices: list[str] = attrs.Factory(list)
     """The jobs that other processes have resumed, paused or asked to run, since its last poll."""
+    emptied_at: Micros = 0
+    """When the process last found that the store had been emptied, if it has."""
     unknown: dict[str, Any] = attrs.Factory(dict)
 
     def copy(self) -> Self:
@@ -70,6 +72,8 @@ class JobList:
     ended_by: dict[str, str] = attrs.Factory(dict)
     """What cancelled or ended a shared job in this process."""
     revision: int = 0
+    schedules: dict[str, str] = attrs.Factory(dict)
+    """The schedule of each shared job that it runs, in words."""
     unknown: dict[str, Any] = attrs.Factory(dict)
 
     def copy(self) -> Self:
@@ -84,13 +88,22 @@ def roster_in(store: Store) -> Document[Roster]:
 def heartbeat_in(store: Store, process_id: str) -> Document[Heartbeat]:
     """Return the document of a process's heartbeat."""
     key = key_in(store, f"\tprocess\t{process_id}")
-    return replaceable_document(key, Heartbeat, _heartbeat_from, fields_of)
+    return replaceable_document(key, Heartbeat, _heartbeat_from, _fields_if_set)
 
 
 def job_list_in(store: Store, process_id: str) -> Document[JobList]:
     """Return the document of a process's job list."""
     key = key_in(store, f"\tprocess\t{process_id}\tjobs")
-    return replaceable_document(key, JobList, _job_list_from, fields_of)
+    return replaceable_document(key, JobList, _job_list_from, _fields_if_set)
+
+
+def _fields_if_set(value: Heartbeat | JobList) -> dict[str, Any]:
+    """Leave out the optional fields that are empty."""
+    return {
+        name: each
+        for name, each in fields_of(value).items()
+        if each or name not in ("emptied_at", "schedules")
+    }
 
 
 def _roster_from(fields: dict[str, Any]) -> Roster:
@@ -105,14 +118,16 @@ def _heartbeat_from(fields: dict[str, Any]) -> Heartbeat:
         for job, (token, left, stack, *_) in fields.pop("long_runs").items()
     }
     name, revision = take(fields, "name", str), take(fields, "revision", int)
-    notices = _texts(fields, "notices")
-    return Heartbeat(name, started, seen, until, revision, long_runs, notices, fields)
+    notices, emptied_at = _texts(fields, "notices"), take(fields, "emptied_at", int, 0)
+    as_datetime(emptied_at)
+    return Heartbeat(name, started, seen, until, revision, long_runs, notices, emptied_at, fields)
 
 
 def _job_list_from(fields: dict[str, Any]) -> JobList:
     ended_by = {job: str(why) for job, why in fields.pop("ended_by").items()}
+    schedules = {job: str(text) for job, text in fields.pop("schedules", {}).items()}
     running, others = _texts(fields, "running"), _texts(fields, "others")
-    return JobList(running, others, ended_by, take(fields, "revision", int), fields)
+    return JobList(running, others, ended_by, take(fields, "revision", int), schedules, fields)
 
 
 def _texts(fields: dict[str, Any], name: str) -> list[str]:

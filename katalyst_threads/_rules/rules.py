@@ -5,6 +5,8 @@ I/O, clock or lock. So a store can apply a rule again after a conflict, and a te
 through any order of events.
 """
 
+import re
+
 import attrs
 
 from .._base.time import HOUR, NEVER, SECOND, Micros
@@ -45,6 +47,15 @@ class Schedule:
         init=False, default=attrs.Factory(lambda self: self.trigger.identity, takes_self=True)
     )
     """That of the trigger, which takes too long to work out at every run."""
+    _in_words: str | None = attrs.field(init=False, default=None, eq=False)
+
+    @property
+    def in_words(self) -> str:
+        """The trigger as text, the same in every process. Each poll asks, so it is cached."""
+        if self._in_words is None:
+            # A tzinfo without a name prints its address, which is another in each process.
+            object.__setattr__(self, "_in_words", re.sub(r" at 0x\w+", "", str(self.trigger)))
+        return self._in_words or ""
 
     @property
     def makes_up_ticks(self) -> bool:

@@ -13,7 +13,7 @@ from .._fleet.process_format import Heartbeat
 from .._shared.connection_pool import StoreUnavailable
 from .._status.job_report import Report, job_report
 from .._status.orphans import Orphan, Orphans
-from .._status.processes import process_status, whereabouts_of
+from .._status.processes import fleet_warnings, process_status, whereabouts_of
 from .._tasks.declaration import is_task
 from .supervisor import Supervisor
 
@@ -83,11 +83,13 @@ def _orphans(supervisor: Supervisor, processes: Sequence[LiveProcess] | None = N
 
 
 def _read_processes(supervisor: Supervisor) -> tuple[list[LiveProcess] | None, tuple[str, ...]]:
-    """Return the live processes, unless they cannot be read, and the warnings about orphans."""
+    """Return the live processes, unless they cannot be read, and the warnings about them."""
     try:
         processes = live_processes(supervisor)
-        has_store = supervisor.process().store is not None
-        return processes, tuple(_orphans(supervisor, processes).warnings() if has_store else ())
+        if not (client := supervisor.process().client):
+            return processes, ()
+        warnings = fleet_warnings(client.store, processes, client.store_clock.estimate())
+        return processes, (*warnings, *_orphans(supervisor, processes).warnings())
     except StoreUnavailable:
         return None, ()
 

@@ -1,13 +1,19 @@
 """What the live processes say about themselves and about each job."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from .._base.time import as_datetime
+from .._base.time import HOUR, MINUTE, Micros, as_datetime
 from .._engine.facts import JobFacts
 from .._fleet.directory import LiveProcess
+from .._fleet.heartbeat_writer import emptied_sentence
 from .._fleet.process_format import LongRun
 from .._jobs.reports import ProcessStatus
+from ..stores._store import Store
+
+_LONGEST_DEPLOY = 15 * MINUTE
+"""For this long, old and new processes may disagree about a schedule."""
+_EMPTIED_SHOWS_FOR = HOUR
 
 
 class Whereabouts(NamedTuple):
@@ -47,3 +53,22 @@ def whereabouts_of(
         for name in jobs.keys() & heartbeat.long_runs:
             jobs[name].long_runs[heartbeat.long_runs[name].token] = heartbeat.long_runs[name]
     return jobs
+
+
+def fleet_warnings(store: Store, processes: Sequence[LiveProcess], now: Micros) -> Iterator[str]:
+    """Warn of a store that was emptied, and of jobs whose schedule differs between processes."""
+    emptied_at = max((each.heartbeat.emptied_at for each in processes), default=0)
+    if emptied_at and now - emptied_at < _EMPTIED_SHOWS_FOR:
+        yield emptied_sentence(store, emptied_at)
+    by_job: dict[str, dict[str, tuple[str, str]]] = {}
+    for _, heartbeat, jobs in processes:
+        if now - heartbeat.started >= _LONGEST_DEPLOY:
+            for name, text in jobs.schedules.items():
+                by_job.setdefault(name, {}).setdefault(text.upper(), (text, heartbeat.name))
+    for name, schedules in by_job.items():
+        if len(schedules) > 1:
+            each_one = " and ".join(f"'{text}' in {where}" for text, where in schedules.values())
+            yield (
+                f'Job "{name}" has different schedules, {each_one}, so it runs for the ticks of '
+                "each. Declare it the same in every process. To spread runs out, use jitter."
+            )
