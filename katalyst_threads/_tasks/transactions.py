@@ -16,6 +16,7 @@ from ..stores._sql.session import Rows, decoded, rows_of
 from ..stores._store import Backend
 
 _PENDING = "katalyst_threads.pending"
+_LISTENS_FOR_COMMITS = "katalyst_threads.listens_for_commits"
 
 
 class Transaction(NamedTuple):
@@ -28,25 +29,37 @@ class Transaction(NamedTuple):
 
 
 def open_transaction(session: object, store: Backend, what: str) -> Transaction | None:
-    """Return the transaction of `session` or, without one, Django's."""
-    if session is None:
-        return _django_transaction(store, what)
-    return _session_transaction(session, store, what)
-
-
-def _django_transaction(store: Backend, what: str) -> Transaction | None:
+    """Return the open transaction of a SQLAlchemy session, of a Django alias, or else Django's."""
+    if session is not None and not isinstance(session, str):
+        return _session_transaction(session, store, what)
     database = sys.modules.get("django.db")
-    if not (database and sys.modules["django.conf"].settings.configured):
+    has_django = database and sys.modules["django.conf"].settings.configured
+    if session is not None:
+        aliases = list(database.connections.settings) if database and has_django else []
+        if (alias := session.strip()) not in aliases:
+            among = f", among {show(aliases)}" if aliases else ""
+            raise SchedulerConfigurationError(
+                f"{what} session must be a SQLAlchemy Session, such as db.session, or a key of "
+                f"Django's DATABASES{among}; got {show(session)}."
+            )
+        return _django_transaction(alias, store, what)
+    if not has_django:
         return None
-    if isinstance(store, DjangoDatabase):
-        connection = database.connections[store.alias]
+    if isinstance(store, DjangoDatabase) and (own := _django_transaction(store.alias, store, what)):
+        return own
+    return _django_transaction("default", store, what)
+
+
+def _django_transaction(alias: str, store: Backend, what: str) -> Transaction | None:
+    connections = sys.modules["django.db"].connections
+    if isinstance(store, DjangoDatabase) and store.alias == alias:
+        connection = connections[alias]
         execute = partial(_execute_in_django, connection)
-        if _commits_by_hand(connection):
-            return Transaction(lambda _: None, execute)  # Django tells nobody; the poll finds it.
-        if _is_in_atomic(connection):
-            return Transaction(connection.on_commit, execute)
-    for connection in database.connections.all(initialized_only=True):
-        if connection.alias == "default" and _is_in_atomic(connection):
+        if _commits_by_hand(connection):  # Django reports no such commit: a poll finds the call.
+            return Transaction(lambda _: None, execute)
+        return Transaction(connection.on_commit, execute) if _is_in_atomic(connection) else None
+    for connection in connections.all(initialized_only=True):
+        if connection.alias == alias and _is_in_atomic(connection):
             if not connection.settings_dict["AUTOCOMMIT"]:
                 raise SchedulerStateError(
                     f"{what} with AUTOCOMMIT off, Django never says when atomic() is committed, "
@@ -78,24 +91,36 @@ def _execute_in_django(connection: Any, sql: str, values: Sequence[object]) -> R
         return rows_of(cursor)
 
 
-def _session_transaction(given: Any, store: Backend, what: str) -> Transaction:
+def _session_transaction(given: Any, store: Backend, what: str) -> Transaction | None:
     orm = sys.modules.get("sqlalchemy.orm")
     session = given() if orm and isinstance(given, orm.scoped_session) else given
     if not (orm and isinstance(session, orm.Session)):
         raise SchedulerConfigurationError(
             f"{what} session must be a SQLAlchemy Session, such as db.session; got {show(given)}."
         )
+    current = session.get_nested_transaction() or session.get_transaction()
+    # In an event listener, the session's transaction may be over already. No public API says how.
+    state = current._state.name if current else "ACTIVE"  # noqa: SLF001
+    if state == "DEACTIVE":
+        raise SchedulerStateError(
+            f"{what} the session's transaction has been rolled back, so the change would be lost. "
+            "Leave out session= to make it anyway."
+        )
+    if state == "COMMITTED" and not (current := current.parent):
+        return None
     if _PENDING not in session.info:
         session.info[_PENDING] = []
-        listen = sys.modules["sqlalchemy.event"].listen
-        listen(session, "after_commit", _after_commit)
-        listen(session, "after_transaction_end", _after_transaction_end)
+        sys.modules["sqlalchemy.event"].listen(
+            session, "after_transaction_end", _after_transaction_end
+        )
+    if state != "COMMITTED":  # A listener cannot be added while its event is being dispatched.
+        _listen_for_commits(session)
 
     def on_commit(write: Callable[[], None]) -> None:
-        transaction = session.get_nested_transaction() or session.get_transaction()
-        session.info[_PENDING].append((transaction or session.begin(), write))
+        transaction = current or session.get_transaction() or session.begin()
+        session.info[_PENDING].append((transaction, write))
 
-    if isinstance(store, SQLAlchemyDatabase):
+    if isinstance(store, SQLAlchemyDatabase) and state != "COMMITTED":
         for bind in _binds_of(session):
             if _is_same_database(bind.engine, store.engine):
                 execute = partial(_execute_in_session, session, bind)
@@ -123,9 +148,15 @@ def _execute_in_session(session: Any, bind: Any, sql: str, values: Sequence[obje
     try:
         result = connection.exec_driver_sql(sql, tuple(values))
     except sys.modules["sqlalchemy.exc"].StatementError as error:
-        error.hide_parameters = True  # They hold the call's arguments.
+        error.hide_parameters = True  # A call's arguments must not be shown.
         raise
     return decoded(result.fetchall()) if result.returns_rows else []
+
+
+def _listen_for_commits(session: Any) -> None:
+    if _LISTENS_FOR_COMMITS not in session.info:
+        session.info[_LISTENS_FOR_COMMITS] = True
+        sys.modules["sqlalchemy.event"].listen(session, "after_commit", _after_commit)
 
 
 def _after_commit(session: Any) -> None:
@@ -141,3 +172,5 @@ def _after_transaction_end(session: Any, transaction: Any) -> None:
     """Drop the writes that are left, which a rollback has undone."""
     pending = session.info[_PENDING]
     pending[:] = [each for each in pending if each[0] is not transaction]
+    if pending:
+        _listen_for_commits(session)
