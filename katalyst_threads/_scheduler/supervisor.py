@@ -30,6 +30,7 @@ from . import close_log
 from .features import Features
 from .placement import Host, Placement
 from .registry import Registry
+from .startup_calls import StartupCalls
 
 _TIME_TO_END = 0.2
 """The seconds within which most runs end once they are stopped."""
@@ -52,6 +53,7 @@ class Supervisor:
         self.placement = Placement()
         self.has_heartbeat = True
         """False for a scheduler that is started for one run, and is no process worth listing."""
+        self.startup_calls = StartupCalls(self.log)
         self.started_at: Micros = 0
         self.serving = 0
         """How many workers have threads here, and have not ended."""
@@ -148,6 +150,7 @@ class Supervisor:
                 [e for e in live if e.active and e.name not in skip], spawn, helpers
             )
             self._started_in, self.started_at = process.pid, self.settings.clock.wall_us()
+        self.startup_calls.write_in_background()
         return True
 
     def list_workers(self) -> tuple[list[Worker], list[Worker]]:
@@ -181,6 +184,7 @@ class Supervisor:
         if self.started_in_parent:
             return
         self.stopped = True
+        self.startup_calls.stop()
         for worker in self.registry.all_live():
             worker.cancel(CancelReason.STOP, wake_if_idle=False)
         self._process.watchdog.waiter.wake()

@@ -1,10 +1,12 @@
 """Connecting a `Task` to the scheduler that it addresses."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
 from .._base.errors import SchedulerConfigurationError, SchedulerStateError
 from .._tasks.declaration import TaskJob, is_task
+from .features import Features
 from .shutdown import warn_of_calls_at_exit
 from .steering import find_workers
 from .supervisor import Supervisor
@@ -20,8 +22,12 @@ def task_calls(supervisor: Supervisor, job: TaskJob) -> "TaskCalls":
     if calls is None or calls.job is not job:
         from .._tasks.task_calls import TaskCalls
 
-        check = None if process.store else partial(_check_can_run, supervisor, job)
-        calls = TaskCalls(job, process.tasks().call_client, supervisor.settings, check)
+        calls = TaskCalls(
+            job,
+            process.tasks().call_client,
+            supervisor.settings,
+            _TaskHost(supervisor, job, process),
+        )
         process.task_calls[job.name] = calls
     if process.client and not supervisor.stopped:
         process.client.keep_connections()
@@ -36,20 +42,61 @@ def calls_of(supervisor: Supervisor, name: str) -> "TaskCalls":
     return task_calls(supervisor, worker.job)
 
 
-def _check_can_run(supervisor: Supervisor, job: TaskJob) -> None:
-    """Refuse to keep a call in memory where nothing will ever run it."""
-    if supervisor.host.is_under_test():
-        return
-    if supervisor.stopped:
-        reason: str | None = "the scheduler has stopped"
-    elif not supervisor.registry.active(job.name):
-        reason = "the task is cancelled, or not registered with this scheduler"
-    else:
-        reason = supervisor.why_not_here(job)
-    if reason:
-        raise SchedulerStateError(
-            f'Task "{job.name}": the call would never run: {reason}, and without a store no other '
-            "process can take it. Give the scheduler a store, such as sqlite:///jobs.db."
+class _TaskHost:
+    """A scheduler as the `CallHost` of one of its tasks."""
+
+    def __init__(self, supervisor: Supervisor, job: TaskJob, process: Features) -> None:
+        self._supervisor = supervisor
+        self._job = job
+        self._client = process.client
+
+    def is_loading(self) -> bool:
+        """Tell whether a web app is being imported."""
+        return not self._supervisor.started and self._supervisor.host.is_loading()
+
+    def check_can_run(self) -> None:
+        """Refuse to keep a call in memory where nothing will ever run it."""
+        supervisor, job = self._supervisor, self._job
+        if self._client or supervisor.host.is_under_test():
+            return
+        if supervisor.stopped:
+            reason: str | None = "the scheduler has stopped"
+        elif not supervisor.registry.active(job.name):
+            reason = "the task is cancelled, or not registered with this scheduler"
+        else:
+            reason = supervisor.why_not_here(job)
+        if reason:
+            raise SchedulerStateError(
+                f'Task "{job.name}": the call would never run: {reason}, and without a store no '
+                "other process can take it. Give the scheduler a store, such as sqlite:///jobs.db."
+            )
+        if not supervisor.started:
+            warn_of_calls_at_exit(supervisor)
+
+    def defers(self, key: str, write: Callable[["TaskCalls"], object]) -> bool:
+        """Keep a change for later, if the app is loading and the store cannot be reached."""
+        supervisor, job = self._supervisor, self._job
+        if not (self._client and self.is_loading()):
+            return False
+        # After one failure the store is not asked again, so that loading waits only once.
+        if (why := "" if supervisor.startup_calls else self._client.pool.why_unreachable()) is None:
+            return False
+        supervisor.startup_calls.add(
+            job.name, key, partial(_write_if_reachable, supervisor, job, write), why
         )
-    if not supervisor.started:
-        warn_of_calls_at_exit(supervisor)
+        if not supervisor.host.is_master():  # A thread must not run as the workers are forked.
+            supervisor.startup_calls.write_in_background()
+        return True
+
+    def note_change(self, key: str) -> None:
+        """Drop any deferred change to a call, which has now been changed again."""
+        self._supervisor.startup_calls.forget(self._job.name, key)
+
+
+def _write_if_reachable(
+    supervisor: Supervisor, job: TaskJob, write: Callable[["TaskCalls"], object]
+) -> None:
+    """Ask quietly first. The warning has been given, and a failed write would log an outage."""
+    if (client := supervisor.process().client) and (why := client.pool.why_unreachable()):
+        raise SchedulerStateError(why)
+    write(task_calls(supervisor, job))

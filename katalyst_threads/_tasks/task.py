@@ -159,7 +159,8 @@ class Task(Generic[P, R]):
             end_at: A repeating call has no run after this.
             replace: Whether to replace a waiting or running call with the same key. One with the
                 same `cron` or `every` keeps its next time.
-            session: A SQLAlchemy session, whose transaction must commit.
+            session: A SQLAlchemy session, or an alias in Django's `DATABASES`, whose transaction
+                must commit.
 
         Returns:
             The call's key.
@@ -195,7 +196,8 @@ class Task(Generic[P, R]):
 
         Args:
             key: The call's key.
-            session: A SQLAlchemy session, whose transaction must commit.
+            session: A SQLAlchemy session, or an alias in Django's `DATABASES`, whose transaction
+                must commit.
 
         Returns:
             The call as it was, or `None` if there was none.

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from operator import methodcaller
+from typing import Protocol
 
 from .._base.errors import (
     JobNotFoundError,
     SchedulerConfigurationError,
     SchedulerError,
+    SchedulerStateError,
     show,
 )
 from .._base.time import NEVER, Micros, as_datetime
@@ -14,7 +17,7 @@ from .._engine.settings import Settings
 from .._jobs.reports import Call
 from ..stores._app.database import AppDatabase
 from ..stores._calls import FAILED, RUNNING, WAITING, CallRow, CallTable
-from ..stores._store import backend_of
+from ..stores._store import RequestRefused, backend_of
 from .call_client import CallClient
 from .call_format import CALL_FORMAT, encode_schedule, is_made_here_since, new_id
 from .call_options import CallOptions, Timing, check_key, check_timing, encode_arguments
@@ -30,25 +33,34 @@ _PHASES_OF = {
 }
 
 
-class TaskCalls:
-    """The calls of one task in one scheduler.
+class CallHost(Protocol):
+    """What a task's calls need to know from the scheduler that they are in."""
 
-    `check_can_run` raises if a call that is stored now would never run.
-    """
+    def is_loading(self) -> bool:
+        """Tell whether a web app is being imported."""
+
+    def check_can_run(self) -> None:
+        """Raise if a call that is stored now would never run."""
+
+    def defers(self, key: str, write: Callable[["TaskCalls"], object]) -> bool:
+        """Tell whether a change is kept for later, as it is at start-up without the store."""
+
+    def note_change(self, key: str) -> None:
+        """Note that a call is changed now, which replaces a change that was kept."""
+
+
+class TaskCalls:
+    """The calls of one task in one scheduler."""
 
     def __init__(
-        self,
-        job: TaskJob,
-        call_client: CallClient,
-        settings: Settings,
-        check_can_run: Callable[[], None] | None,
+        self, job: TaskJob, call_client: CallClient, settings: Settings, host: CallHost
     ) -> None:
         self.job = job
         self._what = f'Task "{job.name}":'
         self._call_client = call_client
         self._task = call_client.task(job.name)
         self._settings = settings
-        self._check_can_run = check_can_run or (lambda: None)
+        self._host = host
 
     def schedule(self, args: tuple[object, ...], options: CallOptions) -> str:
         """Check a call, and store it now or with the app's transaction."""
@@ -66,14 +78,24 @@ class TaskCalls:
         zone = self.job.config.time_zone or self._settings.zone
         timing, clock = check_timing(options, zone, what), self._call_client.clock
         row = CallRow(key, CALL_FORMAT, text, encode_schedule(timing), timing.end_at, revision, 0)
-        self._check_can_run()
+        self._host.check_can_run()
         asked_at, transaction = clock.monotonic_us(), self._transaction(options.get("session"))
-        write = partial(self._put, row, timing, replace, asked_at)
+        if timing.repetition and self._is_over_at_start_up(key, timing):
+            return key
+        if timing.repetition and not transaction:
+            put = methodcaller("put", row, timing, replace, asked_at)
+            if self._host.defers(key, put):
+                return key
+        self._host.note_change(key)
+        write = partial(self.put, row, timing, replace, asked_at)
         if transaction is None:
             write()
         elif table := self._table_in(transaction):
             row = self._with_due(row, timing, asked_at)
-            table.put(self._task.key, row, replace)
+            try:
+                table.put(self._task.key, row, replace)
+            except RequestRefused as refusal:
+                raise SchedulerStateError(f"{what} {refusal}.") from None
             transaction.on_commit(partial(self._call_client.offer, self._task, row.due))
         else:
             self._first_due(timing, self._call_client.client.store_clock.estimate())
@@ -83,22 +105,32 @@ class TaskCalls:
     def unschedule(self, given: object, session: object) -> Call | None:
         """Remove a call now or with the app's transaction, and return it as it was."""
         key, transaction = check_key(given, self._what), self._transaction(session)
-        remove = partial(
-            self._call_client.write_for_user, lambda table: table.remove(self._task.key, key)
-        )
+        if not transaction and self._host.defers(key, methodcaller("remove", key)):
+            return None
+        self._host.note_change(key)
         now = self._now()
         if transaction is None:
-            return as_call(self.job.name, remove(), now)
+            return as_call(self.job.name, self.remove(key), now)
         if table := self._table_in(transaction):
             return as_call(self.job.name, table.remove(self._task.key, key), now)
         call = self.get(key)
-        self._after_commit(transaction, remove, "unscheduled", key)
+        self._after_commit(transaction, partial(self.remove, key), "unscheduled", key)
         return call
+
+    def put(self, row: CallRow, timing: Timing, replace: bool, asked_at: Micros) -> None:
+        """Store a call that has been checked. Its `after` counts from `asked_at`."""
+        row = self._with_due(row, timing, asked_at)
+        self._call_client.write_for_user(lambda table: table.put(self._task.key, row, replace))
+        self._call_client.offer(self._task, row.due)
+
+    def remove(self, key: str) -> CallRow | None:
+        """Remove a call now, and return its row as it was."""
+        return self._call_client.write_for_user(lambda table: table.remove(self._task.key, key))
 
     def run_now(self, given: object) -> None:
         """Make a call due, or give it an extra run."""
         key, now = check_key(given, self._what), self._now()
-        self._check_can_run()
+        self._host.check_can_run()
         if not self._call_client.write_for_user(
             lambda table: table.run_now(self._task.key, key, now)
         ):
@@ -156,14 +188,25 @@ class TaskCalls:
             )
         return None
 
-    def _put(self, row: CallRow, timing: Timing, replace: bool, asked_at: Micros) -> None:
-        row = self._with_due(row, timing, asked_at)
-        self._call_client.write_for_user(lambda table: table.put(self._task.key, row, replace))
-        self._call_client.offer(self._task, row.due)
-
     def _with_due(self, row: CallRow, timing: Timing, asked_at: Micros) -> CallRow:
         now = asked_at + self._call_client.time(self._task).offset
         return row.due_at(self._first_due(timing, now))
+
+    def _is_over_at_start_up(self, key: str, timing: Timing) -> bool:
+        """Warn of a schedule that has no run left. An error would keep the app from loading."""
+        if self._host.is_loading():
+            try:
+                self._first_due(timing, self._call_client.client.store_clock.estimate())
+            except SchedulerConfigurationError:
+                template = (
+                    'Task "{job}": call {} is not scheduled, as its schedule, {}, has no run left. '
+                    "Delete it from the code."
+                )
+                self._settings.log.emit(
+                    "WARNING", template, show(key), timing.repetition, job=self.job.name
+                )
+                return True
+        return False
 
     def _first_due(self, timing: Timing, now: Micros) -> Micros:
         due = timing.first_due(now)
@@ -176,7 +219,7 @@ class TaskCalls:
         return due
 
     def _if_can_run(self, write: Callable[[], None]) -> None:
-        self._check_can_run()  # Again, as the scheduler may have stopped before the commit.
+        self._host.check_can_run()  # Again, as the scheduler may have stopped before the commit.
         write()
 
     def _after_commit(
