@@ -46,6 +46,12 @@ def importing_app() -> bool:
     return not _LOADERS.isdisjoint(_calls_on_stack())
 
 
+def django_command() -> str | None:
+    """Name the command that Django's command line is carrying out on this thread, if any."""
+    command: str | None = _variable("django.core.management", "execute", "subcommand")
+    return command
+
+
 def in_other_command() -> bool:
     """Tell whether this is a command of Django or Flask that does not serve, such as `shell`."""
     calls = _calls_on_stack()

@@ -1,13 +1,11 @@
 """The project's one scheduler, and when it starts."""
 
 import functools
-import sys
 from zoneinfo import ZoneInfo
 
 import django
 from django.apps import apps
 from django.conf import settings
-from django.core import mail
 from django.core.signals import request_started
 from django.db import close_old_connections, connections, reset_queries
 
@@ -18,6 +16,7 @@ from .._hosting.servers import in_other_command
 from .._scheduler.scheduler import SchedulerOptions, supervisor_of
 from ..stores import DjangoStore
 from ._options import DottedFunction, read_options
+from ._testing import RunnerDetector
 
 
 @functools.cache
@@ -33,7 +32,7 @@ def project_scheduler() -> HostedScheduler:
         settings={name: getattr(settings, name) for name in SETTINGS if hasattr(settings, name)},
         database=lambda alias: DjangoStore(alias or "default"),
         context=HostContext(_AsInARequest, on_idle=connections.close_all),
-        is_testing=_is_testing,
+        is_testing=RunnerDetector().is_testing,
         is_loading=lambda: not apps.ready,
     )
 
@@ -90,13 +89,6 @@ def warn_if_not_started(**_: object) -> None:
 
 def _start_on_request(**_: object) -> None:
     project_scheduler().on_request()
-
-
-def _is_testing() -> bool:
-    """Django's test environment adds `mail.outbox`, but only after the apps have loaded."""
-    if hasattr(mail, "outbox") or "pytest_django.plugin" in sys.modules:
-        return True
-    return sys.argv[1:2] == ["test"] and "django.core.management" in sys.modules
 
 
 class _AsInARequest:
