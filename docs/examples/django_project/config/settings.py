@@ -1,5 +1,7 @@
 from pathlib import Path
 
+import django
+
 BASE_DIR = Path(__file__).resolve().parents[1]
 
 SECRET_KEY = "only-for-this-example"
@@ -7,11 +9,12 @@ DEBUG = True
 ROOT_URLCONF = "config.urls"
 WSGI_APPLICATION = "config.wsgi.application"
 LOGIN_URL = "admin:login"
-EMAIL_BACKEND = "django.core.mail.backends.console.EmailBackend"
 STATIC_URL = "static/"
 TIME_ZONE = "Europe/Madrid"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": BASE_DIR / "shop.db"}}
+if django.VERSION >= (6, 1):
+    MAILERS = {"default": {"BACKEND": "django.core.mail.backends.console.EmailBackend"}}
 
 INSTALLED_APPS = [
     "django.contrib.admin",
@@ -45,3 +48,5 @@ TEMPLATES = [
 
 INSTALLED_APPS += ["katalyst_threads.django"]
 KATALYST_STORE = f"sqlite:///{BASE_DIR / 'jobs.db'}"
+if "MAILERS" not in globals():  # Since Django 6.1, startproject sets MAILERS to print each email.
+    EMAIL_BACKEND = "django.core.mail.backends.console.EmailBackend"
