@@ -15,6 +15,7 @@ from .._scheduler.scheduler import Scheduler, SchedulerOptions
 from ..stores._store import Store
 from ..stores._url import database_alias
 from . import server_exit, servers
+from .store_setting import chosen_store
 
 LOGGER = logging.getLogger("katalyst_threads")
 SETTINGS = ("KATALYST_STORE", "KATALYST_ENABLED", "KATALYST_ONLY_TAGS", "KATALYST_SKIP_TAGS")
@@ -43,8 +44,8 @@ class HostedScheduler(Scheduler):
         options = options.copy()
         found = {**settings, **{name: text for name, text in os.environ.items() if text.strip()}}
         if "store" not in options and "KATALYST_STORE" in found:
-            store = found["KATALYST_STORE"]
-            options["store"] = None if str(store).strip().lower() in ("none", "") else store  # type: ignore[typeddict-item]
+            store = chosen_store(found["KATALYST_STORE"], settings.get("KATALYST_STORE"), database)
+            options["store"] = store  # type: ignore[typeddict-item]
         if (alias := database_alias(options.get("store"))) is not None:
             options["store"] = database(alias)
         options.setdefault("only_tags", split_tags(found.get("KATALYST_ONLY_TAGS")))
