@@ -17,6 +17,7 @@ from ._engine.settings import HostContext
 from ._hosting.commands import COMMANDS, MISUSED, Argument, Command, Target
 from ._hosting.hosted_scheduler import HostedScheduler, show_log
 from ._jobs.job import Job, as_jobs
+from ._scheduler.registry import Globals, advice_on_name, running_module
 from ._scheduler.scheduler import Scheduler, SchedulerOptions, calls_in, supervisor_of
 from ._tasks.declaration import TaskJob
 from ._tasks.task import Decorators
@@ -76,6 +77,7 @@ class FlaskScheduler(Decorators):
             options["skip_tags"] = placement.skip
         self._options = options
         self._declared: dict[str, Job] = {}
+        self._declared_by: dict[str, Globals] = {}
         self._schedulers: weakref.WeakSet[HostedScheduler] = weakref.WeakSet()
         for job in as_jobs(as_tuple(jobs, "jobs")):
             self._register(job)
@@ -142,14 +144,18 @@ class FlaskScheduler(Decorators):
 
     def _register(self, job: Job) -> None:
         if job.name in self._declared:
-            raise SchedulerConfigurationError(
-                f'Job "{job.name}" is already declared. Choose another name. Inside an app '
-                "factory, use the decorators of scheduler_for(app), which belong to that app alone."
+            advice = advice_on_name(
+                self._declared[job.name],
+                self._declared_by[job.name],
+                job,
+                "Choose another name. Inside an app factory, use the decorators of "
+                "scheduler_for(app), which belong to that app alone.",
             )
+            raise SchedulerConfigurationError(f'Job "{job.name}" is already declared. {advice}')
         for scheduler in list(self._schedulers):
             if not supervisor_of(scheduler).stopped:
                 scheduler.declare(job)
-        self._declared[job.name] = job
+        self._declared[job.name], self._declared_by[job.name] = job, running_module()
 
 
 def _database_of(app: Flask, bind: str) -> SQLAlchemyStore:

@@ -1,7 +1,11 @@
 """Which jobs a scheduler knows. The lock of the `Runtime` guards all of it."""
 
+import functools
+import inspect
+import os
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 from .._base.errors import JobNotFoundError, SchedulerConfigurationError, did_you_mean, show
 from .._engine.worker import Worker
@@ -9,6 +13,9 @@ from .._jobs.job import Job
 from .._jobs.options import ConcurrencyLimit
 
 KEPT_FINISHED = 1000
+
+Globals: TypeAlias = Mapping[str, Any]
+"""A module's variables, which hold its name and its file. Empty if the module is not known."""
 
 
 class Registry:
@@ -19,24 +26,32 @@ class Registry:
         """The last worker that was registered under each name, ended or not."""
         self.live: dict[str, list[Worker]] = {}
         """The workers that have not ended. A replaced one is here until its run has ended."""
+        self._registered_by: dict[str, Globals] = {}
+        """The module that was running when each live name was last registered."""
         self._finished: OrderedDict[str, None] = OrderedDict()
         self._limits: dict[str, ConcurrencyLimit] = {}
         """The last that a job was registered with, by name."""
 
     def check_names(self, jobs: Sequence[Job], replace: bool) -> dict[str, Worker]:
         """Refuse a name that is taken, and return the workers that are to be replaced."""
-        names: set[str] = set()
+        named: dict[str, Job] = {}
         for job in jobs:
-            if job.name in names:
+            if job.name in named:
+                advice = advice_on_name(named[job.name], {}, job, "Rename one.")
                 raise SchedulerConfigurationError(
-                    f'Job "{job.name}" is in this group twice. Rename one.'
+                    f'Job "{job.name}" is in this group twice. {advice}'
                 )
-            if self.active(job.name) and not replace:
+            if (old := self.active(job.name)) and not replace:
+                advice = advice_on_name(
+                    old.job,
+                    self._registered_by.get(job.name, {}),
+                    job,
+                    "Choose another name, cancel that job first, or pass replace=True to jobs().",
+                )
                 raise SchedulerConfigurationError(
-                    f'Job "{job.name}" is already registered. Choose another name, cancel that '
-                    "job first, or pass replace=True to jobs()."
+                    f'Job "{job.name}" is already registered. {advice}'
                 )
-            names.add(job.name)
+            named[job.name] = job
         return {job.name: old for job in jobs if (old := self.active(job.name))}
 
     def check_limits(self, jobs: Sequence[Job], default: ConcurrencyLimit | None) -> None:
@@ -63,6 +78,7 @@ class Registry:
         """Register a job, as the latest of its name."""
         self.latest[worker.name] = worker
         self.live[worker.name] = [*self.live.get(worker.name, ()), worker]
+        self._registered_by[worker.name] = running_module()
         self._finished.pop(worker.name, None)
         if limit := worker.job.config.concurrency:
             self._limits[limit.name] = limit
@@ -73,6 +89,7 @@ class Registry:
             self.live[worker.name] = others
             return
         del self.live[worker.name]
+        self._registered_by.pop(worker.name, None)
         self._finished[worker.name] = None
         if forget_oldest and len(self._finished) > KEPT_FINISHED:
             del self.latest[self._finished.popitem(last=False)[0]]
@@ -99,6 +116,44 @@ class Registry:
             return workers
         tags = {each for worker in everyone for each in worker.job.config.tags}
         raise _not_found("has the tag", tag, sorted(tags))
+
+
+def running_module() -> Globals:
+    """Return the innermost module whose top level led to this call."""
+    frame = inspect.currentframe()
+    while frame and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    return frame.f_globals if frame else {}
+
+
+def advice_on_name(earlier: Job, declared_by: Globals, later: Job, remedy: str) -> str:
+    """Say where two jobs of one name come from, and what to do.
+
+    `declared_by` is what `running_module` gave for the earlier job. It shows a second import when
+    the body comes from another module. `remedy` is for jobs that really are two.
+    """
+    bodies = _module_of(earlier.fn), _module_of(later.fn)
+    for modules in (bodies, (declared_by, running_module())):
+        first, second = (each.get("__name__") for each in modules)
+        files = [os.path.realpath(file) for each in modules if (file := each.get("__file__"))]
+        if first != second and len(files) == 2 and files[0] == files[1]:
+            fix = (
+                "Move the jobs out of the script, into a module that the script imports."
+                if {first, second} & {"__main__", "__mp_main__"}
+                else "Use one of these names in every import and setting."
+            )
+            return f"The file {files[0]} was imported twice, as {first!r} and as {second!r}. {fix}"
+    first, second = (each.get("__name__") for each in bodies)
+    if first and second and first != second:
+        return f"The first one's function is in {first!r}, and this one's in {second!r}. {remedy}"
+    return remedy
+
+
+def _module_of(body: Any) -> Globals:
+    while isinstance(body := inspect.unwrap(body), functools.partial):
+        body = body.func
+    found = getattr(body, "__globals__", None)
+    return found if isinstance(found, dict) else {}
 
 
 def _not_found(relation: str, wanted: object, known: list[str]) -> JobNotFoundError:
