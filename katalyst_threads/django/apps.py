@@ -2,19 +2,19 @@
 
 from django.apps import AppConfig
 from django.core.signals import request_started
-from django.utils.module_loading import autodiscover_modules
 
+from ._discovery import import_job_modules
 from ._project import import_dotted_paths, warn_if_not_started
 
 
 class KatalystThreadsConfig(AppConfig):
-    """The app that imports each jobs.py. Every command calls `ready`, so it starts nothing."""
+    """The app that imports the jobs. Every command calls `ready`, so it starts nothing."""
 
     name = "katalyst_threads.django"
     label = "katalyst_threads"
 
     def ready(self) -> None:
         """Let the project's apps declare their jobs."""
-        autodiscover_modules("jobs")
+        import_job_modules()
         import_dotted_paths()
         request_started.connect(warn_if_not_started)
