@@ -55,6 +55,24 @@ def resolve_zone(value: object, what: str) -> Zone:
     raise SchedulerConfigurationError(f"{what} {show(value)} is not a known time zone. {remedy}")
 
 
+def stored_zone(name: str | None, what: str) -> Zone:
+    """Return the zone that a call's stored name stands for, with daylight saving in every year."""
+    zone = resolve_zone(name, what)
+    return _with_all_years(str(zone)) if isinstance(zone, pytz.tzinfo.DstTzInfo) else zone
+
+
+@functools.cache
+def _with_all_years(name: str) -> tzinfo:
+    """Read pytz's file with zoneinfo, which also follows its rule for the years after 2037.
+
+    The system's own file may be missing, or older than pytz's.
+    """
+    from zoneinfo import ZoneInfo
+
+    with pytz.open_resource(name) as file:  # type: ignore[attr-defined]
+        return ZoneInfo.from_file(file, name)
+
+
 def _suggest_offset(text: str) -> str | None:
     """Suggest a zone for text such as `GMT+8` or `-05:00`, read as hours ahead of UTC."""
     form = r"(?:GMT|UTC)?([+-])(0?\d|1[0-4])(?::?([0-5]\d))?"

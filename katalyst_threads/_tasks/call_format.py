@@ -11,7 +11,7 @@ import attrs
 
 from .._base.errors import SchedulerError
 from .._base.time import NEVER, as_datetime
-from .._base.zones import resolve_zone
+from .._base.zones import stored_zone
 from .._cron.expression import CronExpression
 from .._jobs.reports import run_record
 from .._rules.triggers import Cron, FixedRate
@@ -84,7 +84,7 @@ def _decode_schedule(text: str) -> Cron | FixedRate | str:
         zone = take(fields, "zone", str | None)
         try:
             return Cron(
-                CronExpression(cron, dialect=dialect), NEVER, resolve_zone(zone, "Its time zone")
+                CronExpression(cron, dialect=dialect), NEVER, stored_zone(zone, "Its time zone")
             )
         except SchedulerError as error:
             return str(error).rstrip(".")
