@@ -93,6 +93,7 @@ def suggest_fixes(texts: list[str], dialect: str) -> list[str]:
             sentences.append(warning)
             if rewritten and lenient_pattern:
                 sentences.append(f"For the days that Quartz means, write '{rewritten}'.")
+    sentences += _suggest_spring(texts, dialect)
     if dialect != "apscheduler":
         sentences += _suggest_apscheduler(texts)
     # A sixth field that is not a day of the week may be the command of a pasted crontab line.
@@ -143,6 +144,36 @@ def _either_or_both(texts: list[str], dialect: str, pattern: Pattern | None = No
 
 def _in_dialect(text: str, needed: str, given: str) -> str:
     return f"'{text}'" if needed == given else f"'{text}' with dialect='{needed}'"
+
+
+def _suggest_spring(texts: list[str], dialect: str) -> list[str]:
+    """Give the form for Spring's reading of six fields, where the other advice has none.
+
+    Spring has Quartz's L, W and #, but counts weekdays from Sunday = 0 or 7, and needs no `?`.
+    """
+    if len(texts) != 6:
+        return []
+    if pattern := _try_parse(parse_lenient, texts):
+        numbered = re.fullmatch(r"[\d,-]+", texts[5]) and texts[3] in ("*", "?")
+        if dialect == "katalyst" or not numbered or _try_parse(PARSERS["katalyst"], texts):
+            return []
+        form, needed = str(_to_default_dialect(pattern, texts)), "katalyst"
+    else:
+        date, weekday = texts[3], texts[5]
+        if nth := re.fullmatch(r"0*([0-7])(L|#\d+)", weekday):
+            weekday = DAY_NAMES[int(nth[1]) % 7] + nth[2]
+        if date in ("*", "?") and re.search(r".L$|#", weekday):
+            date = "?"
+        elif weekday == "*" and re.search("[LW]", date):
+            weekday = "?"
+        fields = [*texts[:3], date, texts[4], weekday]
+        if fields == texts or not (pattern := _try_parse(parse_quartz, fields)):
+            return []
+        form, needed = " ".join(fields), "quartz"
+    return [
+        f"If it comes from Spring, write {_in_dialect(form, needed, dialect)}, which means: "
+        f"{describe(pattern)}."
+    ]
 
 
 def _suggest_apscheduler(texts: list[str]) -> list[str]:

@@ -6,6 +6,7 @@ from itertools import islice
 import pytest
 
 from katalyst_threads import CronExpression, CronValidator, SchedulerValidationError
+from support import ROOT
 
 DIALECTS = ["katalyst", "crontab", "quartz", "apscheduler"]
 
@@ -264,3 +265,41 @@ def test_another_tools_format_is_named_and_translated(dialect, text, origin, off
     [error] = CronValidator.validate(text, dialect=dialect)
     assert origin in error.partition(".")[0]
     assert offers(text, dialect)[-1] == offer
+
+
+@pytest.mark.parametrize(
+    ("dialect", "text", "first"),
+    [
+        ("katalyst", "0 0 9 ? * 5#2", "Fri 09 Jan"),
+        ("katalyst", "0 0 9 * * 05#2", "Fri 09 Jan"),
+        ("katalyst", "0 0 9 * * fri#2", "Fri 09 Jan"),
+        ("katalyst", "0 0 9 ? * 5L", "Fri 30 Jan"),
+        ("katalyst", "0 0 9 ? * 0#1", "Sun 04 Jan"),
+        ("katalyst", "0 0 9 ? * 7L", "Sun 25 Jan"),
+        ("katalyst", "0 0 9 L * *", "Sat 31 Jan"),
+        ("katalyst", "0 0 9 3W * *", "Fri 02 Jan"),
+        ("crontab", "0 0 9 ? * 5#2", "Fri 09 Jan"),
+        ("crontab", "0 0 9 ? FEB 5", "Fri 06 Feb"),
+        ("apscheduler", "0 0 9 ? * 7", "Sun 04 Jan"),
+        ("quartz", "0 0 9 * * 5#2", "Fri 09 Jan"),
+        ("quartz", "0 0 9 ? * 0#1", "Sun 04 Jan"),
+        ("quartz", "0 0 9 * FEB 5", "Fri 06 Feb"),
+    ],
+)
+def test_springs_days_are_offered_too(dialect, text, first):
+    assert "If it comes from Spring, write" in refusal(text, dialect)
+    assert f"{fires(*offers(text, dialect)[-1])[0]:%a %d %b %H}" == f"{first} 09"
+
+
+@pytest.mark.parametrize("text", ["0 0 9 ? * FRI#2", "0 0 9 ? * 5#2 2027", "0 0 9 ? * 8#2"])
+def test_spring_is_not_named_where_it_agrees_or_refuses_too(text):
+    assert "Spring" not in refusal(text)
+
+
+def test_the_manuals_forms_for_spring_are_the_ones_offered():
+    section = (ROOT / "docs/cron.md").read_text().partition("### Spring")[2].partition("###")[0]
+    rows = re.findall(r"^\| `(.*?)` \| `(.*?)` \| (\w+) \| (.*) \|$", section, re.M)
+    assert len(rows) == 4
+    for text, form, dialect, sentence in rows:
+        assert (form, dialect) in offers(text, "katalyst")
+        assert CronExpression(form, dialect=dialect).describe() == sentence
