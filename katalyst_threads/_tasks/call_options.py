@@ -14,7 +14,7 @@ import pytz
 
 from .._base.errors import SchedulerConfigurationError, SchedulerValidationError, show
 from .._base.time import NEVER, Duration, Micros, duration, micros
-from .._base.zones import Zone, resolve_zone
+from .._base.zones import Zone, resolve_zone, stored_zone
 from .._cron.expression import CronExpression
 from .._jobs.job import check_datetime, parse_expression
 from .._jobs.options import MAX_NAME
@@ -152,7 +152,7 @@ def check_timing(options: CallOptions, default_zone: Zone, what: str) -> Timing:
     zone_name = _name_of(zone, what) if given_zone or cron is not None else None
     repetition: Cron | FixedRate | None = None
     if cron is not None:
-        named_zone = resolve_zone(zone_name, f"{what} time_zone")
+        named_zone = stored_zone(zone_name, f"{what} time_zone")
         repetition = Cron(_expression(cron, what), NEVER, named_zone)
     elif every is not None:
         repetition = FixedRate(micros(duration(every, f"{what} every", positive=True)), "catch_up")

@@ -47,3 +47,11 @@ def test_until_then_every_zone_has_the_offsets_of_pytz():
         assert str(ours) == str(theirs)
         for instant in range(first, last, 100 * DAY):
             assert offset_at(ours, instant) == offset_at(theirs, instant), name
+
+
+def test_so_does_its_first_run(start):
+    task = start().task("report")(lambda: None)
+    task.schedule(
+        key="key", cron="0 0 9 * * ?", at=datetime(2040, 7, 1), time_zone=ZoneInfo("Europe/Madrid")
+    )
+    assert task.get("key").next_run_at == datetime(2040, 7, 1, 7, tzinfo=UTC)
