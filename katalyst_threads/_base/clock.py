@@ -20,9 +20,10 @@ _LONGEST_WAIT = 24 * HOUR  # Lock.acquire overflows on very long timeouts.
 
 
 class _Real:
-    """The real monotonic clock. freezegun stops `time.monotonic_ns`, and then no timeout would end.
+    """A holder of the real monotonic clock, safe from freezegun, under which no timeout ends.
 
-    It may be active already. It replaces the function in every module, but not in a class.
+    freezegun may be active already at import. It replaces `time.monotonic_ns` wherever that is a
+    module's global, but not where it is a class attribute.
     """
 
     monotonic_ns: Callable[[], int] = getattr(
@@ -31,7 +32,7 @@ class _Real:
 
 
 class Waiter:
-    """A place where one thread waits until a time, or until another thread wakes it.
+    """The object on which one thread waits until a time, or until another thread wakes it.
 
     If nobody is waiting, a wake-up ends the next wait. A wait may also end early, so check its
     condition in a loop. `wake` only releases a lock. Unlike `Event.set` it cannot block, which
@@ -78,7 +79,10 @@ class Waiter:
         return thread
 
     def leave(self) -> None:
-        """Tell a virtual clock to stop waiting for this thread. `start` does so for its own."""
+        """Tell a virtual clock to stop waiting for this thread to become idle.
+
+        A thread that `start` created does this by itself when it ends.
+        """
 
 
 class Clock:
@@ -108,7 +112,7 @@ class Clock:
         return Waiter(name)
 
     def wait_for_poll(self, waiter: Waiter, poll_at: Micros) -> None:
-        """Wait until it is time to poll a store. A virtual clock never steps for that."""
+        """Wait until it is time to poll a store. A virtual clock does not stop for each poll."""
         waiter.wait(poll_at)
 
     def wake_pollers(self) -> None:
@@ -133,7 +137,7 @@ class Deadline:
         return None if self.at == NEVER else max(0, self.at - REAL_CLOCK.monotonic_us()) / SECOND
 
     def limited_to(self, least: float, most: float) -> "Deadline":
-        """Return this deadline, moved to lie between so many seconds from now."""
+        """Return this deadline, clamped to between `least` and `most` seconds from now."""
         left = self.left()
         return Deadline(most if left is None else min(max(left, least), most))
 

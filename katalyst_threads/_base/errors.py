@@ -8,11 +8,12 @@ from typing import Any
 MAX_SUMMARY = 500
 
 _MOST_ITEMS, _MOST_CHARACTERS = 10_000, 100_000
-# These print an error's arguments, so their cost can be known beforehand.
+# These methods print only an error's arguments, so the size of those shows what a call costs.
 _PRINTS_ARGUMENTS = (BaseException.__str__, KeyError.__str__, OSError.__str__)
 # A password that was not percent-encoded may hold any character, so it ends at the last @.
 _CREDENTIALS = r"(?s)(?<=://)([^/@\s]*:.*|[^/\s]*)@"
-# As `name=value` or in a dict. A value without quotes has no sure end, so all that follows goes.
+# Matches a secret written as `name=value` or as a dict's item. An unquoted value has no clear end,
+# so all the text after the name is hidden.
 _NAMED_SECRET = (
     r"""(?is)((?:password|passwd|pwd|secret|token|(?:secret|api|access|private)_?key)"""
     r"""(?:\s*=|['"]:)\s*)(?:'(?:\\.|[^'\\])*'(?=[,)}])|.*)"""
@@ -71,7 +72,7 @@ class JobCancelled(BaseException):
 
 
 def missing_extra(needed_by: str, extra: str) -> str:
-    """Tell the user which extra to install."""
+    """Return a message that tells the user which extra to install."""
     return (
         f"{needed_by} needs the '{extra}' extra. Install katalyst-threads again with it, "
         f"as in: pip install 'path/to/katalyst-threads[{extra}]'"
@@ -99,7 +100,8 @@ def did_you_mean(given: object, known: Iterable[str]) -> str | None:
 
 def hide_secrets(text: str) -> str:
     """Hide the credentials in URLs, and the values with names such as `password`."""
-    if "=" not in text and ":" not in text:  # Most names and keys, which each run may log.
+    if "=" not in text and ":" not in text:
+        # A fast path for most names and keys, which every run may log.
         return text
     return re.sub(_NAMED_SECRET, r"\1***", re.sub(_CREDENTIALS, "***@", text))
 
@@ -151,7 +153,7 @@ def builtin_attribute(owner: type, name: str, instance: object) -> Any:
 
 
 def is_instance(error: BaseException, kinds: type | tuple[type, ...]) -> bool:
-    """Do as `isinstance`, which reads `__class__`, but return false if that raises."""
+    """Return `isinstance(error, kinds)`, or false if reading the error's `__class__` raises."""
     try:
         return isinstance(error, kinds)
     except BaseException:

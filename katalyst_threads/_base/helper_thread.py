@@ -16,7 +16,7 @@ class HelperThread:
     def __init__(self, name: str, duty: str, clock: Clock, log: Log) -> None:
         self.waiter = clock.waiter(name)
         self.fault: str | None = None
-        """A sentence for `health()`, from an unexpected error until the work next succeeds."""
+        """The last unexpected error, as a sentence for `health()`. Cleared by a success."""
         self._clock = clock
         self._duty = duty
         self._log = log
@@ -24,7 +24,7 @@ class HelperThread:
         """The fault that was logged last, and when."""
 
     def serve(self, needed: Callable[[], bool]) -> None:
-        """Work for as long as that is `needed`."""
+        """Work and wait in a loop, for as long as `needed()` returns true."""
         while needed():
             try:
                 until = self._work()
@@ -37,7 +37,10 @@ class HelperThread:
                     self.waiter.wait(until, urgent=True)
 
     def _work(self) -> Micros:
-        """Do what is due, and return when more will be. Work that raises must stay due."""
+        """Do the work that is due, and return when more will be due.
+
+        Work that raises must stay due, so that it is tried again.
+        """
         raise NotImplementedError
 
     def _wait(self, until: Micros) -> None:

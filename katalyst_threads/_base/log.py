@@ -32,10 +32,13 @@ _LEVELS = {
 ERROR_REPORTERS: ContextVar[tuple[Callable[[BaseException], object], ...]] = ContextVar(
     "katalyst_error_reporters", default=()
 )
-"""Each is given every exception that is about to be logged as an ERROR. A monitor can add one."""
+"""Functions to call with each exception that is about to be logged as an ERROR.
+
+A monitor can add one.
+"""
 
 Deliver: TypeAlias = Callable[[Callable[[], object]], None]
-"""Is given a function that passes one record to the sinks, and decides where to call it."""
+"""A function that decides where a record is written. Its argument writes that record."""
 
 
 def deliver_now(write: Callable[[], object]) -> None:
@@ -43,13 +46,17 @@ def deliver_now(write: Callable[[], object]) -> None:
     try:
         write()
     except BaseException as error:
-        # A broken sink must not end a thread, and cannot be reported. Only Ctrl-C goes on.
+        # A broken sink must not end a thread, and there is nowhere to report it. Only Ctrl-C or a
+        # signal handler's exit is re-raised.
         if is_interrupt(error):
             raise
 
 
 class Log:
-    """The writer of log records. Users' text is only a template's argument, so it stays text."""
+    """The writer of log records.
+
+    Users' text is passed only as an argument of a template, so braces in it are never interpreted.
+    """
 
     def __init__(self, logger: Logger | None = None, deliver: Deliver = deliver_now) -> None:
         if not isinstance(logger, logging.Logger | type(loguru.logger) | None):
@@ -90,7 +97,8 @@ class Log:
         logger, origin = self.logger, sys._getframe(stacklevel)  # noqa: SLF001  Documented.
         try:
             if not isinstance(logger, logging.Logger):
-                # Text, because loguru's default sink prints the local variables of an exception.
+                # Pass the traceback as text. Given the exception itself, loguru's default sink
+                # would print local variables, which may hold secrets.
                 if (tail := stack if exception is None else traceback_of(exception)) is not None:
                     template, details = template + "\n{}", (*details, _escape_controls(tail))
                 logger = logger.patch(_origin_patcher(origin))
@@ -122,7 +130,7 @@ class Log:
         duration: float | None = None,
         stacklevel: int = 1,
     ) -> None:
-        """Write an ERROR with the traceback or, for the same failure `again`, a short WARNING."""
+        """Log an ERROR with the traceback, or only a short WARNING if `again` marks a repeat."""
         for report in () if again else ERROR_REPORTERS.get():
             deliver_now(partial(report, error))
         self.emit(
@@ -144,10 +152,10 @@ def _escape_controls(text: str) -> str:
 
 
 def _is_enabled(logger: logging.Logger, level: int) -> bool:
-    """Let warnings and errors through a disabled logger, if their level is wanted.
+    """Tell whether to log at a level. Warnings and errors pass even if the logger is disabled.
 
     By default `dictConfig` and `fileConfig` disable every logger that exists. Flask's own recipe
-    and Alembic's `env.py` both call them so, with no wish to hide failures.
+    and Alembic's `env.py` both use that default, without meaning to hide failures.
     """
     if logger.disabled and level >= logging.WARNING:
         return level > logger.manager.disable and level >= logger.getEffectiveLevel()
@@ -162,7 +170,10 @@ def _handle(logger: logging.Logger, record: logging.LogRecord) -> None:
 
 
 def _origin_patcher(frame: FrameType) -> Callable[["loguru.Record"], None]:
-    """Name the code and the thread that emitted a record, which may be written by another."""
+    """Return a loguru patcher that sets a record's origin to `frame` and the current thread.
+
+    Otherwise a record that another thread writes would name that thread and its code.
+    """
     path, thread = PurePath(frame.f_code.co_filename), threading.current_thread()
     name, function, line = frame.f_globals["__name__"], frame.f_code.co_name, frame.f_lineno
 

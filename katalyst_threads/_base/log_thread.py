@@ -25,7 +25,7 @@ class LogThread:
 
     def __init__(self, direct: Log) -> None:
         self.log = Log(direct.logger, self._queue_and_wait)
-        """Waits up to a second for each record to be written."""
+        """A log whose callers wait up to a second for each record to be written."""
         self.log_without_waiting = Log(direct.logger, self._queue_record)
         self._direct = direct
         self._lock = threading.Lock()
@@ -40,7 +40,7 @@ class LogThread:
             self._queue_and_wait(lambda: None)
 
     def finish(self, deadline: Deadline) -> None:
-        """Wait for the queue to empty: until the deadline, but from half a second to five."""
+        """Wait for the queue to empty, until the deadline clamped to between 0.5 and 5 seconds."""
         if (thread := self._thread) and thread is not threading.current_thread():
             thread.join(deadline.limited_to(0.5, 5).left())
 
@@ -77,7 +77,9 @@ class LogThread:
 
     def _write_all(self, previous: threading.Thread | None) -> None:
         if previous:
-            previous.join()  # It is about to end. Now `finish` has only one thread to join.
+            # The previous thread is about to end. Join it here, so that `finish` need join only the
+            # latest.
+            previous.join()
         while write := self._next():
             deliver_now(write)
 

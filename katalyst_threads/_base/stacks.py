@@ -21,7 +21,7 @@ def stacks_of(thread_ids: Iterable[int | None]) -> list[str]:
     try:
         return [_stack_of(frames[each]) if each in frames else "" for each in thread_ids]
     finally:
-        frames.clear()  # It refers to this frame, and that cycle would keep the locals alive.
+        frames.clear()  # The dict refers to this frame, a cycle that would keep locals alive.
 
 
 def current_frames() -> dict[int, FrameType]:
@@ -40,9 +40,10 @@ def current_frames() -> dict[int, FrameType]:
 
 
 def _stack_of(frame: FrameType) -> str:
-    """Leave out the library's frames above the user's code, if the thread is in any."""
+    """Format a stack, starting at the user's outermost frame if it has any user code."""
     stack = traceback.extract_stack(frame, _MOST_FRAMES)
     users = list(dropwhile(lambda each: each.filename.startswith(_LIBRARY_PATHS), stack))
-    while users[1:] and users[-1].filename == __file__:  # A thread that looks at itself.
+    # Drop this module's frames, which appear when a thread reads its own stack.
+    while users[1:] and users[-1].filename == __file__:
         users.pop()
     return "".join(traceback.format_list(users or stack)).rstrip()

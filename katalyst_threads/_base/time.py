@@ -43,12 +43,12 @@ def micros(value: timedelta | datetime) -> Micros:
 
 
 def as_datetime(instant: Micros) -> datetime:
-    """Convert an instant to UTC. In other zones, two different instants can compare equal."""
+    """Convert an instant to a UTC datetime. In other zones, different instants can be equal."""
     return _EPOCH + instant * _MICROSECOND
 
 
 def as_datetime_if_possible(instant: Micros) -> datetime | None:
-    """Do as `as_datetime`, but return `None` past the year 9999, which is where `NEVER` lies."""
+    """Convert an instant to a UTC datetime, or to `None` if it is past 9999, as `NEVER` is."""
     with suppress(OverflowError):
         return as_datetime(instant)
     return None

@@ -43,7 +43,7 @@ def traceback_of(error: BaseException) -> str:
 def exc_info_of(
     error: BaseException,
 ) -> tuple[type[BaseException], BaseException, TracebackType | None] | None:
-    """Return an error as `logging` takes it, unless a handler could not safely print it."""
+    """Return an error as `logging`'s `exc_info`, or `None` if it is not safe to print."""
     try:
         ordinary = _are_ordinary(_with_chained_errors(error))
     except BaseException:

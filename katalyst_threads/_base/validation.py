@@ -38,7 +38,7 @@ def check_callable(
             f"{what} must be callable; got {show(fn)}. Pass the function itself: fn, not fn()."
         )
     if not (arguments or any_arguments) and _is_plain_without_parameters(fn):
-        return _NO_PARAMETERS  # The usual body, for which `inspect` would take far longer.
+        return _NO_PARAMETERS  # A fast path for the usual body: `inspect` is far slower.
     if any(test(each) for test in _NOT_PLAIN for each in (fn, type(fn).__call__)):
         remedy = (
             "Decorate a generator with contextlib.contextmanager."
@@ -69,9 +69,10 @@ def check_callable(
 
 
 def _how_to_call_command(fn: object) -> str:
-    """Say what is wrong with a command that is given as a function, or else nothing."""
+    """Say how to call `fn` if it is a Click, Typer or Django command. Otherwise return ""."""
     if isinstance(fn, partial):
-        if "standalone_mode" in fn.keywords or len(fn.args) > 3:  # It is the fourth parameter.
+        if "standalone_mode" in fn.keywords or len(fn.args) > 3:
+            # `standalone_mode` is already set, by keyword or as the command's fourth argument.
             return ""
         fn = fn.func
     if isinstance(fn, type):
@@ -99,7 +100,10 @@ def _is_plain_without_parameters(fn: object) -> bool:
 
 
 def check_ran(fn: object, result: Any) -> None:
-    """Raise if calling `fn` only made a coroutine or a generator, as a decorator can hide."""
+    """Raise if calling `fn` only created a coroutine or generator, and so ran none of its code.
+
+    `check_callable` cannot detect such a function behind a decorator.
+    """
     if type(result) is CoroutineType:
         result.close()
         raise TypeError("it returned a coroutine, which nothing awaits; use asyncio.run(...).")
@@ -120,7 +124,7 @@ def check_ran(fn: object, result: Any) -> None:
 
 
 def _wraps(fn: object, code: CodeType, seen: set[int]) -> bool:
-    """Tell whether `fn` has this code, or is a decorator, partial or lambda around what has."""
+    """Tell whether `fn` has this code, or is a decorator, partial or lambda that wraps it."""
     if not callable(fn) or id(fn) in seen:
         return False
     seen.add(id(fn))
@@ -137,7 +141,7 @@ def _wraps(fn: object, code: CodeType, seen: set[int]) -> bool:
 
 
 def as_tuple(values: Iterable[T], what: str) -> tuple[T, ...]:
-    """Take a user's list, and refuse a lone item given in its place."""
+    """Convert a user's list to a tuple. Raise if a single item was passed instead of a list."""
     if not isinstance(values, Iterable):
         raise SchedulerConfigurationError(f"{what} must be a list; write [{show(values)}].")
     return tuple(values)

@@ -48,7 +48,10 @@ class RunRecorded(NamedTuple):
 
 
 class RunStuck(NamedTuple):
-    """The event of a body that still runs after its time limit. It is not on the job's thread."""
+    """The event of a body that still runs after its time limit.
+
+    Unlike the other events, it is not emitted on the job's thread.
+    """
 
     number: int
     overtime: Micros
@@ -60,7 +63,7 @@ class Events:
 
     def __init__(self) -> None:
         self.subscribers: dict[type, tuple[Callable[[JobContext, Any], None], ...]] = {}
-        """An event that has none need not be made."""
+        """The subscribers by event class. An event that has none need not be created."""
 
     def subscribe(self, kind: type[Event], subscriber: Callable[[JobContext, Event], None]) -> None:
         """Call `subscriber` with each event of that class. It must not raise."""
@@ -73,4 +76,4 @@ class Events:
 
 
 on_new_scheduler: list[Callable[[Events], None]] = []
-"""Called with the events of each scheduler that is made. The pytest plugin subscribes here."""
+"""Functions to call with each new scheduler's `Events`. The pytest plugin adds one."""

@@ -15,9 +15,10 @@ from .worker import Worker
 
 @attrs.define(kw_only=True)
 class JobFacts:
-    """What a job's status, problems and warnings are worked out from.
+    """The facts from which a job's status, problems and warnings are computed.
 
-    Its worker gives the first fields, its control the next, and the live processes the last.
+    The job's worker fills in the first fields, its `JobControl` the next, and the heartbeats of the
+    live processes the last.
     """
 
     config: ScheduleConfig
@@ -53,13 +54,13 @@ class JobFacts:
     is_queued: bool = False
     """Whether its run waits under a concurrency limit, in this process or another."""
     next_run_at: Micros | None = None
-    """On the wall clock."""
+    """When the job next runs, on the wall clock."""
     has_ticked: bool = False
     has_no_run_left: bool = False
     lateness: Micros = 0
     """How long its next tick has been due."""
     missed_at: Micros | None = None
-    """When its latest tick was due, on the wall clock, if that is not going to be made up."""
+    """When its latest tick was due, on the wall clock, if it was missed and will not be run."""
     will_repeat: bool = False
     """Whether a run that was interrupted is going to start again."""
     given_up_tick: Micros | None = None
@@ -73,7 +74,10 @@ class JobFacts:
     ended_in: Sequence[tuple[str, str]] = ()
     """Each process in which it was cancelled or ended, and by what."""
     time_left_elsewhere: Micros | None = None
-    """With the stack, what the process that has its run says of that, once it is long."""
+    """The time until the limit of a long run in another process, from that process's heartbeat.
+
+    `stack_elsewhere` is that run's stack, from the same heartbeat.
+    """
     stack_elsewhere: str | None = None
     is_stale: bool = False
     may_yet_run_here: bool = False
@@ -91,7 +95,7 @@ class JobFacts:
         return [detailed.get(run.number, run) for run in self.tally.history]
 
     def note_run(self, token: str, started: Micros, lease_end: Micros) -> None:
-        """Take in the run that holds a lease. `now` must be set."""
+        """Set `token` and `running_for` from the run that holds a lease. `now` must be set."""
         self.token, self.running_for = token, None
         if not self.ended and self.run_here:
             self.running_for = self.run_here.running_for
@@ -102,7 +106,10 @@ class JobFacts:
 def facts_of(
     worker: Worker, runs_in: Sequence[str] = (), replaced: Sequence[Worker] = ()
 ) -> JobFacts:
-    """Describe a job without I/O. Its run in flight may be that of one which it has `replaced`."""
+    """Gather a job's facts without I/O.
+
+    The run in flight may belong to an earlier job of the same name, which is in `replaced`.
+    """
     config, settings = worker.job.config, worker.context.settings
     facts = JobFacts(
         config=config,

@@ -10,10 +10,11 @@ from .._base.tracebacks import last_entries
 
 
 class FailureLog:
-    """A job's log of failures: an ERROR with the traceback if one is new, else a short WARNING.
+    """A job's log of failures: an ERROR with the traceback for a new one, else a short WARNING.
 
-    `source` says what failed, such as the body or a callback. Each has its own last failure.
-    It is an ERROR again an hour after the last, so a nightly job reports every night.
+    `source` says what failed, such as the body or a callback, and each source is tracked
+    separately. A repeated failure is an ERROR again after an hour, so a nightly job reports every
+    night.
     """
 
     __slots__ = ("_clock", "_job", "_last", "_log")
@@ -56,7 +57,7 @@ class FailureLog:
 
 
 def _fingerprint(error: BaseException) -> str:
-    """Identify a failure by its type, line and message, ignoring the numbers and ids in that."""
+    """Identify a failure by its type, line and message, ignoring the message's numbers and ids."""
     place = [(each.tb_frame.f_code.co_filename, each.tb_lineno) for each in last_entries(error, 1)]
     name, _, message = summarize(error).partition(":")
     words = ["#" if re.search(r"\d", word) else word for word in message.split()]

@@ -96,14 +96,15 @@ class _Pickler(pickle.Pickler):
 
 
 def _out_of_reach(module: str) -> str | None:
-    """Describe a module that exists only in this process."""
+    """Say where a module is defined if a new process could not import it, else return `None`."""
     if module.startswith(("uwsgi_file_", "_mod_wsgi_")):
         return "a file that the server loaded by its path"
     if module != "__main__":
         return None
     main = sys.modules[module]
     if spec := getattr(main, "__spec__", None):
-        # multiprocessing never imports such a file again, because few of them have a guard.
+        # multiprocessing never re-imports a package's __main__.py, because few have an `if __name__
+        # == "__main__"` guard.
         return "a __main__.py" if spec.name.rpartition(".")[2] == "__main__" else None
     is_script = os.path.isfile(getattr(main, "__file__", None) or "")
     return None if is_script else "a notebook, an interactive session or python -c"
@@ -185,7 +186,7 @@ def _django() -> tuple[str, dict[str, object]] | None:
 
 
 def _terminate(child: "subprocess.Popen[bytes]") -> None:
-    """Send SIGTERM, return the child a moment to exit, then kill it."""
+    """Send SIGTERM, give the child a moment to exit, then kill it."""
     child.terminate()
     deadline = Deadline(_TERMINATE_GRACE_SECONDS)  # freezegun stops the timeout of `child.wait`.
     while child.poll() is None and deadline.left():

@@ -17,7 +17,10 @@ from .failure_log import FailureLog
 from .settings import Settings
 
 _JOB = "_katalyst_job"
-"""An attribute of the thread. A `threading.local` would cost each job half a kilobyte more."""
+"""The name of the thread attribute that holds the thread's job.
+
+A `threading.local` would cost each job half a kilobyte more.
+"""
 
 
 class CancelReason(Enum):
@@ -38,7 +41,7 @@ class Cancellation:
     at: Micros = NEVER
     """When its run in flight was first cancelled, on the monotonic clock."""
     interrupts: bool = False
-    """Whether it was first stopped or replaced, after which an `at_least_once` run is repeated."""
+    """Whether the first cause was a stop or a replacement, which repeats an `at_least_once` run."""
     by_user: bool = False
     """Whether this job in particular was cancelled or replaced, before or after `stop()`."""
 
@@ -89,9 +92,9 @@ class JobContext:
         self.failure_log = FailureLog(self.name, log, self.clock)
         self.has_succeeded = False
         self.waiter = settings.clock.waiter(self.name)
-        """Where the job's own thread waits."""
+        """The waiter on which the job's own thread waits."""
         self.other_waiters: dict[Waiter, None] = {}
-        """Where other threads wait for the job: in `join`, `on_cancel` or `sleep`, for instance."""
+        """The waiters of other threads that wait for the job, as in `join` or `on_cancel`."""
 
     @property
     def must_repeat_if_cancelled(self) -> bool:
@@ -116,13 +119,13 @@ class JobContext:
         self.wake_others()
 
     def wake_others(self) -> None:
-        """Wake them all, except the job's own thread."""
+        """Wake every thread that waits for this job, except the job's own thread."""
         for waiter in self.other_waiters.copy():
             waiter.wake()
 
     @contextmanager
     def waking(self, waiter: Waiter) -> Iterator[Waiter]:
-        """Count `waiter` among the other waiters, while the block lasts."""
+        """Have `wake_all` and `wake_others` wake `waiter` too, for the duration of the block."""
         self.other_waiters[waiter] = None
         try:
             yield waiter

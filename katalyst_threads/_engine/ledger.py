@@ -25,10 +25,10 @@ if TYPE_CHECKING:
     from .runtime import Gate
 
 Found: TypeAlias = tuple[ScheduleEvent, ...]
-"""What a ledger found as it claimed or released, for the log and the listeners."""
+"""The events that a ledger found as it claimed or released, for the log and the listeners."""
 
 OVERSLEPT = 5 * SECOND
-"""A process that wakes this late was frozen or suspended."""
+"""How late a process must wake to count as having been frozen or suspended."""
 
 
 class Expiring(Protocol):
@@ -55,7 +55,7 @@ class Claim(NamedTuple):
     is_repeat: bool = False
     """Whether an earlier run for this tick was interrupted."""
     lease: Expiring | None = None
-    """`None` in memory, where nothing can take a run away."""
+    """The run's lease. `None` for a job in memory, whose run no other process can take over."""
     first_attempt: int = 1
     key: str | None = None
     args: tuple[object, ...] = ()
@@ -66,7 +66,7 @@ class Claim(NamedTuple):
         return f"<Claim {self.token}>"  # Error trackers show locals, and `args` is never shown.
 
     def as_lost(self, now: Micros) -> "Ending":
-        """Return the end of this run, if an error of ours keeps it from finishing."""
+        """Return the `Ending` that records this run as lost, after a fault in the scheduler."""
         error, duration = "A fault in the scheduler ended this run.", now - self.started_monotonic
         run = FinishedRun(self.number, self.scheduled, self.started, duration, Outcome.LOST, error)
         process = self.token.rpartition("/")[0]
@@ -103,25 +103,28 @@ class Ledger(Protocol):
         """Ask for the next run, or for a `manual` one. A wait is on the monotonic clock."""
 
     def release(self, claim: Claim, ending: Ending | None) -> Found:
-        """Record a run and end its lease. `ending` is `None` if none began: it is due again."""
+        """Record a run and end its lease. With no `ending`, it never began and is due again."""
 
     def holds_lease(self) -> bool:
         """Renew a lease that has run out. Return false if another process has taken the run."""
 
     def may_retry(self) -> bool:
-        """Tell whether the work that failed is still wanted. Only asked if it `stores_retries`."""
+        """Tell whether the call that failed is still wanted. Used only with `stores_retries`."""
 
     def begin_suspect(self) -> bool:
-        """Store that a death from now on is the suspect run's own. Return false if that failed."""
+        """Store that a suspect run is beginning, so that losing it now counts as a death.
+
+        Return false if that could not be written.
+        """
 
     def postpone(self, claim: Claim, delay: Micros) -> None:
-        """End the lease of a run that has not begun, and leave that run alone for a while."""
+        """End the lease of a run that has not begun, and do not claim it again for `delay`."""
 
     def enter_queue(self, claim: Claim, attempt: int) -> bool:
         """Note that an attempt waits at its gate. Return false if that was not written."""
 
     def leave_queue(self, claim: Claim, attempt: int, waited: Micros) -> Micros | None:
-        """End that wait. Return the wall time, or `None` if the attempt must not begin."""
+        """End a gate's wait. Return the wall time, or `None` if the attempt must not begin."""
 
     def close(self) -> None:
         """Write what is still unwritten, as the thread ends."""
@@ -132,7 +135,7 @@ class JobControl(Protocol):
 
     @property
     def schedule(self) -> "Schedule | None":
-        """What gives the job its ticks, if it has any."""
+        """The job's schedule, or `None` for a task, which has no ticks."""
 
     @property
     def threads(self) -> int:
@@ -177,16 +180,22 @@ class Source(Protocol):
         """Register a job. Does no I/O."""
 
     def refresh(self, controls: Sequence[Any]) -> set[str]:
-        """Read the jobs together, for a status. Name those that could not be read."""
+        """Read the jobs together, for a status. Return the names of any that were unreadable."""
 
     def poll(self, controls: Sequence[Any], changed: Collection[str]) -> bool:
-        """Wake the jobs that others have `changed` or left work for. False if that failed."""
+        """Wake the jobs that other processes have `changed` or left work for.
+
+        Return false if the store could not be read.
+        """
 
     def excuse_runs(self, deadline: "Deadline") -> None:
-        """Store that the runs in flight are being stopped, so that losing them is no death."""
+        """Store that the runs in flight are being stopped.
+
+        If they are then lost, that does not count towards giving them up.
+        """
 
     def close(self, deadline: "Deadline") -> None:
-        """Wait for what it is still sending on a thread of its own."""
+        """Wait for whatever the source is still sending on a thread of its own."""
 
     def warn_of_dropped_work(self, log: "Log") -> None:
         """Warn of work that only this process knows of, as the process or its scheduler ends."""

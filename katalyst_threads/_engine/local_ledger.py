@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class LocalSource:
-    """The `Source` of the jobs in memory. No other process can change those."""
+    """The `Source` of the jobs whose record is in memory, where no other process can change it."""
 
     is_shared, helpers = False, ()
 
@@ -98,7 +98,10 @@ class LocalLedger:
         return self._record.tally.paused
 
     def hand_over(self) -> "tuple[threading.Lock, Record, Failures]":
-        """Return what a successor inherits, uncopied: a run in flight may yet change it."""
+        """Return the lock, record and failures for a job that replaces this one.
+
+        They are not copied, because this job's run in flight may still change them.
+        """
         return self._lock, self._record, self._failures
 
     def ledger(self, thread: JobContext, gate: Gate | None) -> Ledger:
@@ -110,7 +113,8 @@ class LocalLedger:
         return False
 
     def request_run(self) -> bool:
-        return False  # Only the job's worker here can carry one out, and is asked directly.
+        # Nothing is stored: only this process can run the job, and its worker is asked directly.
+        return False
 
     def counts(self) -> tuple[Tally, Failures]:
         record, failures = self._copy()
@@ -139,7 +143,8 @@ class LocalLedger:
         record, claimant = self._record, self._claimant
         claimant.manual = manual
         with self._lock:
-            record.lease = None  # Only a predecessor that ended on a fault can have left one.
+            # Any lease here was left by a replaced job whose thread ended on a fault.
+            record.lease = None
             now = monotonic = self._clock.monotonic_us()
             if self.follows_wall_clock:
                 now = self._clock.wall_us()
@@ -161,7 +166,8 @@ class LocalLedger:
             if isinstance(decision, WaitUntil):
                 if self.follows_wall_clock and not record.tally.paused:
                     decision.due = decision.at
-                # Only this process can resume the job, and that wakes its thread.
+                # A paused job need not wake to check for a resume: only this process can resume it,
+                # and doing so wakes its thread.
                 is_idle = record.tally.paused and self.schedule.trigger.window.end == NEVER
                 decision.at = NEVER if is_idle else decision.at + monotonic - now
             return decision

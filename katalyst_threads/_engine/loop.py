@@ -21,10 +21,10 @@ from .runtime import Runtime
 
 @attrs.define
 class RunRequest:
-    """A `run_now()` in this process. A job that replaces another takes this over."""
+    """A pending `run_now()` in this process. A job that replaces another inherits it."""
 
     wanted: bool = False
-    """Set by the worker, and cleared as that run begins."""
+    """Whether a run is requested. The worker sets it, and the loop clears it as the run begins."""
 
 
 class RunInFlight(NamedTuple):
@@ -34,13 +34,13 @@ class RunInFlight(NamedTuple):
     thread_id: int | None
     running_for: Micros
     time_left: Micros | None
-    """Until the time limit of the present attempt, if there is one. It is negative when past."""
+    """The time until the current attempt's limit, if it has one. Negative once that has passed."""
     token: str
     """The token of its lease."""
 
 
 class JobLoop:
-    """What one thread of a job does. Other threads set only `thread` and `request.wanted`."""
+    """The loop of one of a job's threads. Other threads set only `thread` and `request.wanted`."""
 
     __slots__ = (
         "_body",
@@ -78,7 +78,7 @@ class JobLoop:
         self._runner = Runner(context, runtime, self.ledger, self._gate)
 
     def run(self, may_end: Callable[[], bool]) -> None:
-        """Run until the job is cancelled, or has no tick left and `may_end`."""
+        """Run until the job is cancelled, or until it has no tick left and `may_end()` is true."""
         job, wall_clock_waiters = self.context, self._runtime.watchdog.wall_clock_waiters
         if self.ledger.follows_wall_clock:
             wall_clock_waiters[job.waiter] = None
@@ -128,7 +128,8 @@ class JobLoop:
 
     def _run(self, claim: Claim) -> None:
         job, gate = self.context, self._gate
-        self.current = run = RunState(claim)  # Set first: stop() wakes only a loop that has one.
+        # Set this first, because stop() directly wakes only the loops that have a current run.
+        self.current = run = RunState(claim)
         if (
             (gate and not gate.enter(run, self.ledger))
             or job.cancellation.is_set

@@ -26,7 +26,7 @@ class EnteredMonitors:
             self._enter(f"Monitor {number}", partial(monitor, run))
 
     def exit(self, error: BaseException | None) -> None:
-        """Leave them, last first, each with the error that ended the run."""
+        """Exit the monitors in reverse order, passing each the error that ended the run."""
         while self._entered:
             source, context = self._entered.pop()
             self._invoke(f"{source}, on exit,", partial(_exit, context, error))
@@ -55,12 +55,17 @@ def _exit(context: AbstractContextManager[object], error: BaseException | None) 
     except BaseException as raised:
         if raised is not error and type(raised) is not _refusal_of_traceback(error):
             raise
-    finally:  # Or the monitor's frames would stay on it, in a reference cycle.
+    finally:
+        # Restore the traceback, or the monitor's frames would stay in it, in a reference cycle.
         BaseException.with_traceback(error, traceback)
 
 
 def _refusal_of_traceback(error: BaseException) -> type[BaseException] | None:
-    """Return what `contextmanager` raises, through no fault of a monitor, for a frozen error."""
+    """Return the type of exception that setting the error's `__traceback__` raises, if any.
+
+    `contextmanager` sets that attribute, which a frozen error refuses. The resulting exception is
+    not the monitor's fault.
+    """
     try:
         error.__traceback__ = None
     except BaseException as refusal:

@@ -30,7 +30,8 @@ def add_record_facts(facts: JobFacts, record: Record, schedule: Schedule) -> Non
         return
     # A tick from before the registration, such as an `at` in the past, is late only since then.
     due = max(schedule.start_of(record, tick), record.anchor)
-    if schedule.makes_up_ticks or facts.limit:  # It may be working through a backlog.
+    if schedule.makes_up_ticks or facts.limit:
+        # The job may be working through a backlog, so count lateness only from its latest run.
         due = max(due, (record.any_run_ended or 0) if started is None else started)
     facts.lateness = facts.now - due
 
@@ -52,7 +53,8 @@ def add_next_run(
         facts.next_run_at = None if start is None else start + wall_offset
     missed = expected.supplement.missed_tick
     if missed is not None and missed == expected.last_tick:
-        following = schedule.next_tick(expected)  # If that is due, it is about to be made up.
+        # If the following tick is due, it is about to run and make up for the missed one.
+        following = schedule.next_tick(expected)
         if following is None or following > facts.now:
             facts.missed_at = missed + wall_offset
 
@@ -86,5 +88,5 @@ def _try_next_claim(
 def _start_of_run(facts: JobFacts, record: Record) -> Micros | None:
     if record.lease:
         return record.lease.started
-    # The run of a job that this one replaces may be in another record.
+    # A replaced job's run may still be in flight, with its lease in another record.
     return None if facts.running_for is None else facts.now - facts.running_for

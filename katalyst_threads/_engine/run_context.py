@@ -26,7 +26,7 @@ CURRENT_ATTEMPT: ContextVar["Attempt | None"] = ContextVar("katalyst_run", defau
 
 
 class Run:
-    """One run of a job, as `current_run()` gives it.
+    """One run of a job, as `current_run()` returns it.
 
     Outside a job it has no name and is never cancelled, so a test can call a body directly.
     """
@@ -179,7 +179,7 @@ class Attempt(Run):
         self.thread_id = threading.get_ident()
         self.saw_cancellation = False
         self.stack: str | None = None
-        """Where the body was at its time limit."""
+        """The body's stack at the moment when it reached its time limit."""
         self._cause: Outcome | None = None
 
     @property
@@ -229,7 +229,7 @@ class Attempt(Run):
         now = self.job.clock.monotonic_us()
         limit, cancelled, lost = self.limit, self.job.cancellation.at, self._lost_at()
         if self._cause is None and (limit <= now or cancelled <= now or lost <= now):
-            # Equal instants are one key, whose last value stays: a time limit wins a tie.
+            # If instants are equal, the dict keeps the last value, so a time limit wins a tie.
             causes = {lost: Outcome.LOST, cancelled: Outcome.CANCELLED, limit: Outcome.TIMEOUT}
             self._cause = causes[min(causes)]
         return self._cause

@@ -128,5 +128,5 @@ def _schedule_restarted(job: JobContext, event: ScheduleRestarted) -> None:
 
 
 def _with_key(template: str, key: str | None) -> str:
-    """Have a template name the call of a task, whose key must be its first argument."""
+    """Make a template name a task's call, if there is a key. The key must be argument 0."""
     return template if key is None else template.replace("Job ", "Call {0} of job ", 1)

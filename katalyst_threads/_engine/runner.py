@@ -34,9 +34,9 @@ class _Unsuccessful(NamedTuple):
     outcome: Outcome
     error: BaseException
     raised: bool = True
-    """Whether the body raised. If not, the error is ours."""
+    """Whether the body raised `error`. If not, the scheduler created it."""
     stack: str | None = None
-    """Where a body that returned too late was at its time limit."""
+    """The stack at the time limit, for a body that returned after that limit."""
     retry_after: Micros | None = None
     """The wait before the next attempt, if the ledger is to store that."""
 
@@ -49,7 +49,7 @@ class _Unsuccessful(NamedTuple):
         return summarize(self.error)
 
     def traceback(self) -> str | None:
-        """Say where it ended, if that is known."""
+        """Return the error's traceback, or else the stack at the time limit, if known."""
         if self.raised:
             return traceback_of(self.error)[-_LONGEST_TRACEBACK:]
         if self.stack:
@@ -171,7 +171,7 @@ class Runner:
         return self._after_late_return(attempt) if is_late else None
 
     def _after_late_return(self, attempt: Attempt) -> _Unsuccessful | None:
-        """Judge a body that returned although its run had been cancelled."""
+        """Decide the result of a body that returned after a cancellation. `None` is success."""
         job, cause = self._job, attempt.cause()
         if cause is Outcome.TIMEOUT:
             return _Unsuccessful(cause, self._timeout(None), raised=False, stack=attempt.stack)

@@ -25,7 +25,7 @@ from .watchdog import Watchdog
 
 
 class Gate(Protocol):
-    """Where one of a job's threads waits for permission to begin each attempt."""
+    """The interface through which a job's thread gets permission to begin each attempt."""
 
     @property
     def place(self) -> Expiring | None:
@@ -38,7 +38,7 @@ class Gate(Protocol):
     def reserve(self, on_wait: Callable[[], None] | None) -> bool:
         """Get the permission before anything is claimed, and tell whether the thread has it.
 
-        If it must wait, it calls `on_wait` first. Without that, it does not wait.
+        If it must wait, it calls `on_wait` first. If `on_wait` is `None`, it does not wait.
         """
 
     def enter(self, run: RunState, ledger: Ledger) -> bool:

@@ -23,7 +23,7 @@ Listener: TypeAlias = Callable[[RunRecord], object]
 
 
 class HostContext:
-    """The `around` that is a web framework's context, which listeners and monitors get too.
+    """An `around` for a web framework's context, which also wraps listeners and monitors.
 
     `on_idle` is called on a job's thread before it waits, to free what the context has kept open.
     """
@@ -38,7 +38,7 @@ class HostContext:
 
 @attrs.frozen(eq=False)
 class Settings:
-    """The options of `Scheduler`, which documents them."""
+    """A scheduler's checked options. `Scheduler` documents each of them."""
 
     zone: Zone
     grace: timedelta | None
@@ -51,7 +51,7 @@ class Settings:
     concurrency: ConcurrencyLimit | None
     scheduler: "Scheduler"
     on_idle: tuple[Callable[[], object], ...] = attrs.field(init=False)
-    """Those of the host's contexts."""
+    """The `on_idle` functions of the `HostContext`s in `around`."""
 
     @on_idle.default
     def _find_on_idle(self) -> tuple[Callable[[], object], ...]:
@@ -59,5 +59,5 @@ class Settings:
 
     @property
     def host_contexts(self) -> list[Around]:
-        """Those of `around` that are a web framework's."""
+        """The items of `around` that are a web framework's contexts."""
         return [each for each in self.around if isinstance(each, HostContext)]

@@ -59,7 +59,7 @@ class _Unpickler(pickle.Unpickler):
     main_module_data: dict[str, object]
 
     def find_class(self, module: str, name: str) -> object:
-        # In a worker that multiprocessing spawned, the main script has the second name.
+        # In a worker that multiprocessing spawned, the main script is named `__mp_main__`.
         if module in ("__main__", "__mp_main__") and self.main_module_data:
             process = multiprocessing.current_process()
             # multiprocessing sets this private flag while it imports the main script, and has no
@@ -113,7 +113,7 @@ def _run(file: io.BytesIO) -> None:
     project = data.pop("django")
     unpickler = _Unpickler(file)
     unpickler.main_module_data = data
-    # `Scheduler.start` looks for this, so that a module that calls it starts no jobs here.
+    # `Scheduler.start` checks this flag, so importing a module that calls it starts no jobs here.
     flags = vars(multiprocessing.current_process())
     flags["katalyst_loading"] = True
 
@@ -131,7 +131,9 @@ def _run(file: io.BytesIO) -> None:
         if project:
             _set_up_django(*project)
     except Exception:
-        load_and_call()  # The body may not need Django. If it fails, its traceback shows both.
+        # The body may not need Django, so try it anyway. If it fails too, its traceback shows both
+        # errors.
+        load_and_call()
     else:
         load_and_call()
 

@@ -15,7 +15,7 @@ _LONGEST_TURN = 10 * MINUTE
 
 
 class Suspects:
-    """Which suspect run has its turn in this process."""
+    """The lock that lets a process's suspect runs take turns, one at a time."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
@@ -24,7 +24,7 @@ class Suspects:
         self._turn_ends: Micros = 0
 
     def take_turn(self, run: object) -> bool:
-        """Give a run the turn, unless another has it."""
+        """Take the turn for a run unless another has it, and tell whether this run has it."""
         with self._lock:
             now = self._clock.monotonic_us()
             if self._run is None or now >= self._turn_ends:

@@ -14,7 +14,7 @@ from .settings import Around
 
 
 def invoke(call: Callable[[], object], attempt: Attempt | None) -> object:
-    """Call a user's code, with `current_run()` giving `attempt`."""
+    """Call a user's code, with `current_run()` returning `attempt`."""
     token, pid = CURRENT_ATTEMPT.set(attempt), attempt.job.pid if attempt else os.getpid()
     try:
         result = call()
@@ -47,7 +47,8 @@ def invoke_callback(
         job.failure_log.failed(source, error, run)
         # on_error may have raised its own argument. Our frames refer to that error, and its
         # traceback now refers to them: a cycle that would keep the body's locals alive.
-        BaseException.with_traceback(error, None)  # Its class may refuse an assignment.
+        # Call the method, because the error's class may refuse an assignment to `__traceback__`.
+        BaseException.with_traceback(error, None)
         return None
     job.failure_log.succeeded(source)
     return result

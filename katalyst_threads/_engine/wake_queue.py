@@ -33,8 +33,8 @@ class WakeQueue:
         self._ticks: dict[tuple[Micros, int], _Tick] = {}
 
     def wait(self, waiter: Waiter, until: Micros, due: Micros) -> None:
-        """Do as `waiter.wait(until)`, in turn with the others that have the same `due`."""
-        if self._clock is not REAL_CLOCK:  # A virtual one wakes one thread at a time anyway.
+        """Wait like `waiter.wait(until)`, but wake in turn with the others of the same `due`."""
+        if self._clock is not REAL_CLOCK:  # A virtual clock wakes one thread at a time anyway.
             waiter.wait(until)
             return
         # Shared jobs follow the store's clock and others this host's, so the same `due` can mean
@@ -51,17 +51,21 @@ class WakeQueue:
         else:
             waiter.wait()
             with self._lock:
-                if waiter in tick.queue:  # It is not its turn, so the job itself was woken.
+                if waiter in tick.queue:
+                    # Still queued, so it was woken for another reason than its turn, such as a
+                    # cancellation.
                     del tick.queue[waiter]
                     return
-            # A long wait here could swallow a wake-up that came together with its turn.
+            # Wait out only a short remainder. A wake-up for another reason may have arrived
+            # together with the turn, and a long wait would delay the reaction to it.
             if until - self._clock.monotonic_us() < SECOND // 10:
                 waiter.wait(until)
         self._pass_turn(key, tick, until)
 
     def _pass_turn(self, key: tuple[Micros, int], tick: _Tick, until: Micros) -> None:
         with self._lock:
-            # A job that leaves early need wake another only if it had the last timer.
+            # Near the tick, always wake the next job. A job that leaves early does so only if it
+            # had the last timer, as nothing else would then wake the queue.
             if tick.queue and (tick.timers == 1 or until - self._clock.monotonic_us() < SECOND):
                 del tick.queue[following := next(iter(tick.queue))]
                 following.wake()

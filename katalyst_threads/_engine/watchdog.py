@@ -35,7 +35,7 @@ class Watchdog(HelperThread):
         self._wall_offset = clock.wall_offset()
 
     def watch(self, attempt: Attempt) -> None:
-        """Note where an attempt is at its time limit, and report it if it goes on after that."""
+        """Have an attempt's stack recorded at its time limit, and reported if it keeps running."""
         self._timed_attempts[attempt] = None
         # Only a limit of under half a second can fall before the next check.
         if attempt.limit < self._next_check:
@@ -48,7 +48,8 @@ class Watchdog(HelperThread):
     def limit_wait(self, until: Micros) -> Micros:
         """Shorten a wait if the wall clock was stepped since the last check.
 
-        If it were stepped back before the next check, nothing would wake the job to correct it.
+        If the clock stepped back again before the next check, the watchdog would see no step, and
+        nothing would wake the job to correct its wait.
         """
         if self._clock.was_stepped(self._wall_offset):
             return min(until, self._clock.monotonic_us() + self._clock.step_check_interval)
@@ -64,7 +65,8 @@ class Watchdog(HelperThread):
         self._report_stuck(now := self._clock.monotonic_us())
         if interval == NEVER:
             return NEVER
-        # Set first, so that a new attempt is either in the copy below, or sees this time.
+        # Set this before copying the attempts. A new attempt is then either in the copy, or `watch`
+        # compares its limit with this time and wakes this thread.
         self._next_check = now + interval
         attempts = [each for each in self._timed_attempts.copy() if each.stack is None]
         expired = [each for each in attempts if each.limit <= now]
@@ -82,7 +84,9 @@ class Watchdog(HelperThread):
         if stuck := [each for each in late if each.cause() is Outcome.TIMEOUT]:
             stacks = stacks_of(each.thread_id for each in stuck)
             for each, stack in zip(stuck, stacks, strict=True):
-                each.stack = each.stack or stack  # This thread may have been late for its limit.
+                # The stack is still unset if the watchdog woke too late to take it at the time
+                # limit.
+                each.stack = each.stack or stack
             emit = partial(self._emit, stuck, stacks, now)
             try:
                 Waiter("katalyst-report").start(emit)  # A slow log sink must not delay the checks.

@@ -60,9 +60,12 @@ class Worker:
         self._open(runtime, self._starts_paused, replaces.control if replaces else None)
 
     def reset(self, runtime: Runtime) -> None:
-        """Begin again, as after a fork. A pause in memory, and a cancellation or end, stay."""
+        """Reopen the job in a new runtime, as after a fork.
+
+        A cancellation, an end, and the pause of a job in memory are kept.
+        """
         if self._phase is not Phase.PENDING:
-            self.request = RunRequest()  # The parent carries it out.
+            self.request = RunRequest()  # The parent process carries out any pending request.
         self._phase = Phase.PENDING if self.active else Phase.ENDED
         self.source = runtime.source_for(self.job, self._may_share)
         stays_in_memory = not (self.control.is_shared or self.source.is_shared)
@@ -129,7 +132,7 @@ class Worker:
 
     @property
     def busy_threads(self) -> list[threading.Thread]:
-        """Those of its threads that are in a run or a completion callback."""
+        """The job's threads that are in a run or a completion callback."""
         if self._phase is Phase.CALLING_BACK:
             return [thread for thread in self.threads if thread.is_alive()]
         return [loop.thread for loop in self.loops if loop.thread and loop.current]
@@ -193,13 +196,13 @@ class Worker:
         loop.run(self._run_out)
 
     def note_loop_ended(self) -> bool:
-        """Tell whether that was the last of its loops."""
+        """Count one of the worker's loops as ended, and tell whether it was the last."""
         with self._runtime.lock:
             self._loops_left -= 1
             return self._loops_left == 0
 
     def end(self) -> bool:
-        """Mark the job as ended and call its completion callbacks. False if that was done."""
+        """Mark the job as ended and call its completion callbacks. Return false if it had ended."""
         with self._runtime.lock:
             if self.ended:
                 return False
@@ -214,7 +217,7 @@ class Worker:
         return True
 
     def _run_out(self) -> bool:
-        """Take no more manual runs, unless one has just been asked for."""
+        """Stop accepting manual runs and return true, unless one has just been requested."""
         with self._runtime.lock:
             if not self.request.wanted:
                 self._phase = Phase.OUT_OF_RUNS

@@ -46,7 +46,10 @@ class Limiter:
         return bool(self._queue or (self.shared and self.shared.waiting()))
 
     def is_turn_of(self, waiter: Waiter, size: int) -> bool:
-        """Tell whether nothing in this process keeps a thread waiting. If not, it will be woken."""
+        """Tell whether a waiter is first in the queue and this process has a place free.
+
+        If not, the waiter is woken when that changes.
+        """
         with self._lock:
             return next(iter(self._queue)) is waiter and self._taken < size
 
@@ -150,11 +153,11 @@ class ConcurrencyGate:
             self._limiter.give_back(place)
 
     def _has_run_out(self) -> bool:
-        """Tell whether a freeze or a slow store has outlasted the place, which may be another's."""
+        """Tell whether the place expired during a freeze or a slow request, so may be another's."""
         return self.place is not None and self.place.expires <= self._job.clock.monotonic_us()
 
     def _wait_in_run(self, run: RunState, ledger: Ledger, *, is_first: bool) -> tuple[Micros, bool]:
-        """Wait for a place, while the run is wanted. Return how long, and whether it queued."""
+        """Wait for a place until the run is cancelled. Return the wait, and whether it queued."""
         job, attempt, lease = self._job, Attempt(self._job, run), run.claim.lease
         began, was_queued, is_noted = job.clock.monotonic_us(), False, False
 

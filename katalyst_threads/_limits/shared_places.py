@@ -32,29 +32,32 @@ class Place(HeldLease):
 
 
 class Waiting(NamedTuple):
-    """A process that waits."""
+    """The stored entry of a process that waits for a place."""
 
     until: Micros
     size: int
-    """The size that it gives the limit."""
+    """The limit's size, as that process has configured it."""
 
 
 @attrs.define
 class Places:
-    """A limit as it is stored. Each entry says when it runs out."""
+    """The stored state of a limit: its holders and its queue, each entry with an expiry time."""
 
     held: dict[str, Micros] = attrs.Factory(dict)
     waiting: dict[str, Waiting] = attrs.Factory(dict)
-    """The processes that wait, first come first."""
+    """The processes that wait for a place, in order of arrival."""
     extended_at: Micros = 0
-    """When an entry was last added or extended, to show a step back of the clock."""
+    """When an entry was last added or extended. If that is in the future, the clock moved back."""
     unknown: dict[str, Any] = attrs.Factory(dict)
 
     def copy(self) -> Self:
         return attrs.evolve(self, held=self.held.copy(), waiting=self.waiting.copy())
 
     def follow_step_back(self, now: Micros) -> None:
-        """Move the entries back with the clock, or a dead process's would last that much longer."""
+        """If the clock has stepped back, move each entry's expiry back by as much.
+
+        Otherwise a dead process's entries would last longer by the size of the step.
+        """
         if (step := self.extended_at - now) > SECOND:
             self.held = {token: until - step for token, until in self.held.items()}
             self.waiting = {
@@ -63,7 +66,10 @@ class Places:
             self.extended_at = now
 
     def has_room_for(self, process: str, size: int) -> bool:
-        """Tell whether a place is left, once those ahead that can use one have theirs."""
+        """Tell whether a place is left for `process`, after those ahead of it in the queue.
+
+        A process ahead counts only if its own `size` would let it take a place.
+        """
         taken = len(self.held)
         for other, waiting in self.waiting.items():
             if other == process:
@@ -73,7 +79,7 @@ class Places:
 
 
 class SharedPlaces:
-    """This process's part in one limit. Only one thread at a time calls `take`."""
+    """This process's access to one limit in the store. One thread at a time calls `take`."""
 
     def __init__(self, shared: SharedStore, name: str, process: str, log: Log) -> None:
         self._keeper = shared.keeper
@@ -87,12 +93,15 @@ class SharedPlaces:
         self._holders: set[str] | None = None
         self._holders_since = self._client.clock.monotonic_us()
         self._lock = threading.Lock()
-        """Guards `_ours`, and what the lease keeper is told."""
+        """Guards `_ours`, and the calls of the lease keeper's `hold` and `drop`."""
         self._ours: dict[str, Place] = {}
-        """Any other stored place with this process's id is left over from a write that failed."""
+        """The places that this process holds or is taking, by token.
+
+        Any other stored place with this process's id is left over from a write that failed.
+        """
 
     def take(self, place: Place, size: int) -> bool:
-        """Take a place if it is this process's turn, and otherwise keep that turn for a while."""
+        """Take a place if it is this process's turn, or else join or stay in the stored queue."""
         place.token = self._id + secrets.token_hex(4)
         with self._lock:
             self._ours[place.token] = place

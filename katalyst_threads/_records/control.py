@@ -127,7 +127,9 @@ class RecordControl:
 
         change = Change(self.record.document, rule, urgent=True, must_write=paused)
         self._client.apply_for_user(self.schedule.name, change)
-        return not paused  # A job reads its record before each run, and so finds a pause.
+        # Only a resume needs a notice: a job reads its record before each run, and so finds a
+        # pause.
+        return not paused
 
     def request_run(self) -> bool:
         begun_before: int | None = None
@@ -163,8 +165,8 @@ class RecordControl:
         facts.problem, facts.outage = self.record.problem, client.pool.outage
         add_record_facts(facts, record, self.schedule)
         if seen and not seen.has_heartbeat and record.anchor is not None:
-            # The first release has no heartbeat, and nor has a process that does not poll. Such a
-            # process counts as live for as long as the job is not late.
+            # The first release writes no heartbeat, and neither does a process that does not poll.
+            # So assume that such a process runs the job for as long as the job is not late.
             is_running = record.lease is not None and facts.now < record.lease.until
             is_on_time = facts.lateness < max(client.lease_length, 2 * SECOND)
             facts.is_run |= bool(record.tally.paused) or is_running or is_on_time
@@ -186,11 +188,11 @@ def _runs_begun(record: Record) -> int:
 
 
 def _extra_run_began(record: Record, *, after: int) -> bool:
-    """Tell whether a run for no tick is among those with a number above `after`."""
+    """Tell whether a manual run with a number above `after` has begun."""
     if record.lease and record.lease.tick is None and _runs_begun(record) > after:
         return True
-    # The history does not say which runs had a tick, but an extra run starts as it is scheduled.
-    # So can a tick on a coarse clock, which is why the latest tick is left out.
+    # The history does not mark manual runs, but their scheduled time equals their start. On a
+    # coarse clock that can be true of a tick too, so the latest tick is excluded.
     return any(
         run.number > after and run.scheduled == run.started != record.last_tick
         for run in record.tally.history

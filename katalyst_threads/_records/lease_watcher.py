@@ -22,7 +22,10 @@ class _Awaited(NamedTuple):
 
 
 class LeaseWatcher:
-    """The leases that jobs here are waiting for. The outbox reads them all in one batch."""
+    """The watcher of other processes' leases that jobs in this process are waiting for.
+
+    It reads them all in one batch, on the outbox's thread.
+    """
 
     def __init__(self, shared: SharedStore) -> None:
         self._client = shared.client

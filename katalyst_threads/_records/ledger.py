@@ -28,7 +28,7 @@ from .releases import PendingReleases, Release, apply_releases
 from .unconfirmed_events import UnconfirmedEvents
 
 _STALL = SECOND
-"""A request that takes this long counts as an outage."""
+"""How long a request may take before the delay is treated as an outage."""
 
 
 class JobLeases(NamedTuple):
@@ -51,7 +51,7 @@ class SharedRecord:
     replaces: bool
     """Whether the job took the place of another in this process."""
     inherits_pause: bool
-    """Whether that job was paused in memory, and the store has yet to be told."""
+    """Whether the replaced job was paused in memory, and the store has yet to be told."""
     was_paused: bool = False
     """Whether the last claim found the job paused."""
     may_have_missed_ticks: bool = True
@@ -63,7 +63,7 @@ class SharedRecord:
 
 
 class JobLease(HeldLease):
-    """The lease in a job's record, as a `Renewable`."""
+    """A job's lease that this process holds. It is a `Renewable`, for the lease keeper."""
 
     def __init__(
         self,
@@ -84,7 +84,10 @@ class JobLease(HeldLease):
         self._keeper.note_renewal(self, change.result, change.snapshot.time)
 
     def excuse(self) -> Change[Record, bool] | None:
-        """Return the change after which losing this lease is no death, if deaths are counted."""
+        """Return the change that exempts losing this lease from the count of tries.
+
+        Return `None` for a job without `at_least_once`, which counts no tries.
+        """
         change = Change(
             self._record.document, lambda record, _: rules.set_excused(record, self._token, True)
         )
@@ -112,7 +115,7 @@ class RecordLedger:
         self._is_new = True
         self._running: tuple[Claim, JobLease] | None = None
         self._started: Micros = 0
-        """When the run in flight began, as its lease says, which leaves out waits at the gate."""
+        """The start that the lease records for the run in flight, moved on by waits at the gate."""
         self._awaited: Lease | None = None
         self._just_released = False
         self._postponed_until: Micros = 0
@@ -120,7 +123,7 @@ class RecordLedger:
         self._logged_problem = False
         self._expected: Micros = NEVER
         """When the thread should next wake, on the store's clock."""
-        # How far the store's clock and the wall clock were from the monotonic at the last claim.
+        # The offsets of the store's clock and the wall clock from the monotonic, at the last claim.
         self._store_offset: Micros | None = None
         self._wall_offset: Micros = 0
 
@@ -167,7 +170,8 @@ class RecordLedger:
         run = run and run._replace(process=None, traceback=None)
         self._keeper.drop(lease)
         self._releases.add(self._document, Release(claim.token, ended, run))
-        self._just_released = self._write_releases(skip_read=True)  # Or the next claim writes it.
+        # If this write fails, the next claim writes the release.
+        self._just_released = self._write_releases(skip_read=True)
         if not self._just_released or self._clock.monotonic_us() - now > _STALL:
             self._record.may_have_missed_ticks = True
         self._save_failures()
@@ -246,7 +250,8 @@ class RecordLedger:
 
     def _after_failed_claim(self, change: Change[Record, Decision], token: str) -> WaitUntil:
         if change.unconfirmed:
-            # The claim may have been written all the same. A release lets its tick run again.
+            # The claim may have been written although no reply came. A release makes its tick due
+            # again.
             self._releases.add(self._document, Release(token, 0, None))
         raise_faults([change])
         self._record.may_have_missed_ticks = True

@@ -21,9 +21,9 @@ class Release(NamedTuple):
 
 
 class PendingReleases:
-    """The releases of a process that are not confirmed. Writing one twice does no harm.
+    """A process's releases whose write is not yet confirmed. Writing one twice does no harm.
 
-    They are kept by the record's key, so that a job which replaces another finds that one's.
+    They are kept by the record's key, so that a job finds the releases of a job that it replaced.
     """
 
     def __init__(self, shared: SharedStore) -> None:
@@ -37,7 +37,7 @@ class PendingReleases:
             self._by_key.setdefault(document.key, {})[release] = document
 
     def of(self, document: Document[Record]) -> list[Release]:
-        """List one record's."""
+        """List the pending releases of one record."""
         with self._lock:
             return list(self._by_key.get(document.key, ()))
 
@@ -51,7 +51,10 @@ class PendingReleases:
                 self._by_key.pop(document.key, None)
 
     def write_later(self) -> None:
-        """Have the outbox write them all. A job that has ended makes no claim that would."""
+        """Have the outbox write all pending releases.
+
+        A job's next claim would normally write them, but a job that has ended makes no more claims.
+        """
         self._shared.outbox.send_after(self._write_all, RETRY_INTERVAL)
 
     def _write_all(self) -> None:

@@ -29,7 +29,7 @@ def encode_supplement(supplement: Supplement, anchor: Micros | None) -> str | No
 
 
 def decode_supplement(text: str | None, anchor: Micros | None) -> Supplement:
-    """Read a job's supplement. What was written for a record that is since deleted is ignored."""
+    """Read a job's supplement, ignoring one that was written for a record since deleted."""
     if not text:
         return Supplement()
     try:
@@ -49,4 +49,5 @@ def _supplement_from(anchor: Micros | None, fields: Fields) -> Supplement:
 
 
 def _belongs_to(fields: Fields, anchor: Micros | None) -> bool:
-    return fields.pop("anchor") in (anchor, None)  # `run_now` can precede the first claim.
+    # The anchor is `None` if `run_now` wrote the supplement before the job's first claim.
+    return fields.pop("anchor") in (anchor, None)

@@ -1,6 +1,7 @@
-"""What claims found, such as a lost run, while it is not known whether they were written.
+"""Keeping a claim's events, such as a lost run, until it is known whether it was written.
 
-Once a claim is written, no later claim finds the same events, so they would never be reported.
+If the claim was written but its reply was lost, no later claim finds the same events. Unless they
+were kept, they would never be reported.
 """
 
 from collections.abc import Iterable
@@ -22,7 +23,7 @@ class UnconfirmedEvents:
         self._events = _each_once([*self._events, *events])
 
     def settle(self, record: Record, new: tuple[ScheduleEvent, ...]) -> tuple[ScheduleEvent, ...]:
-        """Return those that the record confirms, and then the `new` ones."""
+        """Return the kept events that the record confirms, then the `new` ones, and forget them."""
         if not self._events:
             return new
         events, self._events = self._events, ()
@@ -30,7 +31,10 @@ class UnconfirmedEvents:
 
 
 def _each_once(events: list[ScheduleEvent]) -> tuple[ScheduleEvent, ...]:
-    """Missed ticks that are found again are later by then. The last finding stays."""
+    """Remove duplicate events, keeping the last of each.
+
+    Missed ticks are matched by their first tick, because their lateness grows between findings.
+    """
     unique = {each.first if isinstance(each, TicksMissed) else each: each for each in events}
     return tuple(unique.values())
 

@@ -1,4 +1,4 @@
-"""What the rules answer when a process asks for a run, and what they found on the way."""
+"""The decisions that the rules return when a process asks for a run, and their events."""
 
 from typing import NamedTuple, TypeAlias
 
@@ -67,7 +67,7 @@ class WaitUntil:
     at: Micros
     events: tuple[ScheduleEvent, ...] = ()
     due: Micros | None = None
-    """If a ledger has moved `at` from the wall clock to the monotonic one, what it was before."""
+    """The original `at` on the wall clock, if a ledger has converted `at` to the monotonic one."""
 
 
 @attrs.define

@@ -11,9 +11,10 @@ from .record import HISTORY, NO_FIELDS, SUCCESS, FinishedRun
 
 @attrs.define
 class Failures:
-    """A job's latest unsuccessful runs. It is updated only by those, so a success costs nothing.
+    """A job's latest unsuccessful runs.
 
-    Whoever reads it adds the job's present history to a copy.
+    It is updated only when a run does not succeed, so that a success costs nothing. To include
+    later runs, a reader updates a copy with the job's current history.
     """
 
     runs: tuple[FinishedRun, ...] = ()
@@ -22,7 +23,7 @@ class Failures:
     first_failure: FinishedRun | None = None
     """The first failure or timeout since the last success."""
     anchor: Micros | None = None
-    """Identifies the record that these belong to. A different value means that it was deleted."""
+    """The `anchor` of the job's record. If they differ, these failures are of a deleted record."""
     total: int = 0
     """How many runs had not succeeded, as of the last update."""
     unknown: Mapping[str, Any] = NO_FIELDS
@@ -33,7 +34,7 @@ class Failures:
         return attrs.evolve(self)
 
     def update(self, runs: Iterable[FinishedRun]) -> None:
-        """Take in runs, in any order. Of two versions of a run, the more detailed stays."""
+        """Merge in runs, in any order. Of two versions of a run, keep the more detailed."""
         by_number = {run.number: run for run in self.runs}
         for run in runs:
             if run.outcome is not SUCCESS:

@@ -49,11 +49,11 @@ class FinishedRun(NamedTuple):
     duration: Micros
     outcome: Outcome
     error: str | None
-    # The details, for which a stored record has no room.
+    # The fields below are details, which the stored format of a job's record leaves out.
     process: str | None = None
     traceback: str | None = None
     interrupted: bool = False
-    """Its process stopped, died or lost the lease, or the job was replaced."""
+    """Whether its process stopped, died or lost the lease, or the job was replaced."""
     key: str | None = None
 
     @property
@@ -115,41 +115,47 @@ class Lease:
 
     @property
     def is_repeat(self) -> bool:
-        """Whether its tick was used up before: the run was interrupted, and is starting again."""
+        """Whether this lease is for a tick whose earlier run was interrupted."""
         tick, previous = self.tick, self.previous_tick
         return tick is not None and previous is not None and previous >= tick
 
 
 @attrs.define
 class Supplement:
-    """The part of a record that is stored under a second key, as format 1 can gain no field."""
+    """The part of a record that `at_least_once`, `missed` and the warnings need.
+
+    It is stored under a second key, because older releases refuse a record with a new field.
+    """
 
     schedule: str | None = None
     """The cron expression and zone, or the period and `start_at`, that were registered last."""
     start_at: Micros | None = None
-    """With `end_at`, the dates that were registered last."""
+    """The `start_at` that was registered last. `end_at` below is recorded in the same way."""
     end_at: Micros | None = None
     unfinished_tick: Micros | None = None
     """The tick of an `at_least_once` job that has been claimed, and has not run to its end."""
     tries: int = 0
     """How often that tick has been claimed, not counting the runs that were stopped gracefully."""
     excused_token: str | None = None
-    """A lease whose loss is no try: its process was stopping, or its run had not begun."""
+    """The token of a lease whose loss does not count in `tries`.
+
+    That is so while its process is stopping, or while its run has not begun.
+    """
     repeat_ended: Micros | None = None
-    """When the last run ended that began late, as a repeat or after it was queued."""
+    """The end of the last run that began late, because it was a repeat or had been queued."""
     missed_tick: Micros | None = None
     given_up_tick: Micros | None = None
     given_up_at: Micros | None = None
     run_requested: bool = False
-    """A `run_now()` from a process that does not run the job waits to be carried out."""
+    """Whether a `run_now()` from a process that does not run the job is waiting."""
     request_token: str | None = None
-    """The lease that has taken such a request. If its run never begins, the request is put back."""
+    """The token of the lease that took that request, which is restored if the run never begins."""
     queued_tick: Micros | None = None
     """A tick that has had to wait under a concurrency limit, and has not run yet."""
     queued_token: str | None = None
-    """The lease whose holder is waiting under a concurrency limit now."""
+    """The token of the lease whose holder is waiting under a concurrency limit now."""
     queued_attempt: int = 0
-    """The attempt that it waits to begin."""
+    """The number of the attempt that the holder of `queued_token` is waiting to begin."""
     unknown: Mapping[str, Any] = NO_FIELDS
     """Stored fields that a later release wrote."""
 

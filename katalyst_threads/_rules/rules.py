@@ -27,7 +27,7 @@ from .triggers import MAX_LATENESS, FixedRate, Trigger
 LONGEST_STEP_BACK = 3 * HOUR
 MOST_TRIES = 5
 SUSPECT_AFTER = 2
-"""After this many deaths, a run no longer starts beside another that has had as many."""
+"""How many times a run must be lost to be a suspect. A process starts suspects one at a time."""
 
 LOST = "The process that held this run died, froze or lost the store, and its lease ran out."
 
@@ -42,11 +42,11 @@ class Schedule:
     jitter: Micros = 0
     at_least_once: bool = False
     starts_paused: bool = False
-    """Whether it is paused for as long as it has no record."""
+    """Whether the job counts as paused until it has a record."""
     identity: str | None = attrs.field(
         init=False, default=attrs.Factory(lambda self: self.trigger.identity, takes_self=True)
     )
-    """That of the trigger, which takes too long to work out at every run."""
+    """The trigger's `identity`, cached because it is too slow to compute at every run."""
     _in_words: str | None = attrs.field(init=False, default=None, eq=False)
 
     @property
@@ -71,7 +71,7 @@ class Schedule:
         return self.trigger.next(record, (record.anchor or 0) + self.initial_delay)
 
     def start_of(self, record: Record, tick: Micros) -> Micros:
-        """Add a tick's jitter. It is a hash, so all processes with the record agree on it."""
+        """Return a tick plus its jitter. The jitter is a hash, so all processes agree on it."""
         if not self.jitter:
             return tick
         import hashlib  # It loads OpenSSL, which is slow, and few jobs have jitter.
@@ -87,17 +87,17 @@ class Claimant:
     token: str = ""
     lease_length: Micros = NEVER
     manual: bool = False
-    """It asks for an extra run now, and not for the next tick."""
+    """Whether the process asks for an extra run now, instead of the next tick."""
     may_have_missed_ticks: bool = False
-    """It could not claim for a while: it has just started, was frozen, or had no store."""
+    """Whether it could not claim for a while: it just started, was frozen, or had no store."""
     clock_step_back: Micros = 0
-    """How far it has seen the clock move back since it last asked."""
+    """How far the process has seen the clock move back since it last asked."""
     may_take_over: bool = True
-    """It can trust that a lease which looks expired really is."""
+    """Whether the process can trust that a lease which looks expired really has expired."""
     is_new: bool = False
-    """The job has just been registered there, perhaps with another schedule than before."""
+    """Whether the process has just registered the job, perhaps with a changed schedule."""
     replaces: bool = False
-    """The job took the place of another there."""
+    """Whether the job replaced another of the same name in the process."""
 
 
 def claim(record: Record, schedule: Schedule, now: Micros, claimant: Claimant) -> Decision:
@@ -138,7 +138,7 @@ def claim(record: Record, schedule: Schedule, now: Micros, claimant: Claimant) -
 def claim_on_wall_clock(
     record: Record, schedule: Schedule, now: Micros, claimant: Claimant
 ) -> Decision:
-    """`claim`, for a record that follows a clock which can be stepped back."""
+    """Apply `claim`, after handling a step back of the clock and a newly registered schedule."""
     restarted = _restart_after_step_back(record, schedule, now, claimant)
     if claimant.is_new and not claimant.manual:
         register(record, schedule, now)
@@ -146,7 +146,8 @@ def claim_on_wall_clock(
             _disown_backlog(record, schedule, now)
     decision = claim(record, schedule, now, claimant)
     if isinstance(decision, Start) and decision.lease.tick is not None:
-        # In a rolling deploy an old process may have registered last. What runs is what counts.
+        # Record the schedule that actually runs: in a rolling deploy, an old process may have
+        # registered its own schedule last.
         record.supplement.schedule = schedule.identity
     if restarted:
         decision.events = (restarted, *decision.events)
@@ -154,7 +155,10 @@ def claim_on_wall_clock(
 
 
 def register(record: Record, schedule: Schedule, now: Micros) -> None:
-    """Note a job's cron expression and zone, or its grid. If that is new, drop its past ticks."""
+    """Store a job's dates and its schedule's `identity` in the record.
+
+    If the schedule has changed, use up its past ticks, so that they are not run as missed ones.
+    """
     register_dates(record, schedule, now)
     before, record.supplement.schedule = record.supplement.schedule, schedule.identity
     if schedule.identity in (before, None) or record.anchor is None:
@@ -163,14 +167,19 @@ def register(record: Record, schedule: Schedule, now: Micros) -> None:
     if schedule.trigger.has_max_lateness:
         if not schedule.makes_up_ticks:
             return
-        if before is None:  # An older release notes no expression. Make up only what it would have.
+        if before is None:
+            # The record is from an older release, which stores no expression. Make up only the
+            # ticks that release would have.
             since = now - MAX_LATENESS
     if (tick := schedule.next_tick(record)) is not None and tick < since:
         record.last_tick = since - 1
 
 
 def register_dates(record: Record, schedule: Schedule, now: Micros) -> None:
-    """Note a job's dates. Past ticks outside its old ones were never due, so none was missed."""
+    """Store a job's `start_at` and `end_at`, and use up past ticks outside the previous dates.
+
+    Those ticks were never due, so they must not count as missed.
+    """
     supplement, window = record.supplement, schedule.trigger.window
     start, end = supplement.start_at, supplement.end_at
     supplement.start_at, supplement.end_at = (
@@ -190,13 +199,17 @@ def register_dates(record: Record, schedule: Schedule, now: Micros) -> None:
 def skip_late_ticks(
     record: Record, schedule: Schedule, now: Micros, may_have_missed_ticks: bool
 ) -> tuple[Micros | None, Micros, tuple[TicksMissed, ...]]:
-    """Use up the late ticks that will not run. Return the next tick, its start, and the missed."""
+    """Use up the late ticks that will not run.
+
+    Return the next tick, its start with jitter, and the events for any ticks that were missed.
+    """
     missed: tuple[TicksMissed, ...] = ()
     trigger, earliest = schedule.trigger, (record.anchor or 0) + schedule.initial_delay
     while (tick := trigger.next(record, earliest)) is not None:
         start = schedule.start_of(record, tick) if schedule.jitter else tick
         if tick == record.supplement.queued_tick and trigger.has_max_lateness:
-            return tick, start, missed  # It was in time when it was queued.
+            # It was on time when it was queued, so waiting has not made it too late.
+            return tick, start, missed
         if now < start or not (
             skip := trigger.skip(record, tick, now, start - tick, may_have_missed_ticks)
         ):
@@ -218,7 +231,10 @@ def renew(record: Record, token: str, until: Micros) -> bool:
 
 
 def set_excused(record: Record, token: str, excused: bool) -> bool:
-    """Say whether losing this lease is no death of its tick. Return false if the token has none."""
+    """Set whether losing this lease is exempt from its tick's count of tries.
+
+    Return false if `token` does not hold the lease.
+    """
     lease, supplement = record.lease, record.supplement
     if lease is None or lease.token != token:
         return False
@@ -248,7 +264,10 @@ def release(record: Record, token: str, ended: Micros, run: FinishedRun | None) 
 
 
 def enter_queue(record: Record, token: str, attempt: int) -> bool:
-    """Note that the holder of the lease waits under a concurrency limit. False if it is lost."""
+    """Note that the lease's holder waits under a concurrency limit.
+
+    Return false if `token` no longer holds the lease.
+    """
     lease, supplement = record.lease, record.supplement
     if lease is None or lease.token != token:
         return False
@@ -259,7 +278,10 @@ def enter_queue(record: Record, token: str, attempt: int) -> bool:
 
 
 def leave_queue(record: Record, token: str, attempt: int, started: Micros) -> bool:
-    """End that wait, and tell whether the attempt may begin. `started` leaves the waits out."""
+    """End a wait under a concurrency limit, and tell whether the attempt may begin.
+
+    `started` is the lease's new start, moved forward so that its duration excludes the waits.
+    """
     lease = record.lease
     if lease is None or lease.token != token:
         return False
@@ -274,7 +296,10 @@ def leave_queue(record: Record, token: str, attempt: int, started: Micros) -> bo
 
 
 def request_run(record: Record, schedule: Schedule) -> bool:
-    """Ask for an extra run in any process. False if the job has ended in all of them."""
+    """Store a request for an extra run, which any process may start.
+
+    Return false if the job has ended in every process.
+    """
     if record.anchor is not None and not record.lease and schedule.next_tick(record) is None:
         return False
     record.supplement.run_requested = True
@@ -313,7 +338,10 @@ def _restart_after_step_back(
 
 
 def _disown_backlog(record: Record, schedule: Schedule, now: Micros) -> None:
-    """Make the ticks that a replaced job's slow run covered count as downtime, and so as one."""
+    """Make the ticks that passed during a replaced job's slow run count as downtime.
+
+    A fixed rate then runs once for all of them, instead of catching up on each.
+    """
     trigger = schedule.trigger
     if isinstance(trigger, FixedRate) and record.anchor is not None:
         tick = schedule.next_tick(record)
@@ -323,7 +351,8 @@ def _disown_backlog(record: Record, schedule: Schedule, now: Micros) -> None:
 
 def _lease_for_repeat(record: Record, tick: Micros, now: Micros, claimant: Claimant) -> Lease:
     if record.supplement.tries >= SUSPECT_AFTER:
-        record.supplement.excused_token = claimant.token  # Until it really begins.
+        # Losing this lease counts as a try only once the run has begun.
+        record.supplement.excused_token = claimant.token
     record.supplement.tries += 1
     used_up = max(record.last_tick or 0, tick)
     record.lease = Lease(claimant.token, now + claimant.lease_length, now, tick, used_up)
@@ -343,11 +372,12 @@ def _note_end_of_try(
 
 
 def _note_end_of_lease(supplement: Supplement, lease: Lease, ended: Micros, *, began: bool) -> None:
-    """Keep the request and the queued tick of a run that never began, and otherwise clear them."""
+    """Clear a lease's run request and queued tick, or keep them due if its run never began."""
     if not began:
         supplement.run_requested |= supplement.request_token == lease.token
     elif lease.tick is not None and supplement.queued_tick is not None:
-        if lease.tick == supplement.queued_tick:  # If not, a pause or a new schedule dropped that.
+        if lease.tick == supplement.queued_tick:
+            # They differ if a pause or a new schedule dropped the queued tick.
             supplement.repeat_ended = ended
         supplement.queued_tick = None
     supplement.request_token, supplement.queued_token, supplement.queued_attempt = None, None, 0
@@ -361,7 +391,10 @@ def _give_up(supplement: Supplement, tick: Micros, now: Micros) -> RunGivenUp:
 
 
 def _end_expired_lease(record: Record, lease: Lease) -> tuple[RunLost, ...]:
-    """Record its run as lost, unless that was still queued. Then its tick is due again."""
+    """End an expired lease, and record its run as lost.
+
+    A run that was still queued for its first attempt is not lost: its tick is due again.
+    """
     if record.is_queued and record.supplement.queued_attempt == 1:
         release(record, lease.token, lease.until, None)
         return ()

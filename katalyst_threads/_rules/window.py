@@ -10,17 +10,17 @@ from .._base.time import NEVER, Micros, micros
 from .._base.zones import Zone, in_zone
 
 NO_END = NEVER - 1
-"""The `end_at` of a call that has none. A tick of `NEVER` is still after it."""
+"""The `end_at` of a task's call that has no end. It is below `NEVER`, so that tick is past it."""
 
 
 @attrs.frozen
 class Window:
-    """The span in which ticks may fall, both ends included. Naive datetimes await `bind`."""
+    """The span in which ticks may fall, both ends included. `bind` resolves naive datetimes."""
 
     start_at: datetime | None = None
     end_at: datetime | None = None
     start: Micros | None = None
-    """Like `end`, it is set by `bind`."""
+    """`start_at` in microseconds. `bind` sets it, and sets `end` from `end_at`."""
     end: Micros = NEVER
 
     def __bool__(self) -> bool:

@@ -9,7 +9,7 @@ from .features import Features
 
 
 def warn_of_stuck_runs(log: Log, stuck: Sequence[Worker]) -> None:
-    """Show where each run is that has outlasted the grace."""
+    """Log the stack of each run that is still going after the grace period."""
     busy = [(worker, thread.ident) for worker in stuck for thread in worker.busy_threads]
     for (worker, _), stack in zip(busy, stacks_of(ident for _, ident in busy), strict=True):
         template = 'Job "{job}" is still running after the grace. It is at:\n{}'

@@ -14,7 +14,7 @@ from .supervisor import Supervisor
 
 
 class JobHandle:
-    """The controls of one job or a group. `Scheduler.jobs` and `Scheduler.handle` return one.
+    """A handle that controls one job or a group, from `Scheduler.jobs` or `Scheduler.handle`.
 
     Every timeout here is in seconds or a `timedelta`, and in real time even on a virtual clock.
     One that is negative or no duration raises `SchedulerConfigurationError`.
@@ -88,7 +88,9 @@ class JobHandle:
         if not all(_wait_for_end(worker, deadline) for worker in self._workers):
             return False
         if self._supervisor.on_own_thread:
-            return True  # Completion callbacks that waited for each other's thread would deadlock.
+            # Do not join the threads: two completion callbacks that joined each other's would
+            # deadlock.
+            return True
         return all(deadline.join(thread) for worker in self._workers for thread in worker.threads)
 
     def cancel_and_join(self, timeout: Duration | None = None) -> bool:

@@ -42,14 +42,17 @@ def call_before_pools_close(hook: Callable[[], None]) -> None:
 
 
 def close_process_pools() -> None:
-    """Do what an interrupted exit skips, or `multiprocessing` would wait for their workers."""
+    """Close the process pools, which an interrupted exit skips.
+
+    Otherwise `multiprocessing` would wait for ever for their workers.
+    """
     if close := getattr(sys.modules.get(_PROCESS_POOLS), "_python_exit", None):
         close()
 
 
 @contextmanager
 def main_thread_ended() -> Iterator[bool]:
-    """Release the threads that wait for the main thread's end. Tell whether that was possible."""
+    """Mark the main thread as ended, to release threads that join it. Yield whether that worked."""
     main: Any = threading.main_thread()
     if main.ident != threading.get_ident() or not main.is_alive():
         yield True
@@ -58,7 +61,8 @@ def main_thread_ended() -> Iterator[bool]:
         try:
             yield True
         finally:
-            held = threading.Lock()  # Python is about to release it too, and expects it held.
+            # Python is about to release this lock itself, so put a held one in its place.
+            held = threading.Lock()
             held.acquire()
             main._tstate_lock = held  # noqa: SLF001
     else:
@@ -93,7 +97,9 @@ class ServingThreads:
         """Wait until none is left."""
         while self.exist():
             if alive := [each for each in _outside_pools() if each.is_alive()]:
-                alive[0].join(1)  # With a limit: it may be a worker that its pool has yet to list.
+                # Join with a timeout: the thread may be a worker that its pool has yet to list,
+                # which would never end.
+                alive[0].join(1)
             else:
                 time.sleep(_POLL_SECONDS)
 
@@ -132,7 +138,8 @@ def _tasks_by_pool() -> list[list[Future[object]]]:
 
 
 def _work_items(thread: threading.Thread) -> list[Any]:
-    if (pending := getattr(thread, "pending_work_items", None)) is not None:  # A process pool's.
+    if (pending := getattr(thread, "pending_work_items", None)) is not None:
+        # Only a process pool's manager thread has this attribute.
         return list(pending.copy().values())
     top = current_frames().get(thread.ident or 0)
     return [

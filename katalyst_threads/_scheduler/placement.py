@@ -13,12 +13,12 @@ class Host(NamedTuple):
     """The web app or test around a scheduler. The defaults are those of a plain `Scheduler`."""
 
     is_web_app: bool = False
-    """If so, and it is not running here, it is taken to run in other processes."""
+    """Whether the host is a web app. If it is not running here, it is assumed to run elsewhere."""
     is_switched_off: bool = False
     is_loading: Callable[[], bool] = lambda: False
-    """Whether the app is still being imported, when a command has yet to apply its flags."""
+    """Tells whether the app is still being imported, so a command's flags are not yet applied."""
     is_under_test: Callable[[], bool] = lambda: False
-    """Until it is started, a scheduler under test leaves its store alone."""
+    """Tells whether a test is running. If so, the scheduler uses no store until it is started."""
     why_it_will_not_start: Callable[[], str | None] = lambda: None
     """Says why the host will not start the scheduler in this process, if that is certain."""
     is_master: Callable[[], bool] = lambda: False
@@ -26,7 +26,10 @@ class Host(NamedTuple):
 
 
 class Placement(NamedTuple):
-    """The jobs with any of `only`, if there are such tags, and none of `skip`."""
+    """The filter that decides, by their tags, which jobs run in this process.
+
+    A job must have none of the tags in `skip` and, unless `only` is empty, one of those in `only`.
+    """
 
     only: frozenset[str] = frozenset()
     skip: frozenset[str] = frozenset()
@@ -53,7 +56,7 @@ def placement_of(only: str | Iterable[str] | None, skip: str | Iterable[str] | N
 
 
 def placement_from_text(only: str | None, skip: str | None) -> Placement:
-    """Read the command line's flags."""
+    """Make a placement from the command line's comma-separated tags."""
     return placement_of(split_tags(only), split_tags(skip))
 
 

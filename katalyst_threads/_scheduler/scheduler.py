@@ -58,7 +58,7 @@ class SchedulerOptions(TypedDict, total=False):
 
 
 class Scheduler(Decorators):
-    """A set of jobs that it runs, each on a thread of its own.
+    """A scheduler, which holds a set of jobs and runs each on a thread of its own.
 
     Args:
         jobs: Jobs to register now. More can be added with `jobs` or the decorators.
@@ -348,7 +348,8 @@ def supervisor_of(scheduler: Scheduler) -> Supervisor:
 
 def calls_in(scheduler: Scheduler, job: TaskJob) -> "TaskCalls":
     """Return a task's calls in a scheduler or, inside a run of a copy of it, in that copy."""
-    # A listener has no attempt, and a thread that was given a body's context has no job.
+    # Try both ways to find the running scheduler: a listener has no current attempt, and a thread
+    # that only copied a body's context variables is not a job's thread.
     attempt = CURRENT_ATTEMPT.get()
     settings = attempt.job.settings if attempt else settings_of_this_thread()
     running = settings.scheduler if settings else scheduler

@@ -19,8 +19,12 @@ from .supervisor import Supervisor
 _started: dict[weakref.ref[Supervisor], None] = {}
 _exit_deadlines: "weakref.WeakKeyDictionary[Supervisor, Deadline]" = weakref.WeakKeyDictionary()
 _with_calls: dict[Supervisor, int | None] = {}
-"""Each with the pid of the server's master, if its workers inherit the calls."""
-# Both are by pid, because a fork inherits them.
+"""The unstarted schedulers that hold calls in memory.
+
+The value is the pid of the server's master, if its forked workers inherit the calls.
+"""
+# The signal that began the exit, and whether the drain has begun. Both are kept by pid, because a
+# forked child inherits them.
 _exit_signals: dict[int, int] = {}
 _draining: set[int] = set()
 
@@ -40,7 +44,10 @@ def warn_of_calls_at_exit(supervisor: Supervisor) -> None:
 
 
 def grace_deadline(supervisor: Supervisor) -> Deadline:
-    """Return the end of the grace. A `close()` in a user's exit hook gets no second one."""
+    """Return the end of the grace period.
+
+    At exit the first deadline is reused, so `close()` in a user's exit hook adds no second grace.
+    """
     return _exit_deadlines.get(supervisor) or Deadline(supervisor.settings.grace)
 
 
@@ -75,7 +82,7 @@ def exit_on_signal(number: int, *, wait_for_threads: bool = True) -> None:
 def stopping_on_signals(stop: Callable[[], None]) -> Iterator[list[int]]:
     """Call `stop` on SIGINT or SIGTERM while the block lasts, if this is the main thread.
 
-    It gives the list of the signals received so far.
+    Yield a list, to which each signal that is received is appended.
     """
     received: list[int] = []
 
@@ -94,13 +101,15 @@ def stopping_on_signals(stop: Callable[[], None]) -> Iterator[list[int]]:
 
 
 def open_schedulers() -> list[Supervisor]:
-    """List those that were started in this process, and are not closed or closing."""
+    """List the schedulers that were started in this process, and are not closed or closing."""
     started = [each for ref in _started.copy() if (each := ref()) and each.started]
     return [each for each in started if not (each.closed or each in _exit_deadlines)]
 
 
 def _exit(installed_in: int, wait_for_threads: bool, number: int, _: object) -> None:
-    if os.getpid() != installed_in:  # A fork, such as a pool's worker, that is meant to be killed.
+    if os.getpid() != installed_in:
+        # A forked child, such as a pool's worker, inherited this handler, and should die of the
+        # signal.
         _end_by_signal(number)
     elif installed_in not in _draining:  # A repeated signal must not cut the drain short.
         if not wait_for_threads:
@@ -120,7 +129,11 @@ def _add_thread_hook() -> None:
 
 @functools.cache
 def _add_multiprocessing_hook(pid: int) -> None:
-    """Before Python 3.13, a child closes its queues and pools ahead of the threads' hooks."""
+    """Close the schedulers first when a `multiprocessing` child exits.
+
+    Before Python 3.13, such a child closes its queues and pools before `threading`'s exit hooks
+    run.
+    """
     from multiprocessing.util import Finalize
 
     Finalize(None, _close_unless_threads_serve, exitpriority=sys.maxsize)

@@ -60,7 +60,8 @@ def warn_of_jobs(supervisor: Supervisor, workers: Sequence[Worker], *, at_start:
             "stop or a crash still loses the run of {}. Give it one, such as sqlite:///jobs.db.",
             show(names),
         )
-    # Every process has the jobs that were there at the start. A later one may be this one's own.
+    # Every process is assumed to have the jobs registered before start(), so with a store another
+    # can run them. A job that is registered later may exist only here.
     unshared = [each for each in workers if not (each.is_shared or (has_store and at_start))]
     if names := [each.name for each in unshared if not supervisor.placement.includes(each.job)]:
         supervisor.log.emit(
@@ -80,9 +81,10 @@ def warn_if_nothing_to_run(supervisor: Supervisor) -> None:
 
 
 def _schema(supervisor: Supervisor) -> str:
-    """Name the schema, as processes with different search paths would each run every tick.
+    """Return the words that name the PostgreSQL schema in the start-up line, if it is known.
 
-    Only the server can tell it, and `start()` waits no more than a moment for that.
+    It is logged because processes with different search paths use different tables, and would each
+    run every tick. Only the server knows the schema, and `start()` waits only a moment for it.
     """
     client = supervisor.process().client
     if not (client and str(client.store).lower().startswith("postg")):

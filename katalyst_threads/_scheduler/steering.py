@@ -35,7 +35,7 @@ def set_paused(
 def run_now(
     supervisor: Supervisor, workers: Sequence[Worker], *, everywhere: bool = False
 ) -> tuple[list[Worker], list[str]]:
-    """Ask for an extra run of each job that can have one. Return those, and any warning."""
+    """Request an extra run of each job. Return the workers that accepted, and any warning."""
     supervisor.update_process()
     names, jobs = show([each.name for each in workers]), [e for e in workers if not is_task(e.job)]
     if workers and not jobs:

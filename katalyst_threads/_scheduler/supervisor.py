@@ -36,7 +36,7 @@ _TIME_TO_END = 0.2
 """The seconds within which most runs end once they are stopped."""
 
 _Spawn: TypeAlias = Callable[..., threading.Thread]
-"""Starts a thread, given its waiter, its function and the arguments of that."""
+"""A function that starts a thread, given its waiter, its target and the target's arguments."""
 
 
 class Supervisor:
@@ -52,7 +52,7 @@ class Supervisor:
         self.host = Host()
         self.placement = Placement()
         self.has_heartbeat = True
-        """False for a scheduler that is started for one run, and is no process worth listing."""
+        """Whether to write a heartbeat. False if the scheduler is started for only one run."""
         self.startup_calls = StartupCalls(self.log)
         self.started_at: Micros = 0
         self.serving = 0
@@ -136,7 +136,10 @@ class Supervisor:
         return workers
 
     def start(self, skip: Container[str] = ()) -> bool:
-        """Start the threads of all jobs but those in `skip`, or none. False if already started."""
+        """Start the threads of all jobs not in `skip`. Return false if already started.
+
+        If one thread cannot start, none does.
+        """
         if self.settings.store and not (self.started or self.stopped):
             backend_of(self.settings.store).check()
         self._asked_to_start |= not self.stopped
@@ -249,7 +252,11 @@ class Supervisor:
                 )
 
     def _join(self, threads: Sequence[threading.Thread], deadline: Deadline) -> None:
-        """Wait for the threads. The process may exit under a run that is slow to end."""
+        """Wait for the threads until the deadline.
+
+        Runs that are slow to end are first marked as excused in the store, so that if the process
+        exits before they end, their loss does not count towards giving them up.
+        """
         soon = deadline.limited_to(0, _TIME_TO_END)
         if not all(map(soon.join, threads)):
             for source in {each.source for each in self.registry.all_live() if each.has_claim}:
@@ -292,7 +299,7 @@ class Supervisor:
                 self.stop()  # stop() ran during the block, and missed these jobs.
 
     def _cancel_with_predecessors(self, worker: Worker, reason: CancelReason) -> None:
-        """Its run in flight may be that of a job which it replaced, and let finish."""
+        """Cancel a job, and any job that it replaced whose run was left to finish."""
         if worker.active:
             for namesake in self.registry.live.get(worker.name, ()):
                 if namesake is not worker and namesake.has_claim:
@@ -332,7 +339,10 @@ class Supervisor:
             time.sleep(0)  # Thousands of threads woken at once would fight for the GIL for seconds.
 
     def _needs_helpers(self) -> bool:
-        """Keep renewing after `stop()`, so that a run which has not ended keeps its lease."""
+        """Tell whether the helper threads must keep running.
+
+        They outlast `stop()` until the last job ends, so that a run in flight keeps its lease.
+        """
         return not self.stopped or self.serving > 0
 
     def _serve(self, worker: Worker, predecessors: Sequence[Worker], loop: JobLoop) -> None:
@@ -354,7 +364,8 @@ class Supervisor:
     def _end_unstarted(self, workers: Sequence[Worker]) -> None:
         """End the cancelled jobs that have no thread to end them."""
         if all(each.threads for each in workers):
-            return  # Without the lock, which the threads that have just been woken are after.
+            # Return without taking the lock, which the job threads that were just woken need.
+            return
         with self.process().lock:
             unstarted = [each for each in workers if each.cancelled and not each.threads]
         for worker in unstarted:
@@ -380,7 +391,8 @@ class Supervisor:
 
     def _reset_workers(self, process: Features) -> None:
         if not self._started_in and (memory := self._process.memory) and not process.store:
-            memory.database.reset_after_fork()  # The calls that were scheduled at boot go on here.
+            # Keep the calls that were scheduled before the fork, while the app loaded.
+            memory.database.reset_after_fork()
             process.memory = memory
         live = self.registry.all_live()
         for worker in {*live, *self.registry.latest.values()}:

@@ -22,7 +22,7 @@ _SHORTEST_WAIT, _LONGEST_WAIT = 200, SECOND // 20
 class Batcher(Generic[T]):
     """A queue of requests that `send` handles a list at a time, on `at_once` threads at most.
 
-    `send` stores each request's result in the request, and so it must its errors.
+    `send` must not raise: it stores each request's result or error in the request.
     """
 
     def __init__(self, send: Callable[[list[T]], None], at_once: int) -> None:
@@ -32,7 +32,7 @@ class Batcher(Generic[T]):
         """Guards the attributes below."""
         self._open: _Batch[T] | None = None
         self._expected = 0
-        """How many threads of the batches that have just ended are yet to come back."""
+        """How many threads of the batches that have just ended have yet to submit again."""
         self._expected_until: Micros = 0
 
     def submit(self, request: T) -> None:
@@ -74,7 +74,7 @@ class Batcher(Generic[T]):
                 self._expected_until = now + patience
 
     def _await_expected(self, batch: "_Batch[T]") -> None:
-        """Wait a moment for the last batch's threads, or they would all miss this round trip."""
+        """Wait a moment for the last batch's threads to submit again, so they share this batch."""
         batch.complete = Waiter()
         if self._expected:
             batch.complete.wait(self._expected_until)
@@ -84,9 +84,9 @@ class _Batch(Generic[T]):
     """Requests that are sent together."""
 
     complete: Waiter | None = None
-    """Where its sender waits until no further request is expected."""
+    """The waiter on which the sending thread waits until no further request is expected."""
     sent: Latch | None = None
-    """Where the other threads wait."""
+    """The latch on which the other threads wait until the batch has been sent."""
 
     def __init__(self, requests: list[T]) -> None:
         self.requests = requests

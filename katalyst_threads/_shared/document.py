@@ -21,7 +21,7 @@ Value = TypeVar("Value", bound=Copyable)
 Result = TypeVar("Result")
 
 HEARTBEAT_MARK = "+"
-"""Ends the versions that are written by a process which has a heartbeat."""
+"""The suffix of each version that is written by a process which has a heartbeat."""
 
 _LOCKED_TOO_LONG = SECOND // 2
 
@@ -33,7 +33,10 @@ class Snapshot(NamedTuple, Generic[Value]):
     value: Value
     time: StoreTime
     text_hashes: tuple[int, int]
-    """To skip decoding the same text again. An edit by hand may leave the version as it was."""
+    """Hashes of the stored texts, to skip decoding the same text again.
+
+    The version is not enough for that, because an edit by hand may leave it unchanged.
+    """
 
     @property
     def has_heartbeat(self) -> bool:
@@ -56,7 +59,8 @@ class Document(Generic[Value]):
     has_heartbeat: bool | None = None
     """Whether to mark its versions as written by a process that writes a heartbeat.
 
-    `None` leaves the mark as it is. A record of format 1 has no other room for that fact.
+    `None` leaves the mark as it is. The mark is in the version because a job's record cannot gain a
+    field.
     """
     last_seen: Snapshot[Value] | None = None
     damage: str | None = None
@@ -90,16 +94,16 @@ class Change(Generic[Value, Result]):
 
     document: Document[Value]
     rule: Callable[[Value, Micros], Result] | None
-    """Changes the value in place, given the store's time. `None` only reads.
+    """A function that changes the value in place, given the store's time. `None` only reads.
 
     It is applied again after a conflict, perhaps to a value that already holds its own change.
     """
     skip_read: bool = False
-    """Assume that the document is as last seen. If that is right, it saves a round trip."""
+    """Whether to assume that the document is as last seen. If it is, that saves a round trip."""
     urgent: bool = False
-    """Send it first, and try even a store that has just failed."""
+    """Whether to send this change before others, and even to a store that has just failed."""
     must_write: bool = False
-    """Write it even if the rule changes nothing."""
+    """Whether to write the document even if the rule changes nothing."""
 
     done: bool = attrs.field(default=False, init=False)
     error: BaseException | None = attrs.field(default=None, init=False)
@@ -109,9 +113,9 @@ class Change(Generic[Value, Result]):
     finished: Micros = attrs.field(default=0, init=False)
     """When the store confirmed it, on the monotonic clock."""
     unconfirmed: bool = attrs.field(default=False, init=False)
-    """A write was sent and no reply came, so it may have been made."""
+    """Whether a write was sent and no reply came, so that it may have been made."""
     unconfirmed_results: tuple[Result, ...] = attrs.field(default=(), init=False)
-    """What the rule gave for each such write."""
+    """The rule's result for each write that got no reply."""
     refused: Snapshot[Value] | None = attrs.field(default=None, init=False)
     """What the last write was based on, if the store refused it."""
 
@@ -134,6 +138,6 @@ def raise_faults(changes: Sequence[Change[Any, Any]]) -> None:
 
 
 def all_succeeded(changes: Sequence[Change[Any, Any]]) -> bool:
-    """Tell whether all the changes were made, after `raise_faults`."""
+    """Tell whether all the changes were made. Raise the error of any that failed through a bug."""
     raise_faults(changes)
     return all(change.succeeded for change in changes)

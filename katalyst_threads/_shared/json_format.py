@@ -76,7 +76,7 @@ def fields_of(value: Any) -> Fields:
 
 
 def take(fields: Fields, name: str, kind: Any, default: object = ...) -> Any:
-    """Remove a field, which must be of that type, and return it."""
+    """Remove a field and return it. Raise `TypeError` unless it is an instance of `kind`."""
     if not isinstance(value := fields.pop(name, default), kind):
         raise TypeError(name)
     return value

@@ -68,11 +68,11 @@ class LeaseKeeper(HelperThread, Generic[Held]):
             return list(self._held)
 
     def trusted_until(self, time: StoreTime) -> Micros:
-        """Return when a run must stop, if its lease was last written on the basis of this time."""
+        """Return when a run must stop trusting a lease that was last written at `time`."""
         return time.asked + self._trusted_for
 
     def note_renewal(self, lease: HeldLease, is_ours: bool, time: StoreTime) -> None:
-        """Move the end of a lease after its renewal. One that has run out stays so."""
+        """Update a lease's expiry after a renewal. A lease that has expired stays expired."""
         now = self._clock.monotonic_us()
         if not is_ours:
             lease.expires = min(lease.expires, now)
@@ -108,7 +108,7 @@ class Renewable(Protocol):
         """Return the change that renews them."""
 
     def after_renewal(self, change: Change[Any, Any]) -> None:
-        """Take note of that change, which has been made."""
+        """Update the leases after the change from `renewal` has been written."""
 
 
 def renew_documents(client: StoreClient, held: list[Renewable]) -> bool:

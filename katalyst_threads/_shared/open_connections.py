@@ -13,9 +13,9 @@ _LEARNED_LIMIT_LASTS = 5
 
 
 class OpenConnections:
-    """The idle connections, and a count of the rest.
+    """A process's open connections to a store: the idle ones, and a count of the rest.
 
-    If a server refuses one more connection, those that work are shared for a while, in turn.
+    If the server refuses a new connection, threads take turns with the open ones for a while.
     """
 
     def __init__(self, most: int) -> None:
@@ -25,7 +25,7 @@ class OpenConnections:
         self._changed = threading.Condition(self._lock)
         self._idle: list[Connection] = []
         self._open = 0
-        """How many are idle, lent or being closed."""
+        """How many connections are idle, borrowed or being closed."""
         self._opening = 0
         self._no_more_until = Deadline(0)
         self._queue: list[object] = []
@@ -50,7 +50,7 @@ class OpenConnections:
             return connection, False
 
     def give_back(self, connection: Connection, *, keep: Callable[[], bool]) -> None:
-        """Take back a connection that works. Unless it is kept or awaited, it is closed."""
+        """Take back a working connection. Close it unless `keep()` is true or a thread waits."""
         with self._lock:
             if keep() or self._queue:
                 self._idle.append(connection)
@@ -60,7 +60,7 @@ class OpenConnections:
         self.close(connection)
 
     def close(self, connection: Connection) -> None:
-        """Close a borrowed connection. It counts until that is done."""
+        """Close a borrowed connection. It counts towards the limit until it is closed."""
         try:
             close_quietly(connection)
         finally:
@@ -119,11 +119,17 @@ class OpenConnections:
 
 
 _all: dict[weakref.ref[OpenConnections], int] = {}
-"""Each with the pid of its process. A WeakSet cannot be copied while other threads add to it."""
+"""Every `OpenConnections`, with the pid of its process.
+
+It is not a WeakSet, which cannot be copied while other threads add to it.
+"""
 
 
 def _close_idle_before_fork() -> None:
-    """Some drivers end a connection for the parent too when the child lets go of its copy."""
+    """Close the idle connections, so that a forked child does not inherit them.
+
+    With some drivers, a child that discards its copy ends the parent's connection too.
+    """
     for ref, pid in _all.copy().items():
         if pid == os.getpid() and (connections := ref()):
             connections.close_idle()
@@ -134,7 +140,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def _close_unless_forked(connections: list[Connection], pid: int) -> None:
-    """A child must not close its parent's connections, which would end them for the parent too."""
+    """Close connections, except in a forked child, where that would end the parent's too."""
     for connection in connections if pid == os.getpid() else ():
         close_quietly(connection)
 

@@ -34,7 +34,7 @@ class Outbox(HelperThread):
                 self.waiter.wake()
 
     def send_after(self, request: Request, delay: Micros) -> None:
-        """Do as `send_by`, with a time from now."""
+        """Call `request` after `delay`, unless it is due earlier already."""
         self.send_by(request, self._clock.monotonic_us() + delay)
 
     def send_and_wait(self, request: Request, deadline: Deadline) -> None:
@@ -58,7 +58,7 @@ class Outbox(HelperThread):
         with self._lock:
             now = self._clock.monotonic_us()
             due = [request for request, when in self._due.items() if when <= now]
-        with ExitStack() as stack:  # One that raises keeps no other from being sent.
+        with ExitStack() as stack:  # The stack sends every request, even if an earlier one raises.
             for request in reversed(due):
                 stack.callback(self._send, request)
         with self._lock:

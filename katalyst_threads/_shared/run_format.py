@@ -27,7 +27,7 @@ def encode_failures(failures: Failures) -> str:
 
 
 def decode_failures(text: str | None) -> Failures:
-    """Read a job's failures. They only inform, so damaged ones are dropped and stop no job."""
+    """Read a job's failures. Damaged ones are dropped, as they are only for reports."""
     return load_unless_damaged(text, _failures_from) or Failures()
 
 
@@ -49,6 +49,6 @@ def run_to_json(run: FinishedRun) -> dict[str, Any]:
 
 
 def run_from_json(fields: dict[str, Any]) -> FinishedRun:
-    """Read what `run_to_json` gave. Raises `TypeError`, `KeyError` or `ValueError` if it cannot."""
+    """Read what `run_to_json` returned, or raise `TypeError`, `KeyError` or `ValueError`."""
     fields = fields | {"outcome": Outcome(fields["outcome"])}
     return FinishedRun(*(take(fields, name, kind) for name, kind in _RUN_TYPES.items()))

@@ -25,7 +25,7 @@ class StoreTime(NamedTuple):
 
     @property
     def offset(self) -> Micros:
-        """What to add to the monotonic clock to get the store's. It errs on the early side."""
+        """What to add to the monotonic clock to get the store's time, or slightly less."""
         return self.now - self.answered
 
 
@@ -38,7 +38,7 @@ class StoreClock:
         self._has_own_clock = has_own_clock
         self._lease_length = lease_length
         self._largest_offset = None if has_own_clock else clock.wall_offset()
-        """The most that the store's clock was ahead of the monotonic, at the last read."""
+        """An upper bound on how far the store's clock was ahead of the monotonic, when read."""
         self._steady_offset = -NEVER
         self._wall_offset = 0
         self._no_takeover_until = 0
@@ -58,7 +58,7 @@ class StoreClock:
         return self.estimate() - self._clock.wall_us()
 
     def note_read(self, time: StoreTime) -> None:
-        """Take in the time that a read has brought back."""
+        """Update the estimate with the time from a read, and detect a step forward."""
         self.last_read = time
         before, self._largest_offset = self._largest_offset, time.now - time.asked
         if before is not None and time.offset - before > self._lease_length // 10:
@@ -71,7 +71,10 @@ class StoreClock:
         return self._clock.wall_us()
 
     def now(self, read_store: Callable[[], None]) -> StoreTime:
-        """Return a time that is fit to be stored. It calls `read_store` now and then."""
+        """Return the store's time, accurate enough to be stored.
+
+        It calls `read_store` if the last read is too old, or the wall clock was stepped since.
+        """
         clock, read = self._clock, self.last_read
         now = clock.monotonic_us()
         if not self._has_own_clock:
@@ -85,8 +88,8 @@ class StoreClock:
             read_store()
             self._wall_offset, now, read = wall_offset, clock.monotonic_us(), self.last_read
             assert read is not None
-        # A slow reply makes the store's clock look behind. Going back would reorder new calls, so
-        # the offset falls only if this read rules it out.
+        # A slow reply makes the store's clock look behind, and a time that went back would reorder
+        # new calls. So keep the previous offset unless this read proves it wrong.
         if not read.offset <= (offset := self._steady_offset) <= read.now - read.asked:
             offset = self._steady_offset = read.offset
         return StoreTime(now + offset, now - (read.answered - read.asked), now)

@@ -18,8 +18,8 @@ from .store_client import StoreClient
 class StoredFailures:
     """One job's failures in the store, and those of this process that are not there yet.
 
-    Methods take the tally and the anchor of the job's record, by which they tell the failures of a
-    record that has since been deleted. Only one thread at a time may add and save.
+    Methods take the tally and anchor of the job's record, to recognise and ignore failures left by
+    a record that has since been deleted. Only one thread at a time may add and save.
     """
 
     def __init__(self, job_key: str) -> None:
@@ -36,7 +36,8 @@ class StoredFailures:
 
     def write(self, tally: Tally, anchor: Micros | None) -> Change[Failures, None] | None:
         """Return the change that saves the unsaved runs which are in the record, if any are."""
-        # Another process may have recorded the run of that number as lost.
+        # Leave out a run that differs from the record's run of the same number: another process may
+        # have recorded it as lost.
         recorded = {run.number: run[:6] for run in tally.history}
         known = [run for run in self.unsaved if run.number <= tally.runs]
         runs = [run for run in known if recorded.get(run.number, run[:6]) == run[:6]]
@@ -48,7 +49,7 @@ class StoredFailures:
             self.unsaved = ()
 
     def read_if_outdated(self, tally: Tally, anchor: Micros | None) -> list[Change[Failures, None]]:
-        """Return the read to make, unless the record shows that there is nothing new."""
+        """Return the read that refreshes the failures, or none if the record shows no new ones."""
         seen = self.last_seen(tally, anchor)
         # A slow process may save a run's details after another has saved those of a later run.
         # Until then that run has no `process`.

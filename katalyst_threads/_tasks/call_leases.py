@@ -23,7 +23,7 @@ _LARGEST_BATCH = 100
 
 
 class CallLease(HeldLease):
-    """A row that this process has claimed, and the time at which it asked for that."""
+    """The lease of a call that this process has claimed, with its row and the claim's time."""
 
     def __init__(
         self,
@@ -39,12 +39,15 @@ class CallLease(HeldLease):
         self.time = time
 
     def as_it_was(self, now: Micros) -> Finish:
-        """Return the end of this lease that leaves its call unchanged."""
+        """Return the `Finish` that ends this lease and leaves its call unchanged."""
         return Finish(self.task.key, self.row.key, self.row.token, NEVER, now)
 
 
 class CallLeases:
-    """The leases of a process's calls. Its keeper renews them, and the outbox writes late ends."""
+    """The leases of a process's calls.
+
+    A lease keeper renews them, and the outbox retries the ends that could not be written at once.
+    """
 
     def __init__(self, call_client: CallClient, outbox: Outbox) -> None:
         self.keeper = LeaseKeeper("katalyst-call-leases", call_client.client, self._renew_all)
@@ -71,7 +74,8 @@ class CallLeases:
         try:
             renewed = self._call_client.write(lambda table: table.renew(rows, until), urgent=True)
         except StoreRefused:
-            # MySQL's SKIP LOCKED does not skip gap locks. Read which leases are still ours.
+            # The renewal was refused, as happens at a gap lock, which MySQL's SKIP LOCKED does not
+            # skip. So only read which leases are still ours.
             renewed = self._call_client.read(partial(_locked_or_lost, rows), urgent=True)
         locked: dict[TaskState, list[CallLease]] = {}
         for lease, is_ours in zip(leases, renewed, strict=True):
@@ -86,7 +90,7 @@ class CallLeases:
         return [is_ours is not False for is_ours in renewed]
 
     def excuse_all(self, deadline: Deadline) -> None:
-        """Store that losing any of the present leases is no death of its call."""
+        """Mark all held leases as excused, so that losing one does not count in `deaths`."""
         rows = []
         for lease in self.keeper.held():
             with suppress(*DAMAGED):
@@ -113,7 +117,7 @@ class CallLeases:
         self._outbox.send_after(self.write_ends, RETRY_INTERVAL)
 
     def undo_later(self, task: TaskState, token: str) -> None:
-        """Have whatever an unanswered claim may have taken given back."""
+        """Have the outbox release any calls that a claim which got no reply may have taken."""
         with self._lock:
             self._unanswered[token] = task
         self._outbox.send_after(self.write_ends, RETRY_INTERVAL)
@@ -136,7 +140,7 @@ class CallLeases:
             self._outbox.send_after(self.write_ends, RETRY_INTERVAL if is_down else SECOND // 5)
 
     def undo_claims(self, task: TaskState) -> None:
-        """Give back now whatever a task's unanswered claims have taken."""
+        """Release now any calls that were taken by a task's claims which got no reply."""
         with self._lock:
             tokens = {token for token, own in self._unanswered.items() if own is task}
         if not tokens:
@@ -153,7 +157,7 @@ class CallLeases:
             self._call_client.wake_for(task, min(row.due for row in rows))
 
     def _end(self, finishes: list[Finish]) -> Sequence[bool | None]:
-        """Write ends together. If that is refused, halve them until the one to blame is alone."""
+        """Write the ends of leases together. If refused, bisect them to find the one to blame."""
         if len(finishes) <= _LARGEST_BATCH:
             try:
                 return (
@@ -179,6 +183,9 @@ class CallLeases:
 
 
 def _locked_or_lost(leases: list[LeasedCall], table: CallTable) -> list[bool | None]:
-    """Answer as `CallTable.renew` would if every row were locked."""
+    """Return `None` for each lease that its token still holds, and false for each lost one.
+
+    That is what `CallTable.renew` would return if every row were locked.
+    """
     rows = ((table.get(task, key), token) for task, key, token in leases)
     return [None if row and row.token == token else False for row, token in rows]

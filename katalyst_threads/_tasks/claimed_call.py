@@ -47,7 +47,7 @@ class PutOff(NamedTuple):
 
     finish: Finish
     obstacle: Obstacle | None = None
-    """`None` if this is nothing to report."""
+    """Why the call does not run, or `None` if that is not worth reporting."""
     why: str = ""
     failure: FinishedRun | None = None
     """The failed run that it counts as, if any."""
@@ -60,12 +60,13 @@ class Screening(NamedTuple):
     job: TaskJob
     lease: CallLease
     failed_run: Callable[[str, Micros, str], FinishedRun]
-    """Makes the history's entry from a key, a tick and a reason."""
+    """A function that makes a failed run for the history from a key, a tick and a reason."""
 
     def decide(self, late_from: Micros) -> ClaimedCall | PutOff:
-        """Decode the call and check it. Its lateness is what it was at `late_from`."""
+        """Decode the call, and decide whether it runs now. Lateness is measured at `late_from`."""
         row, now, task_key = self.lease.row, self.lease.time.now, self.lease.task.key
-        if row.format > CALL_FORMAT:  # A process of a later release is going to run it.
+        if row.format > CALL_FORMAT:
+            # A later release wrote it, so leave it to a process of that release.
             return PutOff(postponed(self.lease, now + rules.MISFIT_INTERVAL))
         try:
             call = decode_call(row)
@@ -110,7 +111,10 @@ class Screening(NamedTuple):
         )
 
     def _leave_to_others(self, claimed: ClaimedCall) -> PutOff:
-        """Offer the call again without end, as its next tick cannot be worked out here."""
+        """Postpone a call for another process, as this one cannot compute its next tick.
+
+        Unlike a call whose arguments do not fit, it is offered again indefinitely.
+        """
         now, state = self.lease.time.now, claimed.call.state
         why = f"This process cannot follow its schedule: {claimed.call.unknown_schedule}."
         obstacle, failure = None, None

@@ -53,14 +53,15 @@ R = TypeVar("R", Exchange, _SurveyRequest)
 
 
 class Claims:
-    """The requests that the threads of a process's tasks make for each call."""
+    """The sender of claims, ends and surveys, which batches those of all a process's tasks."""
 
     def __init__(self, call_client: CallClient, leases: CallLeases, process: str) -> None:
         self._call_client = call_client
         self._leases = leases
         store = call_client.client.store
         is_server = backend_of(store).has_clock
-        # Only the poll finds a call that comes in ahead of the position.
+        # A claim that starts at the saved position misses new calls that sort before it. Only the
+        # poll finds those, so keep no position without one.
         self._keeps_position = is_server and store.poll is not None
         # With two batches, one is on its way while the threads of the other run their calls.
         self._exchanges = Batcher(
@@ -71,13 +72,13 @@ class Claims:
         self._token_numbers = itertools.count()
 
     def exchange(self, request: Exchange) -> None:
-        """Carry out a request. A call that it claims is renewed from then on."""
+        """End and claim as a request asks. The lease of a claimed call is renewed from then on."""
         self._exchanges.submit(request)
         if request.error is not None:
             raise _own_copy(request.error)
 
     def survey(self, task: TaskState) -> Survey:
-        """Look at a task's calls."""
+        """Return a `Survey` of a task's calls, read in a batch with those of other threads."""
         self._surveys.submit(request := _SurveyRequest(task))
         if request.error is not None:
             raise _own_copy(request.error)
@@ -126,7 +127,7 @@ class Claims:
         tries: list[list[Take]],
         table: CallTable,
     ) -> tuple[Sequence[bool | None], list[list[CallRow]]]:
-        """Make one try, with tokens of its own, and add its takes to `tries`."""
+        """Make one try at ending and claiming, with new tokens, and append its takes to `tries`."""
         tries.append(takes := [])
         for task, own in wanting.items():
             assert time is not None

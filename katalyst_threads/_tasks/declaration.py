@@ -27,7 +27,8 @@ class TaskJob(Job):
     _fitting_counts: set[int] = attrs.field(factory=set, init=False, eq=False)
 
     def __attrs_post_init__(self) -> None:
-        pass  # Unlike a job's body, this one may take arguments. `task_job` has checked it.
+        # Skip `Job`'s check of the body, as a task's may take arguments. `task_job` has checked it.
+        pass
 
     def misfit(self, args: tuple[object, ...]) -> str | None:
         """Say why the function cannot take these arguments, without showing them."""

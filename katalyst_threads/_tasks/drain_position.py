@@ -18,7 +18,10 @@ _MOST_CLAIMS_UNSURVEYED, _LONGEST_UNSURVEYED = 5000, 10 * SECOND
 
 
 class DrainPosition:
-    """Where a task's next claim starts. It takes no lock: a race only makes one search longer."""
+    """The position in the index from which a task's next claim searches.
+
+    It takes no lock, because a race only makes one search longer.
+    """
 
     def __init__(self) -> None:
         self.start = BEGINNING
@@ -28,15 +31,16 @@ class DrainPosition:
         self._surveyed_at: Micros = 0
 
     def note_claimed(self, rows: Sequence[CallRow]) -> None:
-        """Move on to the calls that have just been claimed."""
+        """Advance the position to the calls that have just been claimed."""
         self._claims += len(rows)
-        # `run_now` can leave a call's `due` far behind its place, so one claim moves nothing.
+        # `run_now` can leave a call's `due` far from its position in the index, so one claim is not
+        # trusted. Use the earliest of the last three.
         self._latest.append(min(Position(row.due, row.revision) for row in rows))
         if len(latest := list(self._latest.copy())) == self._latest.maxlen:
             self.start = min(latest)
 
     def note_due(self, due: Micros) -> None:
-        """Go back to a call that is due earlier than those being claimed."""
+        """Move the position back if a call is due before it."""
         if due < self.start.wake:
             self.restart(Position(due))
 
@@ -46,7 +50,7 @@ class DrainPosition:
         self.start = start
 
     def poll_may_skip(self, now: Micros) -> bool:
-        """Tell whether this poll may leave the task out, because it is draining. Call it once."""
+        """Tell whether this poll may skip the task because it is draining. Call it once a poll."""
         claims, before, self._claims_at_poll = self._claims, self._claims_at_poll, self._claims
         if (
             claims - before >= _DRAINING_FROM

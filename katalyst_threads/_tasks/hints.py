@@ -26,13 +26,13 @@ _SHORTEST_PAUSE = SECOND // 50
 _PAUSE_IN_ROUND_TRIPS = 10
 _RECONNECT_AFTER = 5 * SECOND
 _RENEW_AFTER = 5 * MINUTE
-"""A firewall may drop a silent connection without a word, so the listener then opens another."""
+"""How often the listener reconnects, because a firewall may silently drop an idle connection."""
 
 
 class HintSender:
-    """The hints that wait to be sent, and a thread that lasts while there are any.
+    """The sender of hints, with a thread that lasts only while there are any to send.
 
-    The first goes at once. Those that follow soon after are gathered, one for each task.
+    The first hint is sent at once. Those that follow soon after are merged into one for each task.
     """
 
     def __init__(self, client: StoreClient) -> None:
@@ -44,7 +44,7 @@ class HintSender:
         self._pause = Waiter("katalyst-hint-sender")
 
     def send(self, task_key: str, due: Micros) -> None:
-        """Have the other processes told that a task has a call which is due then."""
+        """Queue a hint to the other processes that a task has a call which is due at `due`."""
         with self._lock:
             self._unsent[task_key] = min(due, self._unsent.get(task_key, due))
             if self._thread is None:
@@ -53,7 +53,7 @@ class HintSender:
                     _sending[self] = os.getpid()
 
     def finish(self, deadline: Deadline) -> None:
-        """Send what is gathered without the pause, and wait for that."""
+        """Send the queued hints without the usual pause, and wait until they are sent."""
         while (thread := self._thread) and deadline.left():
             self._pause.wake()
             thread.join(0.01)
@@ -101,17 +101,21 @@ class HintReceiver(HelperThread):
         now, hints = self._clock.monotonic_us(), []
         if not self.waiter.is_open:
             self.waiter.open()
-            return now  # A stop may have come before that, with nothing to wake.
-        if self._client.pool.outage:  # The server may be at its limit, and the pool goes first.
+            # Loop again at once, because a stop that came before the sockets existed could not wake
+            # this thread.
+            return now
+        if self._client.pool.outage:
+            # The server may be at its connection limit, so free this connection for the pool.
             self._disconnect()
             return now + SECOND
-        if self._client.store_clock.last_read is None:  # Likewise, at the start.
+        if self._client.store_clock.last_read is None:
+            # At the start, let the pool connect first, in case the server has few connections left.
             return now + SECOND // 50
         try:
             if now >= self._connect_at:
                 self._connect(now)
             hints = self._listener.hints() if self._listener else []
-        except Exception:  # The poll reports a store that is down.
+        except Exception:  # Nothing is logged here, because the poll reports a store that is down.
             self._disconnect()
             self._connect_at = now + _RECONNECT_AFTER
         for hint in hints:
@@ -168,11 +172,12 @@ class _SocketWaiter(Waiter):
     def wake(self) -> None:
         super().wake()
         if self._pair:
-            with suppress(OSError):  # It is full of wake-ups, or closed.
+            # The socket is closed, or its buffer is already full of wake-ups.
+            with suppress(OSError):
                 self._pair[1].send(b"!")
 
     def wait_or_read(self, until: Micros, other: HintListener | None) -> None:
-        """Do as `wait`, and return also when the other socket has something to read."""
+        """Wait until woken, until the time `until`, or until `other` has something to read."""
         assert self._pair is not None
         with selectors.DefaultSelector() as selector:
             selector.register(self._pair[0], selectors.EVENT_READ)
@@ -193,14 +198,17 @@ _listening: dict[HintReceiver, int] = {}
 
 @atexit.register
 def _finish_sending() -> None:
-    """Let the last hints go, so that no connection is in use at an exit or a fork."""
+    """Wait for the last hints to be sent, so that no connection is in use at an exit or a fork."""
     for sender, pid in _sending.copy().items():
         if pid == os.getpid():
             sender.finish(Deadline(1))
 
 
 def _let_go_of_listeners() -> None:
-    """Keep a forked child from holding its parent's connection open, should the parent die."""
+    """Point a forked child's copies of the listeners' sockets at the null device.
+
+    Otherwise the child would hold its parent's connection open after the parent died.
+    """
     while _listening:
         with open(os.devnull) as nothing:
             os.dup2(nothing.fileno(), _listening.popitem()[1], inheritable=False)

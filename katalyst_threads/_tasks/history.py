@@ -30,25 +30,28 @@ _MOST_WRITERS = 100
 
 @attrs.define
 class _Batch:
-    """Runs that are not in the record yet. They are numbered from 1 until they are."""
+    """A batch of runs that are not in the record yet. Until then they are numbered from 1."""
 
     writer: str
     id: str
-    """It begins with `writer`."""
+    """The batch's unique id, which begins with `writer`."""
     tally: Tally = attrs.Factory(Tally)
     unsuccessful: list[FinishedRun] = attrs.Factory(list)
     last_started: Micros = 0
     given_up: tuple[Micros, Micros] | None = None
     queued_since: Micros | None = None
     written: list[FinishedRun] = attrs.Factory(list)
-    """The unsuccessful runs as the latest write numbered them, whose reply may have been lost."""
+    """The unsuccessful runs as the latest write numbered them, kept in case its reply was lost."""
 
     def write_to(self, record: TaskRecord, now: Micros) -> None:
-        """The rule that saves it."""
+        """Add the batch to the record. This is the rule of the `Change` that saves it."""
         self.written = self.add_to(record) or self.written
 
     def add_to(self, record: TaskRecord) -> list[FinishedRun]:
-        """Add it, unless that is done. Return its unsuccessful runs with their final numbers."""
+        """Add the batch to a record, unless it is there already.
+
+        Return the unsuccessful runs that this added, with their final numbers.
+        """
         if self.id in record.batches:
             return []
         ours, tally, before = self.tally, record.tally, record.tally.runs
@@ -74,7 +77,7 @@ class TaskHistory:
         self.document = Document(f"{key}\ttask", self._decode, encode_task)
         self.failures = StoredFailures(f"{key}\ttask")
         self.starts_paused = False
-        """Whether the task is paused for as long as it has no record."""
+        """Whether the task counts as paused until it has a record."""
         self._writer = secrets.token_hex(5)
         self._batch_numbers = itertools.count()
         self._lock = threading.Lock()
@@ -120,7 +123,7 @@ class TaskHistory:
                 batch.given_up = (run.scheduled, given_up_at)
 
     def set_queued_since(self, since: Micros) -> None:
-        """Note since when a due call waits under a concurrency limit or, with 0, that none does."""
+        """Note since when a due call has waited under a concurrency limit. 0 means none waits."""
         with self._lock:
             self._batch().queued_since = since
 
@@ -190,14 +193,14 @@ class HistorySaver:
         self._saving = threading.Lock()
 
     def save_soon(self, history: TaskHistory, delay: Micros = 0) -> None:
-        """Have a history saved that has just been added to."""
+        """Have the outbox save a history that has just changed."""
         if history not in self._unsaved:
             self._unsaved[history] = None
             soonest = self._client.clock.monotonic_us() + delay
             self._outbox.send_by(self._save_once, max(soonest, self._saved_at + _SAVE_INTERVAL))
 
     def save_now(self) -> None:
-        """Save all on this thread, as a task ends. What fails is tried again later."""
+        """Save all histories on this thread, as a task ends. What fails is tried again later."""
         for _ in range(2):  # A batch that failed earlier has to go before the latest.
             self._save(self._client.apply)
 
@@ -208,7 +211,8 @@ class HistorySaver:
         with self._saving:
             self._saved_at = self._client.clock.monotonic_us()
             histories = list(self._unsaved.copy())
-            for history in histories:  # First, so that a run which ends from now on asks again.
+            # Unmark them before writing, so that a run which ends meanwhile schedules another save.
+            for history in histories:
                 del self._unsaved[history]
             try:
                 self._write(histories, apply)

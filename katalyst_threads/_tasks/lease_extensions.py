@@ -21,11 +21,12 @@ class _Extensions:
     """The stored ends of a task's extended leases."""
 
     until: dict[str, Micros] = attrs.Factory(dict)
-    """By token."""
+    """When each extended lease ends, by its token."""
     unknown: dict[str, Any] = attrs.Factory(dict)
 
     def copy(self) -> Self:
-        return attrs.evolve(self)  # The rule replaces `until`, and never changes it.
+        # A shallow copy is enough, because `extend` replaces the `until` dict and never mutates it.
+        return attrs.evolve(self)
 
 
 class LeaseExtensions:
@@ -47,7 +48,7 @@ class LeaseExtensions:
         self._apply(Change(self._document, rule, urgent=True))
 
     def live_tokens(self) -> set[str]:
-        """Read which leases are extended past the present."""
+        """Read the extensions, and return the tokens of those that have not expired."""
         self._apply(change := self._document.read())
         value, now = change.snapshot.value, change.snapshot.time.now
         return {token for token, until in value.until.items() if now < until}

@@ -108,7 +108,8 @@ class TaskLedger:
         try:
             return self._release(claimed, lease, ending)
         except BaseException:
-            self._leases.keeper.drop(lease)  # So that it runs out, and the call is taken back.
+            # Stop renewing the lease, so that it expires and the call is taken back.
+            self._leases.keeper.drop(lease)
             raise
 
     def _release(self, claimed: ClaimedCall, lease: CallLease, ending: Ending | None) -> Found:
@@ -125,7 +126,9 @@ class TaskLedger:
             after = rules.after_run(
                 call, turn, run, now, at_least_once=self._job.config.at_least_once
             )
-        if run.outcome is Outcome.LOST:  # Whoever ends its lease records it, so it counts once.
+        if run.outcome is Outcome.LOST:
+            # Another process may be taking back the lost run too. Only the one that ends the lease
+            # records the run, so that it counts once.
             counts = False
             with suppress(StoreUnavailable):
                 counts = bool(self._exchange(claimed.finish(after, now), wants_call=False))
@@ -187,7 +190,8 @@ class TaskLedger:
             if not self._call_client.read_records([task])[0]:
                 return WaitUntil(self._clock.monotonic_us() + task.history.document.retry_interval)
             self._claims.survey(task)
-        if self._has_failed:  # Or each try would leave one more claim to undo.
+        if self._has_failed:
+            # Undo unanswered claims first, or each try during an outage would add another to undo.
             self._leases.undo_claims(task)
             self._has_failed = False
         time = self._call_client.time(task)
@@ -206,11 +210,13 @@ class TaskLedger:
         if self._gate:
             self._queue_mark.clear()
         until = task.next_wake(task.first_wakes)
-        # A hint wakes a thread in every idle process. Those that came too late need not survey.
+        # A hint wakes a thread in every idle process, and only one gets the call. The others skip
+        # the survey, and wait for the time that they already knew.
         if not hinted_due <= time.now < until:
             until = task.next_wake(self._claims.survey(task).first_wakes)
         if until <= time.now:
-            # It is due and could not be taken, so its row is locked, or it has only just come.
+            # A call is due but was not claimed: its row is locked, or it has only just been added.
+            # Back off, so as not to spin.
             self._backoff = min(2 * self._backoff + 500, RETRY_INTERVAL)
             until = time.now + self._backoff
         if not task.rest(self._thread.waiter, until, changes):
@@ -277,7 +283,9 @@ class TaskLedger:
             is_suspect=state.deaths >= SUSPECT_AFTER,
         )
         self._running = _Running(claim, claimed, lease)
-        if state.excused and not claim.is_suspect:  # A stop excused an earlier lease.
+        if state.excused and not claim.is_suspect:
+            # A stop excused an earlier lease of this call. Clear that, so that losing this one
+            # counts.
             self.begin_suspect()
         return claim
 
@@ -369,11 +377,16 @@ class TaskLedger:
                 self._leases.keeper.drop(lease)
         if self._gate and not self._taken:
             self._gate.leave()
-        if finish.tick != NEVER:  # This thread may be busy when the call is next due.
+        if finish.tick != NEVER:
+            # Unless the call is removed, tell an idle thread of it, as this thread may be busy when
+            # the call is next due.
             self._call_client.wake_for(self._task, finish.wake or finish.due or lease.row.due)
 
     def _exchange(self, finish: Finish | None, *, wants_call: bool) -> bool | None:
-        """End a lease, and claim a call as `_taken`. Return `Exchange.ended`."""
+        """End a lease, claim a call into `_taken`, or both.
+
+        Return whether the lease has ended, or `None` if its row is locked.
+        """
         self._claims.exchange(
             request := Exchange(self._task, finish, wants_call, self._thread.wake_all)
         )

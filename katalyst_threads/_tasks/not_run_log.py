@@ -30,7 +30,10 @@ class NotRunLog:
         self._counts: dict[tuple[str, Obstacle, bool], int] = {}
 
     def sums_up(self, task: str, obstacle: Obstacle, has_failed: bool) -> bool:
-        """Count a call, and tell whether it is left to the summary. The first few are not."""
+        """Count a call that was not run, and tell whether to log it only in the summary.
+
+        The first few of each kind get a log line of their own.
+        """
         with self._lock:
             kind = (task, obstacle, has_failed)
             count = self._counts[kind] = self._counts.get(kind, 0) + 1

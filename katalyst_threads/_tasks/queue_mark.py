@@ -12,7 +12,7 @@ from .state import TaskState
 
 
 class QueueMark:
-    """One thread's part in the mark of its task."""
+    """One thread's way to set and clear the mark that its task waits under a concurrency limit."""
 
     def __init__(self, task: TaskState, call_client: CallClient, histories: HistorySaver) -> None:
         self._task = task
@@ -21,7 +21,7 @@ class QueueMark:
         self._since: Micros | None = None
 
     def set(self) -> None:
-        """Note that this thread waits for a place, unless it has already."""
+        """Mark that this thread waits for a place. An earlier start of the wait is kept."""
         if self._since is None:
             self._since = self._stored() or self._call_client.client.store_clock.estimate()
         if self._task.history.queued_since() is None:
@@ -35,7 +35,8 @@ class QueueMark:
         return since
 
     def _stored(self) -> Micros | None:
-        if self._task.history.queued_since() is not None:  # Another process may have cleared it.
+        if self._task.history.queued_since() is not None:
+            # Read the record again, as another process may have cleared the mark.
             self._call_client.read_records([self._task])
         return self._task.history.queued_since()
 

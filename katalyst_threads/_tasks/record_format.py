@@ -31,7 +31,10 @@ class TaskRecord:
 
     @property
     def is_queued(self) -> bool:
-        """Whether `queued_since` holds. An older release starts calls without clearing it."""
+        """Whether a call is still queued: `queued_since` is set, and no call has started since.
+
+        The second test is needed because an older release starts calls without clearing it.
+        """
         return self.queued_since > 0 and self.queued_since >= self.last_started
 
     def copy(self) -> "TaskRecord":

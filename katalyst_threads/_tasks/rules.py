@@ -19,20 +19,23 @@ MISFIT_INTERVAL, MISFIT_PATIENCE = MINUTE, HOUR
 
 @attrs.define
 class CallState:
-    """What the runs of a call have left behind. Replacing the call empties it."""
+    """The state that a call keeps between runs and attempts. Replacing the call resets it."""
 
     tick: Micros | None = None
-    """When the run that is not yet over was due: it waits for a retry, or was interrupted."""
+    """The tick of an unfinished run, which waits for a retry or was interrupted."""
     failed_attempts: int = 0
     deaths: int = 0
     excused: bool = False
-    """Whether losing the lease is no death: its process is stopping, or its run has not begun."""
+    """Whether losing the lease is exempt from `deaths`.
+
+    That is so while its process is stopping, or while its run has not begun.
+    """
     misfit_since: Micros | None = None
     """Since when its arguments have not fitted the task's signature."""
     resume_at: Micros | None = None
-    """If the run that is not yet over is an extra one, the next regular tick."""
+    """The next regular tick, kept while an extra run is unfinished."""
     last_tick: Micros | None = None
-    """Of a repeating call that is failed, so that it keeps to its times if it is revived."""
+    """The last tick of a repeating call that has failed, so that a revival keeps to its times."""
     last_run: FinishedRun | None = None
     unknown: dict[str, Any] = attrs.Factory(dict)
     """Stored fields that a later release wrote."""
@@ -50,11 +53,11 @@ class StoredCall:
     extra_runs: int
     state: CallState
     unknown_schedule: str | None = None
-    """Why this process cannot follow the call's schedule, which then has no `repetition`."""
+    """Why this process cannot follow the call's schedule. `repetition` is then `None`."""
 
 
 class Turn(NamedTuple):
-    """One run of a call."""
+    """The run that a call is claimed for: a regular tick, or an extra run."""
 
     tick: Micros
     is_extra: bool
@@ -62,11 +65,11 @@ class Turn(NamedTuple):
 
 
 class Next(NamedTuple):
-    """What becomes of a call."""
+    """The decision on what becomes of a call when its lease ends."""
 
     due: Micros
     tick: Micros
-    """The call is removed if this is after its end."""
+    """The tick to compare with the call's `end_at`. If it is later, the call is removed."""
     state: CallState | None
     failed: bool = False
     given_up: bool = False
@@ -77,7 +80,7 @@ _REMOVED = Next(NEVER, NEVER, None)
 
 
 def turn_at(call: StoredCall, now: Micros) -> Turn:
-    """Say which run a call is claimed for. The ticks that it has missed become one."""
+    """Return the run that a call is claimed for. Missed ticks are merged into one run."""
     state, is_early = call.state, call.extra_runs > 0 and now < call.due
     served = call.extra_runs if is_early else 0
     if state.tick is not None:
@@ -103,7 +106,7 @@ def is_too_late(call: StoredCall, turn: Turn, now: Micros, max_lateness: Micros)
 def after_run(
     call: StoredCall, turn: Turn, run: FinishedRun, now: Micros, *, at_least_once: bool
 ) -> Next:
-    """Decide after a run that is not retried, or that was interrupted."""
+    """Decide what becomes of a call after a run that is not retried, or was interrupted."""
     if run.outcome is SUCCESS:
         return move_on(call, turn, run) if call.repetition else _REMOVED
     if run.interrupted and at_least_once and not turn.is_extra:
@@ -118,7 +121,7 @@ def after_run(
 
 
 def after_failure(call: StoredCall, turn: Turn, run: FinishedRun, now: Micros) -> Next:
-    """A repeating call goes on after a failure, and a one-off call is failed."""
+    """Move a repeating call on to its next tick, or mark a one-off call as failed."""
     return move_on(call, turn, run) if call.repetition else fail(call, turn, run, now)
 
 
@@ -130,7 +133,10 @@ def retry(call: StoredCall, turn: Turn, run: FinishedRun, at: Micros) -> Next:
 
 
 def offer_again(call: StoredCall, turn: Turn, now: Micros) -> Next | None:
-    """Leave a call for a process whose signature it fits, or return `None` after an hour."""
+    """Postpone a call whose arguments do not fit, for a process with another signature.
+
+    Return `None` once they have not fitted for an hour.
+    """
     state = unfinished(call, turn)
     if state.misfit_since is None:
         state.misfit_since = now
@@ -148,13 +154,13 @@ def fail(call: StoredCall, turn: Turn, run: FinishedRun, now: Micros) -> Next:
 
 
 def move_on(call: StoredCall, turn: Turn, run: FinishedRun | None) -> Next:
-    """Give a repeating call its next tick."""
+    """Move a repeating call on to its next tick."""
     tick = _regular_tick(call, turn) if turn.is_extra else tick_after(call, turn.tick)
     return Next(tick, tick, CallState(last_run=run, unknown=call.state.unknown))
 
 
 def tick_after(call: StoredCall, instant: Micros) -> Micros:
-    """Return the first tick after one that runs, or after the call's revival."""
+    """Return a call's first tick after `instant`, which is a run's tick or the time of revival."""
     if call.repetition is None:
         return NEVER
     if (last := call.state.last_tick) is not None and isinstance(call.repetition, FixedRate):

@@ -14,7 +14,7 @@ from .lease_extensions import LeaseExtensions
 
 
 class TaskState:
-    """One task's calls as last surveyed, and those of its threads here that wait for one."""
+    """One process's view of a task: its calls as last surveyed, and its idle threads."""
 
     def __init__(self, client: StoreClient, name: str) -> None:
         self.name = name
@@ -22,7 +22,7 @@ class TaskState:
         self.history = TaskHistory(self.key)
         self.lease_extensions = LeaseExtensions(client, self.key)
         self.first_wakes: tuple[Micros, ...] = (NEVER, NEVER, NEVER)
-        """The earliest `wake` in each phase, as a hint: a slow survey may overwrite a later one."""
+        """The earliest `wake` in each phase. It may be stale: a slow survey can finish last."""
         self.record_read_at: Micros | None = None
         """When the task's record was last known to be current, on the monotonic clock."""
         self.position = DrainPosition()
@@ -34,7 +34,11 @@ class TaskState:
         """The threads that only a hint has woken, each with the time at which its call is due."""
 
     def rest(self, waiter: Waiter, until: Micros, changes_seen: int) -> bool:
-        """Note that a thread waits until then. Return false if it should look for a call again."""
+        """Note that a thread is idle until `until`.
+
+        Return false instead if a `notify` came since `changes_seen`: it should look for a call
+        again.
+        """
         with self._lock:
             if self.changes == changes_seen:
                 self._idle[waiter] = until

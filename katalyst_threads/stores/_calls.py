@@ -23,16 +23,19 @@ class CallRow(NamedTuple):
     key: str
     format: int
     args: str
-    """Empty once a running call is unscheduled. Its row stays, so no second run can overlap."""
+    """The arguments as JSON, or empty once a running call is unscheduled.
+
+    The row of such a call stays until its run ends, so that no second run can overlap.
+    """
     schedule: str
-    """Empty for a one-off call."""
+    """The call's encoded schedule, or empty for a one-off call."""
     end_at: Micros
     revision: str
-    """Changes when the call is replaced. Later ones sort later, which orders calls that tie."""
+    """An id that changes when the call is replaced. Newer ids sort later, which breaks ties."""
     due: Micros
     phase: int = WAITING
     wake: Micros = 0
-    """When the row next needs attention: it is due, its lease ends, or it is old enough to go."""
+    """When the row next needs attention: it is due, its lease ends, or it may be purged."""
     token: str = ""
     started: Micros = 0
     """When this revision was claimed, if it is running."""
@@ -40,14 +43,14 @@ class CallRow(NamedTuple):
     state: str = ""
 
     def due_at(self, due: Micros) -> "CallRow":
-        """Return this call as a new row that is due then. `_replace` takes twice as long."""
+        """Return this call as a new row with this `due`. `_replace` would take twice as long."""
         return CallRow(
             self.key, self.format, self.args, self.schedule, self.end_at, self.revision, due
         )
 
 
 class Position(NamedTuple):
-    """A place in the order of a phase's rows."""
+    """A position among a phase's rows, which are ordered by `wake` and then by `revision`."""
 
     wake: Micros
     revision: str = ""
@@ -65,11 +68,11 @@ class Take(NamedTuple):
     until: Micros
     limit: int = 1
     start: Position = BEGINNING
-    """Where in the order to begin looking. A store may ignore it, and look at all."""
+    """The position from which to search. A store may ignore it, and search all the rows."""
 
 
 class LeasedCall(NamedTuple):
-    """What identifies a lease."""
+    """The identity of a call's lease: the task, the call's key and the holder's token."""
 
     task: str
     key: str
@@ -77,32 +80,38 @@ class LeasedCall(NamedTuple):
 
 
 class Finish(NamedTuple):
-    """A request to end a lease. The fields from `tick` on apply only to this `revision`."""
+    """A request to end a call's lease.
+
+    The fields from `tick` on are applied only if the row still has this `revision`.
+    """
 
     task: str
     key: str
     token: str
     latest_lease_end: Micros
-    """Do nothing if the lease has been renewed past this."""
+    """The latest lease end to accept. If the lease was renewed past this, nothing is done."""
     now: Micros
     revision: str = "none"
     tick: Micros = 0
-    """The row is deleted if this is after its `end_at`, and no extra run is left to serve."""
+    """The tick to compare with the row's `end_at`.
+
+    If it is later, and no extra run is left to serve, the row is deleted.
+    """
     phase: int = WAITING
     due: Micros = 0
     extra_runs_served: int = 0
     state: str = ""
     wake: Micros = 0
-    """When to look at the row again, if not when it is due."""
+    """When to look at the row again. 0 means when it is due."""
 
 
 class Survey(NamedTuple):
-    """A task's rows at a glance. Each tuple has an item for each phase."""
+    """A summary of a task's rows. Each tuple has an item for each phase."""
 
     first_wakes: tuple[Micros, ...]
-    """`NEVER` for a phase without rows."""
+    """The earliest `wake` in each phase, or `NEVER` for a phase without rows."""
     counts: tuple[int, ...]
-    """Up to `MOST_COUNTED`, or empty if they were not asked for."""
+    """The number of rows in each phase, up to `MOST_COUNTED`. Empty unless it was requested."""
 
 
 class CallTable(Protocol):
@@ -147,7 +156,10 @@ class CallTable(Protocol):
         """
 
     def set_states(self, rows: Sequence[tuple[str, CallRow]]) -> list[bool]:
-        """Write the `state` of each task's claimed row, and tell if it was still as claimed."""
+        """Write the `state` of claimed rows, each given with its task's key.
+
+        Tell for each whether it was written, which needs the row to be still as it was claimed.
+        """
 
     def running(self, tasks: Sequence[str]) -> list[list[CallRow]]:
         """List each task's claimed rows, up to `MOST_RUNNING`."""
@@ -156,7 +168,7 @@ class CallTable(Protocol):
         """Delete some of a task's rows, and tell whether there were any."""
 
     def survey(self, tasks: Sequence[str], counting: bool) -> list[Survey]:
-        """Look at each task's rows."""
+        """Return a `Survey` of each task's rows, with their counts if `counting`."""
 
     def purge(self, task: str, now: Micros) -> None:
         """Delete some of the failed rows that are old enough."""

@@ -22,7 +22,7 @@ def url_text(url: object) -> str:
 
 
 class NetworkBackend:
-    """A server at a URL."""
+    """The base of the backends that connect to a server at a URL."""
 
     schemes: ClassVar[dict[str, str]]
     """Each scheme that we take, and the driver's name for it. The usual one comes first."""
@@ -48,7 +48,7 @@ class NetworkBackend:
             self._url += ("&" if "?" in self._url else "?") + option
             if not self._is_valid():
                 name = option.partition("=")[0]
-                # What follows a password may be the rest of it.
+                # Do not name an option that the address hides: it may be the rest of a password.
                 which = f"the option {show(name)}" if name in self.address else "a later option"
                 raise self._bad_url(
                     f"The driver does not know {which} for {scheme}://, or refuses its value. "
@@ -60,7 +60,10 @@ class NetworkBackend:
         return self.schemes.get(given)
 
     def _option(self, option: str) -> str | None:
-        """Translate a URL's `name=value`, perhaps meant for another library. `None` drops it."""
+        """Translate a URL's `name=value` for the driver, or return `None` to drop it.
+
+        The option may have been written for another library.
+        """
         raise NotImplementedError
 
     def _parse(self) -> None:
@@ -68,7 +71,10 @@ class NetworkBackend:
         raise NotImplementedError
 
     def _is_valid(self) -> bool:
-        """Check the URL and note its passwords. A driver's error may quote one, so none leaves."""
+        """Tell whether the driver accepts the URL, and note its passwords for `redact`.
+
+        The driver's error is swallowed, because it may quote a password.
+        """
         try:
             parts = urlsplit(self._url)
             passwords = [parts.password or ""]

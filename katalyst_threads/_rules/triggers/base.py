@@ -14,7 +14,7 @@ class Skip(NamedTuple):
     through: Micros
     ticks: int
     missed: bool = False
-    """Whether to report them as missed. Those that a job's own policy skips are not."""
+    """Whether to report the ticks as missed. False if the job's own policy skips them."""
 
 
 class Trigger:
@@ -42,7 +42,10 @@ class Trigger:
 
     @property
     def identity(self) -> str | None:
-        """Text that changes whenever its ticks do, for a trigger whose ticks can be missed."""
+        """Text that changes whenever the trigger's ticks do, to detect a changed schedule.
+
+        Only a repeating trigger whose ticks are fixed times, and so can be missed, has one.
+        """
         return None
 
     def missed_rule(self) -> str:

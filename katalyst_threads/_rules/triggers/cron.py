@@ -23,7 +23,7 @@ _MOST_MADE_UP = 1000
 
 @attrs.frozen
 class Cron(Trigger):
-    """The matches of an expression in a zone."""
+    """A trigger whose ticks are the matches of a cron expression in a time zone."""
 
     expression: CronExpression
     max_lateness: Micros
@@ -33,7 +33,7 @@ class Cron(Trigger):
     _last_search: list[tuple[Micros, Micros]] = attrs.field(
         factory=lambda: [(NEVER, NEVER)], init=False, eq=False, repr=False
     )
-    """A job asks for each tick twice: to wait for it, and to claim it."""
+    """A cache of the last search, as a job asks for each tick twice: to wait, and to claim."""
 
     has_max_lateness = True
 
@@ -44,7 +44,7 @@ class Cron(Trigger):
 
     @property
     def identity(self) -> str:
-        # A tzinfo without a name prints its address, which is another in each process.
+        # Remove the address that a tzinfo without a name prints, as it differs in each process.
         zone = re.sub(r" at 0x\w+", "", str(self.zone or "system"))
         return f"{self.expression.dialect} {self.expression.text.upper()} {zone}"
 
@@ -75,8 +75,8 @@ class Cron(Trigger):
     ) -> Skip | None:
         if self.runs_all_missed:
             return self._skip_beyond_limits(tick, now - jitter)
-        # Matches during a slow run are skipped. Those before the end of a repeat or of a queued
-        # run count as missed instead, because it may have begun long after its tick.
+        # Matches during a slow run are skipped by design. But if that run was a repeat or had been
+        # queued, it may have begun long after its tick, so they count as missed instead.
         ended = record.scheduled_run_ended
         if ended is not None and tick + jitter <= ended and ended != record.supplement.repeat_ended:
             return self._through(tick, self.latest(tick, ended - jitter), missed=False)
@@ -106,7 +106,8 @@ class Cron(Trigger):
 
     def _after(self, instant: Micros) -> Micros:
         asked, match = self._last_search[0]
-        if instant != asked or self.zone is None:  # The system's zone can change.
+        if instant != asked or self.zone is None:
+            # The system's zone can change, so its results are not reused.
             found = pattern_of(self.expression).instant_after(instant // SECOND, self.zone)
             match = NEVER if found is None or found * SECOND > self.window.end else found * SECOND
             self._last_search[0] = (instant, match)

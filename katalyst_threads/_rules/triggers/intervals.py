@@ -15,7 +15,10 @@ Overrun: TypeAlias = Literal["catch_up", "coalesce", "skip"]
 
 @attrs.frozen
 class _Interval(Trigger):
-    """A trigger that counts time. Without a store or a window, it follows the monotonic clock."""
+    """A trigger whose ticks are an interval apart.
+
+    Without a store or a window, it follows the monotonic clock.
+    """
 
     window: Window = attrs.field(default=ALWAYS, kw_only=True)
 
@@ -30,7 +33,10 @@ class _Interval(Trigger):
         return "It ends without them, as its end_at has passed."
 
     def _skip_all_after_end(self, tick: Micros, now: Micros, step: Micros) -> Skip | None:
-        """Ticks that were missed in downtime become one run, but not once the window has closed."""
+        """Skip all the remaining ticks if `end_at` has passed.
+
+        Before `end_at`, ticks that were missed in downtime become one run instead.
+        """
         if now - self.window.end <= SECOND:
             return None
         return Skip(self.window.end, (self.window.end - tick) // step + 1, missed=True)
@@ -38,7 +44,7 @@ class _Interval(Trigger):
 
 @attrs.frozen
 class FixedDelay(_Interval):
-    """A wait between the end of one run and the start of the next."""
+    """A trigger that waits a fixed time between the end of one run and the start of the next."""
 
     delay: Micros
 
@@ -65,7 +71,7 @@ class FixedDelay(_Interval):
 
 @attrs.frozen
 class FixedRate(_Interval):
-    """Ticks that are one period apart, however long the runs take."""
+    """A trigger whose ticks are one period apart, however long the runs take."""
 
     period: Micros
     overrun: Overrun

@@ -12,7 +12,7 @@ from .base import Skip, Trigger
 
 @attrs.frozen
 class Once(Trigger):
-    """One tick, when the initial delay ends."""
+    """A trigger with one tick, at the end of the initial delay."""
 
     repeats = False
 
@@ -29,7 +29,7 @@ class Once(Trigger):
 
 @attrs.frozen
 class OnceAt(Trigger):
-    """One tick, at a datetime, which is aware once the trigger is bound."""
+    """A trigger with one tick, at a datetime. `bind` puts a naive one in the job's zone."""
 
     at: datetime
     max_lateness: Micros = NEVER

@@ -90,7 +90,11 @@ class SQLiteConnection(SQLConnection[InteractiveSession]):
     def _run_on_calls(
         self, statements: Sequence[Statement], /, patient: bool = True
     ) -> Sequence[Rows]:
-        """Answer a query of a missing table from an empty one, as creating it needs a lock."""
+        """Run statements on the table of calls.
+
+        If the table is missing, a query runs on an empty one in memory, because creating the table
+        would need the write lock.
+        """
         if not statements[0][0].startswith("SELECT"):
             return super()._run_on_calls(statements)
         try:

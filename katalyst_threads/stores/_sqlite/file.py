@@ -24,11 +24,14 @@ from .._store import StoreReplaced
 T = TypeVar("T")
 
 _LOG_CHECK_INTERVAL = SECOND // 100
-"""The log files are checked less often than the database, as that is a tenth of a call's cost."""
+"""How often to check that the write-ahead log files have not been replaced.
+
+They are checked less often than the database, because the check is a tenth of a call's cost.
+"""
 
 
 class SQLiteFile:
-    """A SQLite file, which is opened on first use and then given the script `set_up`."""
+    """A connection to a SQLite file, which opens on first use and then runs the script `set_up`."""
 
     def __init__(
         self, path: str, connect: Callable[[], sqlite3.Connection], set_up: str, timeout: float
@@ -40,14 +43,15 @@ class SQLiteFile:
         self._timeout = timeout
         self._database: sqlite3.Connection | None = None
         self._inodes: dict[str, int | None] = {}
-        """Of the database and its write-ahead log files, if it has any, when they were opened."""
+        """The inodes of the database and its write-ahead log files, when they were opened."""
         self._check_logs_at = 0
         with _registry_lock:
             _files.add(self)
 
     def use(self, operation: Callable[[sqlite3.Connection], T]) -> T:
         """Call `operation`, and again for as long as another process has the file locked."""
-        # SQLite's own busy timeout does not cover a switch to WAL, and backs off to 100 ms.
+        # Retry here, because SQLite's own busy timeout does not cover a switch to WAL, and sleeps
+        # for up to 100 ms between tries.
         deadline = None
         while True:
             try:
@@ -66,7 +70,7 @@ class SQLiteFile:
             self.close_while_locked()
 
     def close_while_locked(self) -> None:
-        """`close`, for a caller that holds `lock`."""
+        """Close the connection. The caller must hold `lock`."""
         if self._database:
             if _inode(self._path) != self._inodes.get(self._path):
                 _remove_if_unchanged(self._inodes)
@@ -77,7 +81,9 @@ class SQLiteFile:
         real_path = os.path.realpath(self._path)  # The log files lie beside a link's target.
         log_paths = (f"{real_path}-wal", f"{real_path}-shm")
         log_files = {path: _inode(path) for path in log_paths}
-        if _inode(self._path) is None:  # Checked second, so that these cannot be of a new file.
+        if _inode(self._path) is None:
+            # Check this after reading the log files' inodes, so that those cannot belong to a
+            # database that another process has just created.
             _remove_if_unchanged(log_files)
         database = self._connect()
         database.isolation_level = None

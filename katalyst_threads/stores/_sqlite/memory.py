@@ -33,7 +33,8 @@ class MemoryDatabase:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._database = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
-        weakref.finalize(self, self._database.close).atexit = False  # Jobs still drain at exit.
+        # Do not close the database at exit, when jobs may still be finishing their runs.
+        weakref.finalize(self, self._database.close).atexit = False
 
     def reset_after_fork(self) -> None:
         """Replace the lock, which another thread of the parent may have held."""

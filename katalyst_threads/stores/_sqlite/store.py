@@ -11,8 +11,8 @@ from .._store import TIMEOUT, Connection, Store
 from .connection import SQLiteConnection
 from .file import SQLiteFile, is_busy
 
-# A commit writes whole pages, and ours change a few bytes of several. So a new file gets small
-# pages, and as many more of them between checkpoints.
+# A commit writes whole pages, and ours change only a few bytes in each of several. So a new file
+# gets pages a quarter of the usual size, and four times as many between checkpoints.
 _PRAGMAS = """PRAGMA page_size=1024; PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL;
     PRAGMA wal_autocheckpoint=4000"""
 
