@@ -120,7 +120,7 @@ class HeartbeatWriter:
         if JOB_LIST_LOST in self._notices:
             self._notices.remove(JOB_LIST_LOST)
             self._written_revision = None
-        if self._has_failed:  # Whoever tried to leave a notice may have failed too.
+        if self._has_failed:  # Notices may have been lost in the outage, so check every job.
             self._notices.add(ALL_JOBS)
         # After an outage or a freeze of our own, the others have had no chance to write either.
         was_present = self._written_at is None or now - self._written_at < self._lifetime
@@ -172,7 +172,7 @@ class HeartbeatWriter:
         roster = self._directory.roster.last_seen
         if not self._is_listed and roster and self.id in roster.value.ids:
             self._is_listed = True
-            self._notices.add(ALL_JOBS)  # Until now, nobody could leave it a notice.
+            self._notices.add(ALL_JOBS)  # Unlisted, it got no notices, so check every job.
 
     def _remove_the_dead(self) -> None:
         if self._client.store_clock.may_take_over and (gone := self._directory.gone(self.id)):

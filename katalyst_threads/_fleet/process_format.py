@@ -24,7 +24,7 @@ class Roster:
     """The processes that may be live."""
 
     ids: dict[str, Micros] = attrs.Factory(dict)
-    """Each with the time after which it is gone, if it never wrote a heartbeat."""
+    """Each process's id, and when it counts as gone if it never writes a heartbeat."""
     unknown: dict[str, Any] = attrs.Factory(dict)
 
     def copy(self) -> Self:
@@ -50,7 +50,7 @@ class Heartbeat:
     until: Micros = 0
     """After this the process counts as gone."""
     revision: int = 0
-    """That of its job list."""
+    """The revision of the process's job list."""
     long_runs: dict[str, LongRun] = attrs.Factory(dict)
     notices: list[str] = attrs.Factory(list)
     """The jobs that other processes have resumed, paused or asked to run, since its last poll."""
@@ -68,7 +68,7 @@ class JobList:
 
     running: list[str] = attrs.Factory(list)
     others: list[str] = attrs.Factory(list)
-    """Those that are placed elsewhere, or have ended."""
+    """The names of the jobs that are placed elsewhere, or have ended."""
     ended_by: dict[str, str] = attrs.Factory(dict)
     """What cancelled or ended a shared job in this process."""
     revision: int = 0
@@ -112,7 +112,7 @@ def _roster_from(fields: dict[str, Any]) -> Roster:
 
 def _heartbeat_from(fields: dict[str, Any]) -> Heartbeat:
     started, seen, until = (take(fields, name, int) for name in ("started", "seen", "until"))
-    as_datetime(started), as_datetime(seen)  # Raises here, and not in whatever shows them.
+    as_datetime(started), as_datetime(seen)  # A bad time raises now, not when displayed.
     long_runs = {
         job: LongRun(str(token), None if left is None else int(left), str(stack))
         for job, (token, left, stack, *_) in fields.pop("long_runs").items()

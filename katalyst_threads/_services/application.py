@@ -59,7 +59,7 @@ class Application:
         return self._report
 
     def enable_scheduler(self, scheduler: Scheduler | None = None) -> Scheduler:
-        """Return the application a scheduler, and return that.
+        """Attach a scheduler to the application, and return that scheduler.
 
         Args:
             scheduler: The one to use. By default a new one is made.

@@ -106,7 +106,7 @@ class Batch:
                 self._writes[change] = (write, before)
                 change.snapshot = Snapshot(write.version, value, time, (hash(text), hash(extra)))
             elif change.skip_read:
-                change.skip_read = False  # No write will check that the guess was right.
+                change.skip_read = False  # Read after all: no write will verify the cached value.
             else:
                 self._finish(change)
         except Exception as error:
@@ -140,7 +140,7 @@ def _update(document: Document[Any], row: Row, extra: str | None, time: StoreTim
     """Note what a read found."""
     seen, hashes = document.last_seen, (hash(row.text), hash(extra or None))
     unchanged = seen and (seen.version, seen.text_hashes) == (row.version, hashes)
-    # What stands in for a missing row may have changed, as `start_paused` can.
+    # A missing row is decoded again, because its default can change, as with `start_paused`.
     value = seen.value if seen and unchanged and row.text else document.decode(row.text, extra)
     if not unchanged:
         document.locked_since = None

@@ -70,12 +70,12 @@ class ConnectionPool:
         self._connections = OpenConnections(5 if is_server else 3)
         self._urgent_turns = Turns(2 if is_server else 1)
         self._turns = Turns(3 if is_server else 1)
-        # On SQLite a write may be waiting for the transaction of the thread that wants to read.
+        # On SQLite reads queue apart: a write may be waiting for the reading thread's transaction.
         self._reading_turns = self._turns if is_server else Turns(1)
 
     @property
     def lack_of_space(self) -> str | None:
-        """The sentence for a store that has lately refused a write for lack of space."""
+        """A message for the user, if the store recently refused a write for lack of space."""
         full = self._full
         return full[0] if full and self._clock.monotonic_us() - full[1] < _FULL_SHOWS_FOR else None
 

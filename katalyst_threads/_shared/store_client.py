@@ -65,7 +65,7 @@ class StoreClient:
 
     def keep_connections(self) -> None:
         """Keep connections open between requests, even in a process that runs no jobs."""
-        uwsgi = sys.modules.get("uwsgi")  # Its master forks without the hook that closes them.
+        uwsgi = sys.modules.get("uwsgi")  # uWSGI's master forks without running at-fork hooks.
         if not (uwsgi and hasattr(uwsgi, "worker_id") and uwsgi.worker_id() == 0):
             self.pool.keep_connections(True)
 
@@ -109,7 +109,7 @@ class StoreClient:
         self.apply_once([Change(each, lambda *_: None, must_write=True) for each in locked])
 
     def apply_once(self, changes: Sequence[AnyChange]) -> None:
-        """`apply`, without any wait for a locked row or for the log."""
+        """Make the changes as `apply` does, but never wait for a locked row or for the log."""
         with self._lock:
             self._queue += changes
             # In an outage one batch at a time tries the store, and the rest fail at once.

@@ -25,7 +25,7 @@ class JobReport(NamedTuple):
     is_task: bool
     is_shared: bool
     is_paused: bool
-    """During a run, its state does not say."""
+    """Whether the job is paused, which its state does not show during a run."""
     stack: str | None
     """Where its run in another process is, once that is past its limit or has taken a minute."""
     runs_in: tuple[str, ...]

@@ -113,7 +113,7 @@ def _undeclared_tasks(client: StoreClient, declared: set[str]) -> dict[str, Surv
 
 
 def _keys_by_name(client: StoreClient) -> dict[str, list[str]]:
-    """Group the namespace's keys by what comes before a tab. Those of no job have nothing there."""
+    """Group the namespace's keys by job name, which ends at a tab and is empty if no job."""
     prefix, found = key_in(client.store, ""), dict[str, list[str]]()
     for key in client.pool.use(lambda each: each.keys(prefix), urgent=False, writes=False):
         if name := key.removeprefix(prefix).partition("\t")[0]:

@@ -122,10 +122,10 @@ def decode_state(text: str) -> CallState:
     numbers = {
         name: stored_number(n) for name in _STATE_NUMBERS if (n := fields.pop(name)) is not None
     }
-    as_datetime(numbers.get("tick", 0))  # Raises here, and not in whatever shows it.
+    as_datetime(numbers.get("tick", 0))  # An out-of-range time raises now, not when displayed.
     last_run = None if (run := fields.pop("last_run")) is None else run_from_json(run)
     if last_run:
-        run_record("", last_run)  # Likewise.
+        run_record("", last_run)  # A run that cannot be displayed raises now.
     excused = bool(fields.pop("excused", False))
     return CallState(**numbers, excused=excused, last_run=last_run, unknown=fields)
 

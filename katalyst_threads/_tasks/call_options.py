@@ -106,7 +106,7 @@ def encode_arguments(args: tuple[object, ...], what: str) -> str:
     try:
         size = len((text := _to_json(args)).encode())
     except ValueError:
-        size = None  # Raised below, as this error would show the text.
+        size = None  # Raise below instead: a chained error would show the arguments.
     if size is None:
         raise SchedulerConfigurationError(
             f"{what} an argument holds a lone surrogate, or an integer of thousands of digits, "

@@ -80,7 +80,7 @@ class TaskSource:
             if task.name in changed or task.history.paused or task.history.document.damage:
                 to_read.append(task)
             elif task.record_read_at is not None:
-                task.record_read_at = now  # A pause would have come with a notice.
+                task.record_read_at = now  # Still current: a pause would have sent a notice.
         self.call_client.read_records(to_read)
         tasks = [
             each for each in tasks if not each.position.poll_may_skip(now) or each.has_idle_thread

@@ -28,7 +28,7 @@ from .transactions import Transaction, open_transaction
 _PHASES_OF = {
     None: (RUNNING, WAITING, FAILED),
     "running": (RUNNING,),
-    "waiting": (RUNNING, WAITING),  # A call that replaced a running one has that one's row.
+    "waiting": (RUNNING, WAITING),  # A call that replaces a running one waits in a RUNNING row.
     "failed": (FAILED,),
 }
 

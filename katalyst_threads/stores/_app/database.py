@@ -75,7 +75,7 @@ class AppDatabase:
     """A `Backend`. A subclass says where the database is, and opens the driver's connections."""
 
     placeholder = "%s"
-    """That of the driver."""
+    """The driver's placeholder for a statement's values."""
 
     def __init__(self) -> None:
         self._table_of_calls: _Table | None = None
@@ -213,7 +213,7 @@ def out_of_its_pool(connection: Any) -> Any:
     while hasattr(connection, "detach") and hasattr(connection, "dbapi_connection"):
         pooled, connection = connection, connection.dbapi_connection
         pooled.detach()
-        pooled.dbapi_connection = None  # Or collecting the wrapper would reset the connection.
+        pooled.dbapi_connection = None  # Garbage-collecting the wrapper must not reset it.
     return connection
 
 
@@ -235,7 +235,7 @@ def _creating_table(
 
 
 def _hide_values(error: BaseException | None) -> None:
-    """PostgreSQL quotes the row or the statement, with the call's arguments.
+    """Remove the row or statement that PostgreSQL quotes, as it holds the call's arguments.
 
     The error keeps its class, by which the app tells whether to run its transaction again.
     """
@@ -245,7 +245,7 @@ def _hide_values(error: BaseException | None) -> None:
 
 
 def _create_and_name_table(connection: Connection) -> _Table:
-    """Name it with its schema, which a tenant's `search_path` would otherwise choose."""
+    """Create the table of calls, and name it with its schema, so `search_path` has no effect."""
     assert isinstance(connection, SQLConnection)
     connection.call_table.get("", "")
     return _Table(f"{connection.schema_of('katalyst_calls')}.katalyst_calls", connection.encoding)

@@ -84,7 +84,7 @@ class SQLAlchemyDatabase(AppDatabase):
 
 
 def _connect_with_own_options(dialect: Any, _: object, arguments: Any, options: Any) -> Any:
-    """Leave the app's connections alone, and ours too if a later listener has yet to see them."""
+    """Open our own connections with our options, once every other listener has run."""
     if _is_ours.get() and list(dialect.dispatch.do_connect)[-1] is _connect_with_own_options:
         return dialect.connect(*arguments, **with_own_options(dialect.name, options))
     return None

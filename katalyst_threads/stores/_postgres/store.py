@@ -53,7 +53,7 @@ class PostgresBackend(NetworkBackend):
         return None if driver in ("ssl", "tls") else self.schemes.get(name)
 
     def _option(self, option: str) -> str | None:
-        # Prisma's. A connection finds out by itself whether it goes through a pooler.
+        # Prisma's URLs have this option. It is dropped, as a connection detects a pooler itself.
         return None if option.startswith("pgbouncer=") else option
 
     def _parse(self) -> None:

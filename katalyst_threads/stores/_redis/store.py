@@ -108,7 +108,7 @@ class RedisBackend(NetworkBackend):
 
     def _option(self, option: str) -> str | None:
         name, _, value = option.partition("=")
-        if name == "virtual_host":  # Celery's, as is the next.
+        if name == "virtual_host":  # This option and the next come from Celery's URLs.
             return f"db={value}"
         if name == "ssl_cert_reqs":
             return f"{name}={value.lower().removeprefix('cert_')}"

@@ -312,7 +312,7 @@ def _with_start(take: Take) -> Values:
 
 
 def _with_wakes(finish: Finish) -> Values:
-    """Add when the row is next looked at, without and with an extra run that is left to serve."""
+    """Return a finish's values with two wake times: the usual one, and one for an extra run."""
     for_extra_run = finish.now if finish.phase == WAITING else finish.due
     return finish._asdict() | {
         "next_wake": finish.wake or finish.due,

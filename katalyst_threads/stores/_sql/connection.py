@@ -103,7 +103,7 @@ class SQLConnection(Generic[S]):
         return self._swap_many(writes)
 
     def _swap_around_locks(self, writes: list[Write], deadline: Deadline | None) -> set[str]:
-        """An insert cannot skip a lock. Halve the batch until the row it waits for is alone."""
+        """Swap a batch, bisecting it to isolate a locked row, as an insert cannot skip a lock."""
         try:
             return self._on_jobs(partial(self._swap, writes))
         except Exception as error:
