@@ -155,7 +155,7 @@ class _CheckIn:
 
 
 def _check_in_id(run: Attempt) -> str:
-    """Return a repeat the id of the run that was interrupted, in whichever process that was."""
+    """Return a check-in's id. A repeat gets that of the interrupted run, in any process."""
     job = run.job
     if not job.config.at_least_once:
         return uuid.uuid4().hex
