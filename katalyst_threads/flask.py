@@ -85,7 +85,7 @@ class FlaskScheduler(Decorators):
             self.init_app(app)
 
     def init_app(self, app: Flask) -> None:
-        """Return `app` its scheduler and its `flask scheduler` commands.
+        """Attach a scheduler and the `flask scheduler` commands to `app`.
 
         Args:
             app: Its `KATALYST_` settings are read now, so set its config first.
