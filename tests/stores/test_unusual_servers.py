@@ -7,6 +7,7 @@ import pytest
 
 from katalyst_threads import ConcurrencyLimit, SchedulerStateError, fixed_rate
 from katalyst_threads.stores import DjangoStore, SQLAlchemyStore
+from katalyst_threads.stores._postgres.session import PostgresSession
 from support import PATIENCE, eventually, needs, nothing
 from support.frameworks import alias, engine
 from support.servers import MariaDB, on, pooler, row_locked
@@ -138,8 +139,12 @@ def test_behind_a_pooler_a_locked_call_is_refused_and_the_connection_goes_on(
 @on("postgres", "django-postgres")
 def test_psycopg_3_works_on_a_libpq_without_pipelines(make, server, logs, monkeypatch):
     psycopg = needs("psycopg")
+
+    def enter_pipeline_mode(*_):
+        raise psycopg.NotSupportedError("requires libpq 14")
+
     monkeypatch.setattr(psycopg.Pipeline, "is_supported", lambda: False)
-    monkeypatch.setattr("katalyst_threads.stores._postgres.session.PostgresSession", None)
+    monkeypatch.setattr(PostgresSession, "__init__", enter_pipeline_mode)
     use_everything(make, server.store(), logs)
 
 
