@@ -126,7 +126,7 @@ def _transitions(pattern: Pattern, zone: Zone, start: int, end: int) -> Iterator
 
 
 def _explain(transition: _Transition, pattern: Pattern) -> tuple[str, str]:
-    """Return a line that says what a transition does, and the Note column of the next run."""
+    """Return a message about a change of UTC offset, and the note for the first run after it."""
     matches, gap_end = transition.matches, transition.instant + transition.new_offset
     if transition.new_offset < transition.old_offset:
         if pattern.follows_real_time:

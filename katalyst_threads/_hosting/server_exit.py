@@ -18,7 +18,7 @@ def arrange_drain() -> None:
     if (server := _uvicorn_server()) is not None:
         _drain_after_shutdown(server)
     elif servers.forking_server() == "gunicorn":
-        # Its uvicorn worker resets both signals, and raises the one it got after shutting down.
+        # UvicornWorker resets the SIGTERM and SIGINT handlers, and re-raises the signal on exit.
         if "uvicorn" in sys.modules and not servers.in_master():
             exit_on_signal(signal.SIGTERM)
             exit_on_signal(signal.SIGINT)

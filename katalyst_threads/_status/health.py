@@ -114,7 +114,7 @@ def _time_left(job: JobFacts) -> Micros | None:
     limit, retry = config.max_execution_time, config.retry
     if limit is None or job.running_for is None:
         return None
-    # It is between attempts, in a callback or in another process, so allow for every attempt.
+    # No deadline is known for the run, so allow the time limit and the delay for each attempt.
     allowed = retry.attempts * micros(limit + retry.max_delay) if retry else micros(limit)
     return allowed + (_TIME_FOR_MONITORS if job.has_monitors else 0) - job.running_for
 

@@ -58,7 +58,7 @@ class CallClient:
         return bool(read and read.answered >= asked) and store_clock.may_take_over
 
     def write(self, operation: Callable[[CallTable], T], *, urgent: bool = False) -> T:
-        """Change calls. After a failure on an idle connection, `operation` is called again."""
+        """Write to the table of calls. If a reused connection fails, retry once on another."""
         return self.client.pool.use(
             lambda connection: operation(connection.call_table), urgent=urgent
         )

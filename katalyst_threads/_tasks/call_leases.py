@@ -99,7 +99,7 @@ class CallLeases:
         def write() -> None:
             left = rows
             with suppress(StoreUnavailable):
-                for _ in range(3):  # A row is skipped while the keeper is renewing it.
+                for _ in range(3):  # Retry, as a row is locked while its lease is renewed.
                     written = self._call_client.write(methodcaller("set_states", left), urgent=True)
                     if not (
                         left := [row for row, done in zip(left, written, strict=True) if not done]

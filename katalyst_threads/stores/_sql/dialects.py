@@ -119,7 +119,7 @@ class Dialect:
         return [(_union(select, first, len(each)), each) for first, each in some]
 
     def delete_some(self, table: str, key: str, where: str) -> str:
-        """Delete up to 1,000 rows that match and are not locked. `key` is the primary key."""
+        """Return SQL that deletes up to 1,000 unlocked rows. `key` is the primary key."""
         chosen = f"SELECT {key} FROM {table} WHERE {where} LIMIT 1000 {self.skip_locked}"
         return self.change(f"DELETE FROM {table} WHERE ({key}) IN ({chosen})")
 
