@@ -22,8 +22,8 @@ _SETTINGS = (
 
 MULTI_STATEMENTS = 1 << 16
 """The client flag with which a server takes several statements in one request."""
-# Only MariaDB reads this comment. MySQL waits for a lock for a second at least.
-_IMPATIENCE = "/*M! SET STATEMENT innodb_lock_wait_timeout = 0 FOR */ "
+_SET_STATEMENT = "/*M! SET STATEMENT "
+"""Begins a comment with settings for one statement, which only MariaDB reads."""
 
 
 class MySQLSession(DriverSession):
@@ -37,7 +37,7 @@ class MySQLSession(DriverSession):
 
     def run(self, statements: Sequence[Statement], /, patient: bool = True) -> Sequence[Rows]:
         if not patient:
-            statements = [(_IMPATIENCE + sql, values) for sql, values in statements]
+            statements = [(_without_waiting(sql), values) for sql, values in statements]
         if self._can_join and (len(statements) > 1 or ";" in statements[0][0]):
             return self._run_joined(statements)
         return super().run(statements)
@@ -58,6 +58,14 @@ class MySQLSession(DriverSession):
 
     def _send(self, text: str, values: Sequence[object] = ()) -> Rows:
         return super()._send(text, as_binary(values))
+
+
+def _without_waiting(sql: str) -> str:
+    """Make a statement fail at once at a lock. MySQL, unlike MariaDB, still waits for a second."""
+    setting = f"{_SET_STATEMENT}innodb_lock_wait_timeout = 0"
+    if sql.startswith(_SET_STATEMENT):  # Of two such comments, MariaDB obeys only the last.
+        return f"{setting}, {sql.removeprefix(_SET_STATEMENT)}"
+    return f"{setting} FOR */ {sql}"
 
 
 def as_binary(values: Sequence[object]) -> list[object]:

@@ -84,7 +84,7 @@ class PostgresSession:
     def listen(self, channel: str) -> bool:
         """Listen to a channel. Return false behind a pooler, which would hand it to others."""
         self.run([("SELECT 1", ())])
-        return self._is_direct and bool(self.run([(f"LISTEN {channel}", ())]))
+        return self._is_direct and bool(self._run_unprepared([(f"LISTEN {channel}", ())]))
 
     def fileno(self) -> int:
         """Return the socket."""
