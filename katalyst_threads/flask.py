@@ -13,14 +13,17 @@ from ._base.errors import (
     show,
 )
 from ._base.validation import as_tuple
-from ._engine.settings import HostContext
+from ._engine.settings import Around, HostContext
 from ._hosting.commands import COMMANDS, MISUSED, Argument, Command, Target
 from ._hosting.hosted_scheduler import HostedScheduler, show_log
 from ._jobs.job import Job, as_jobs
 from ._scheduler.registry import Globals, advice_on_name, running_module
-from ._scheduler.scheduler import Scheduler, SchedulerOptions, calls_in, supervisor_of
+from ._scheduler.scheduler import Scheduler, SchedulerOptions, addressed_supervisor, supervisor_of
+from ._scheduler.supervisor import Supervisor
+from ._scheduler.task_access import task_calls
+from ._tasks.control import TaskSource
 from ._tasks.declaration import TaskJob
-from ._tasks.task import Decorators
+from ._tasks.decorators import Decorators
 from ._tasks.task_calls import TaskCalls
 from .stores import SQLAlchemyStore
 from .stores._url import database_alias
@@ -28,6 +31,7 @@ from .stores._url import database_alias
 try:
     import click
     from flask import Flask, current_app, has_app_context, request_started
+    from flask.globals import app_ctx
 except ImportError as error:
     raise ImportError(missing_extra(__name__, "flask")) from error
 
@@ -67,6 +71,7 @@ class FlaskScheduler(Decorators):
         options["around"] = as_tuple(options.get("around", ()), "around")
         options["listeners"] = as_tuple(options.get("listeners", ()), "listeners")
         options["monitors"] = as_tuple(options.get("monitors", ()), "monitors")
+        options["propagate"] = as_tuple(options.get("propagate", ()), "propagate")
         checked = options.copy()  # A bad option is refused here, where it is written.
         if database_alias(options.get("store")) is not None:
             checked["store"] = None
@@ -107,7 +112,8 @@ class FlaskScheduler(Decorators):
             self._options,
             settings=app.config,
             database=partial(_database_of, app),
-            context=HostContext(app.app_context),
+            context=HostContext(app.app_context, for_test=partial(_context_for_test, app)),
+            eager_setting=lambda: app.config.get("KATALYST_EAGER"),
             is_testing=lambda: app.testing,
         )
         app.extensions[_KEY] = scheduler
@@ -132,6 +138,12 @@ class FlaskScheduler(Decorators):
         return scheduler
 
     def _calls_of(self, job: TaskJob) -> TaskCalls:
+        return task_calls(self._current_supervisor(), job)
+
+    def _task_source(self) -> TaskSource:
+        return self._current_supervisor().process().tasks()
+
+    def _current_supervisor(self) -> Supervisor:
         schedulers: list[Scheduler] = list(self._schedulers)
         if has_app_context():
             schedulers = [self.scheduler_for(current_app)]
@@ -140,7 +152,7 @@ class FlaskScheduler(Decorators):
                 "A task belongs to the current app, and there is none. Use it in a request or "
                 "inside `with app.app_context():`, after init_app(app)."
             )
-        return calls_in(schedulers[0], job)
+        return addressed_supervisor(schedulers[0])
 
     def _register(self, job: Job) -> None:
         if job.name in self._declared:
@@ -156,6 +168,12 @@ class FlaskScheduler(Decorators):
             if not supervisor_of(scheduler).stopped:
                 scheduler.declare(job)
         self._declared[job.name], self._declared_by[job.name] = job, running_module()
+
+
+def _context_for_test(app: Flask) -> Around:
+    """Enter the test's own app context again, if it has one. That runs no teardown."""
+    context = app_ctx._get_current_object() if has_app_context() else None  # type: ignore[attr-defined]  # noqa: SLF001  Documented.
+    return (lambda: context) if context and context.app is app else app.app_context
 
 
 def _database_of(app: Flask, bind: str) -> SQLAlchemyStore:

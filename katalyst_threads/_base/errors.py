@@ -98,6 +98,11 @@ def did_you_mean(given: object, known: Iterable[str]) -> str | None:
     return f"Did you mean {by_case[near[0]]!r}?" if near else None
 
 
+def look_up(table: dict[str, str], word: str) -> str | None:
+    """Find advice in a table whose keys are lists of words."""
+    return next((text for words, text in table.items() if word in words.split()), None)
+
+
 def hide_secrets(text: str) -> str:
     """Hide the credentials in URLs, and the values with names such as `password`."""
     if "=" not in text and ":" not in text:

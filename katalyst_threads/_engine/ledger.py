@@ -5,7 +5,8 @@ job opens a `JobControl` in its source, which any thread may use. Each of the jo
 a `Ledger`, from which it claims a run and to which it hands the run's end.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 from .._base.time import SECOND, Micros
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 Found: TypeAlias = tuple[ScheduleEvent, ...]
 """The events that a ledger found as it claimed or released, for the log and the listeners."""
 
+NOTHING: Mapping[str, Any] = MappingProxyType({})
 OVERSLEPT = 5 * SECOND
 """How late a process must wake to count as having been frozen or suspended."""
 
@@ -61,9 +63,11 @@ class Claim(NamedTuple):
     args: tuple[object, ...] = ()
     is_suspect: bool = False
     """Whether the run has been lost so often that it may be what kills its process."""
+    kwargs: Mapping[str, Any] = NOTHING
+    headers: Mapping[str, Any] = NOTHING
 
     def __repr__(self) -> str:
-        return f"<Claim {self.token}>"  # Error trackers show locals, and `args` is never shown.
+        return f"<Claim {self.token}>"  # Error trackers show locals, `args` among them.
 
     def as_lost(self, now: Micros) -> "Ending":
         """Return the `Ending` that records this run as lost, after a fault in the scheduler."""

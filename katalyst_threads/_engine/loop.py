@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from contextvars import Context
+from contextvars import Context, ContextVar
 from functools import partial
 from typing import NamedTuple
 
@@ -13,10 +13,11 @@ from .._jobs.options import ScheduleConfig
 from .._rules.decisions import WaitUntil
 from .events import RunRecorded
 from .job_context import JobContext
-from .ledger import Claim, JobControl
+from .ledger import Claim, Ending, Ledger
 from .run_context import RunState
 from .runner import Runner
-from .runtime import Runtime
+from .runtime import Gate, Runtime
+from .settings import loaded
 
 
 @attrs.define
@@ -60,13 +61,14 @@ class JobLoop:
         self,
         body: Callable[..., object],
         context: JobContext,
-        control: JobControl,
+        ledger: Ledger,
         runtime: Runtime,
         request: RunRequest,
+        gate: Gate | None,
     ) -> None:
         self.context = context
-        self._gate = runtime.gate_for(context)
-        self.ledger = control.ledger(context, self._gate)
+        self._gate = gate
+        self.ledger = ledger
         self.thread: threading.Thread | None = None
         self.request = request
         self.current: RunState | None = None
@@ -106,6 +108,27 @@ class JobLoop:
             self.context.config, self.thread.ident, running_for, left, run.claim.token
         )
 
+    def carry_out(self, run: RunState) -> Ending:
+        """Run what has been claimed, and record its end. Call it in a new `Context`."""
+        job, claim, events = self.context, run.claim, self._runtime.events
+        if claim.tick is None:
+            self.request.wanted = False
+        for each in loaded(job.settings.propagate) if claim.headers else ():
+            if isinstance(each, ContextVar) and each.name in claim.headers:
+                each.set(claim.headers[each.name])
+        body = partial(self._body, *claim.args, **claim.kwargs) if claim.key else self._body
+        ending = self._runner.run(run, body)
+        for event in self.ledger.release(claim, ending):
+            events.emit(job, event)
+        if ending.retry_after is None:
+            if RunRecorded in events.subscribers:
+                events.emit(job, RunRecorded(ending.run))
+            self.finished_runs += 1
+        if ending.give_up and self.ledger.give_up_ends_job:
+            self.ended_by = "on_error"
+            job.log.emit("WARNING", 'Job "{job}" ends, as on_error returned False', job=job.name)
+        return ending
+
     def _loop(self, may_end: Callable[[], bool]) -> None:
         job, ledger, runtime = self.context, self.ledger, self._runtime
         while not (job.cancellation.is_set or self.ended_by):
@@ -141,7 +164,7 @@ class JobLoop:
         elif claim.is_suspect:
             self._run_suspect(run)
         else:
-            self._carry_out(run)
+            self.carry_out(run)
         self.current = None
         if job.other_waiters:
             job.wake_others()
@@ -150,26 +173,10 @@ class JobLoop:
         if self._runtime.suspects.take_turn(run):
             try:
                 if self.ledger.begin_suspect():
-                    return self._carry_out(run)
+                    self.carry_out(run)
+                    return
             finally:
                 self._runtime.suspects.end_turn(run)
         if self._gate:
             self._gate.leave()
-        return self.ledger.postpone(run.claim, SECOND)
-
-    def _carry_out(self, run: RunState) -> None:
-        job, claim, events = self.context, run.claim, self._runtime.events
-        if claim.tick is None:
-            self.request.wanted = False
-        ending = self._runner.run(
-            run, partial(self._body, *claim.args) if claim.args else self._body
-        )
-        for event in self.ledger.release(claim, ending):
-            events.emit(job, event)
-        if ending.retry_after is None:
-            if RunRecorded in events.subscribers:
-                events.emit(job, RunRecorded(ending.run))
-            self.finished_runs += 1
-        if ending.give_up and self.ledger.give_up_ends_job:
-            self.ended_by = "on_error"
-            job.log.emit("WARNING", 'Job "{job}" ends, as on_error returned False', job=job.name)
+        self.ledger.postpone(run.claim, SECOND)

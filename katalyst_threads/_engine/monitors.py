@@ -1,6 +1,6 @@
 """Entering and leaving users' monitors, which watch a run and can change nothing about it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import TypeAlias
@@ -11,6 +11,14 @@ from .settings import Around
 from .user_code import invoke_callback
 
 Monitor: TypeAlias = Callable[[Run], AbstractContextManager[object]]
+
+
+class TracingMonitor:
+    """A monitor whose runs continue the trace in which their one-off call was scheduled."""
+
+    def trace_headers(self) -> Mapping[str, object]:
+        """Return the headers for a call that is being scheduled. The scheduler calls this."""
+        raise NotImplementedError
 
 
 class EnteredMonitors:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar, copy_context
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .._base.clock import Waiter
 from .._base.errors import JobCancelled
@@ -55,6 +55,21 @@ class Run:
     def key(self) -> str | None:
         """The key of the call, if this is a run of a task."""
         return None
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        """The call's positional arguments, if this is a run of a task."""
+        return ()
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        """The call's keyword arguments, if this is a run of a task."""
+        return {}
+
+    @property
+    def headers(self) -> dict[str, Any]:
+        """What `propagate` and `using(headers=...)` stored with the call, by name."""
+        return {}
 
     @property
     def scheduler(self) -> "Scheduler | None":
@@ -202,6 +217,18 @@ class Attempt(Run):
     @property
     def key(self) -> str | None:
         return self.claim.key
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        return self.claim.args
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        return dict(self.claim.kwargs)
+
+    @property
+    def headers(self) -> dict[str, Any]:
+        return dict(self.claim.headers)
 
     @property
     def scheduler(self) -> "Scheduler":

@@ -80,7 +80,9 @@ class Worker:
             thread = JobContext(self.job.config, control.schedule, settings, self.cancellation, log)
             if loops:
                 thread.other_waiters = loops[0].context.other_waiters
-            loops.append(JobLoop(self.job.fn, thread, control, runtime, self.request))
+            gate = runtime.gate_for(thread)
+            ledger = control.ledger(thread, gate)
+            loops.append(JobLoop(self.job.fn, thread, ledger, runtime, self.request, gate))
         self.control: JobControl = control
         self.loops, self.context = loops, loops[0].context
         self._runtime, self._loops_left = runtime, len(loops)

@@ -20,9 +20,7 @@ def as_json(status: JobStatus | Call | RunRecord | ProcessStatus) -> dict[str, o
             return value.total_seconds()
         return sorted(value) if isinstance(value, frozenset) else value
 
-    return attrs.asdict(
-        status, filter=lambda field, _: field.name != "args", value_serializer=plain
-    )
+    return attrs.asdict(status, filter=lambda field, _: bool(field.repr), value_serializer=plain)
 
 
 def format_datetime(moment: datetime, zone: Zone) -> str:

@@ -39,6 +39,7 @@ class HostedScheduler(Scheduler):
         database: Callable[[str], Store],
         context: HostContext,
         is_testing: Callable[[], bool],
+        eager_setting: Callable[[], object],
         is_loading: Callable[[], bool] = lambda: False,
     ) -> None:
         options = options.copy()
@@ -53,7 +54,11 @@ class HostedScheduler(Scheduler):
         options["logger"] = options.get("logger") or LOGGER
         options["around"] = (context, *as_tuple(options.get("around", ()), "around"))
         super().__init__(jobs, **options)
-        self._enabled = _is_enabled(found.get("KATALYST_ENABLED", True))
+        self._enabled = _is_on("KATALYST_ENABLED", found.get("KATALYST_ENABLED", True))
+        # A test may change this setting at any time, so it is read at each use.
+        in_environment = os.environ.get("KATALYST_EAGER", "").strip()
+        self._eager_setting = (lambda: in_environment) if in_environment else eager_setting
+        self._is_eager()
         self._settings, self._settings_read = settings, [settings.get(name) for name in SETTINGS]
         self._store_chosen = "store" in options
         self._server_with_workers = servers.server_with_workers()  # A request's thread cannot tell.
@@ -61,11 +66,12 @@ class HostedScheduler(Scheduler):
         self._is_loading = is_loading
         self._served_in: int | None = None
         self._start_failed = False
-        self._supervisor.host = Host(
+        self._supervisor.host = self._host = Host(
             is_web_app=True,
             is_switched_off=not self._enabled,
             is_loading=lambda: is_loading() or servers.importing_app(),
-            is_under_test=is_testing,
+            is_under_test=lambda: is_testing() or (not self.is_running and self._is_eager()),
+            is_eager=self._is_eager,
             why_it_will_not_start=self._why_not_here,
             is_master=servers.in_master,
         )
@@ -113,11 +119,9 @@ class HostedScheduler(Scheduler):
 
     def start_if_serving(self) -> None:
         """Start, unless this is a test or a server's master, or the jobs are turned off here."""
-        if (
-            self._served_in == os.getpid()
-            or self._supervisor.host.is_under_test()
-            or servers.in_master()
-        ):
+        # A test's helper may have replaced the host. KATALYST_EAGER alone does not keep jobs off.
+        is_under_test = self._is_testing() or self._supervisor.host is not self._host
+        if self._served_in == os.getpid() or is_under_test or servers.in_master():
             return
         try:
             if not self._enabled:
@@ -134,6 +138,10 @@ class HostedScheduler(Scheduler):
             self._start_failed = True
         else:
             self._served_in = os.getpid()
+
+    def _is_eager(self) -> bool:
+        value = self._eager_setting()
+        return value is not None and _is_on("KATALYST_EAGER", value)
 
     def _arrange_drain(self) -> None:
         server_exit.arrange_drain()
@@ -153,6 +161,12 @@ class HostedScheduler(Scheduler):
 
     def _log_start(self) -> None:
         super()._log_start()
+        if self._is_eager():
+            self._supervisor.log.emit(
+                "WARNING",
+                "KATALYST_EAGER is for tests. Calls that are due now run inside the request, with "
+                "one attempt, and a process that has not started the scheduler drops the others.",
+            )
         for name, value in zip(SETTINGS, self._settings_read, strict=True):
             if self._settings.get(name) != value:
                 self._supervisor.log.emit(
@@ -177,7 +191,7 @@ def start_all() -> None:
 
 
 def show_log() -> None:
-    """Return a command's process the INFO lines too, unless the project has set logging up."""
+    """Give a command's process the INFO lines too, unless the project has set logging up."""
     if not LOGGER.hasHandlers():
         handler = logging.StreamHandler()
         handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
@@ -185,10 +199,10 @@ def show_log() -> None:
         LOGGER.setLevel(LOGGER.level or logging.INFO)
 
 
-def _is_enabled(value: object) -> bool:
-    enabled = _SWITCH.get(str(value).strip().lower())
-    if enabled is None:
+def _is_on(setting: str, value: object) -> bool:
+    is_on = _SWITCH.get(str(value).strip().lower())
+    if is_on is None:
         raise SchedulerConfigurationError(
-            f"KATALYST_ENABLED must be one of {', '.join(_SWITCH)}; got {show(value)}."
+            f"{setting} must be one of {', '.join(_SWITCH)}; got {show(value)}."
         )
-    return enabled
+    return is_on

@@ -140,11 +140,15 @@ class Call:
 
     Attributes:
         key: Its name within the task.
-        args: The function's arguments. They are left out of its `repr`.
+        args: The function's positional arguments. They are left out of its `repr`.
         schedule: "once", or how it repeats.
         state: "waiting", "running" or "failed".
         next_run_at: When it runs next, in UTC. `None` if it is failed, or in its last run.
         last_run: Its latest run or failed attempt, if it has had one.
+        kwargs: The function's keyword arguments. They are left out of its `repr`.
+        priority: From -100 to 100. Of a task's due calls, the highest starts first.
+        created_at: When it was scheduled, in UTC, to the millisecond.
+        attempts: How many attempts its present run has made, with the one in progress.
     """
 
     key: str
@@ -153,6 +157,10 @@ class Call:
     state: Literal["waiting", "running", "failed"]
     next_run_at: datetime | None
     last_run: RunRecord | None
+    kwargs: dict[str, Any] = attrs.field(factory=dict, eq=False, repr=False)
+    priority: int = attrs.field(default=0, eq=False)
+    created_at: datetime | None = attrs.field(default=None, eq=False)
+    attempts: int = attrs.field(default=0, eq=False)
 
 
 @attrs.frozen

@@ -2,6 +2,7 @@
 
 import difflib
 
+from .._base.errors import look_up
 from .options import JobOptions, TaskOptions
 
 _OWN = {
@@ -62,7 +63,8 @@ _ADVICE_BY_KIND = {
     "one_time": {"start_at": "Use at=."},
     "task": {
         "max_instances": "Use threads=.",
-        "args kwargs": "Pass a call's arguments to schedule().",
+        "args kwargs": "Pass a call's arguments to enqueue().",
+        "priority": "Each call has its own: write using(priority=...).enqueue(...).",
         "at after start_at end_at initial_delay cron every next_run_time": _FOR_CALLS,
     },
 }
@@ -71,17 +73,13 @@ _ADVICE_BY_KIND = {
 def advice(option: str, kind: str) -> str:
     """Say what to write in place of `option`, where a job of this kind is declared."""
     known = [*(TaskOptions if kind == "task" else JobOptions).__annotations__, *_OWN[kind]]
-    ours = _look_up(_OURS, option) or option
+    ours = look_up(_OURS, option) or option
     if ours in known:
         return f"Did you mean {ours}?"
-    if text := _look_up(_ADVICE_BY_KIND.get(kind, {}), ours) or _look_up(_ADVICE, ours):
+    if text := look_up(_ADVICE_BY_KIND.get(kind, {}), ours) or look_up(_ADVICE, ours):
         return text
     if kinds := [each for each, own in _OWN.items() if ours in own]:
         return f"{ours}= is for {', '.join(kinds)}, and {kind} has nothing like it."
     if near := difflib.get_close_matches(option, known, 1, 0.8):
         return f"Did you mean {near[0]}?"
     return f"The options are {', '.join(sorted(known))}. For arguments use functools.partial."
-
-
-def _look_up(table: dict[str, str], option: str) -> str | None:
-    return next((text for words, text in table.items() if option in words.split()), None)

@@ -113,8 +113,8 @@ class Features(Runtime):
         from ..stores._sqlite.memory import MemoryStore
 
         if self._shared:
-            return TaskSource(self._shared, self.name, is_shared=True)
+            return TaskSource(self._shared, self.name, self.settings.log, is_shared=True)
         self.memory = self.memory or MemoryStore()
         in_memory = SharedStore(self.memory, self.settings.clock, self.log_thread)
         in_memory.client.keep_connections()
-        return TaskSource(in_memory, self.name, is_shared=False)
+        return TaskSource(in_memory, self.name, self.settings.log, is_shared=False)

@@ -23,6 +23,8 @@ class Host(NamedTuple):
     """Says why the host will not start the scheduler in this process, if that is certain."""
     is_master: Callable[[], bool] = lambda: False
     """Whether this process forks the workers, which inherit the calls that it has in memory."""
+    is_eager: Callable[[], bool] = lambda: False
+    """Tells whether a call that is due now runs on the thread that schedules it."""
 
 
 class Placement(NamedTuple):

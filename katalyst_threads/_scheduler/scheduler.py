@@ -17,12 +17,12 @@ from .._base.zones import resolve_zone
 from .._engine.job_context import settings_of_this_thread
 from .._engine.monitors import Monitor
 from .._engine.run_context import CURRENT_ATTEMPT
-from .._engine.settings import Around, Listener, Settings
+from .._engine.settings import Around, Listener, Propagated, Settings, as_propagated
 from .._jobs.job import Job, as_jobs
 from .._jobs.options import ConcurrencyLimit, check_concurrency
 from .._jobs.reports import Health, JobStatus, ProcessStatus
 from .._tasks.declaration import TaskJob
-from .._tasks.task import Decorators
+from .._tasks.decorators import Decorators
 from ..stores._store import Store, backend_of
 from .handle import JobHandle
 from .placement import placement_of
@@ -33,6 +33,7 @@ from .supervisor import Supervisor
 from .task_access import task_calls
 
 if TYPE_CHECKING:
+    from .._tasks.control import TaskSource
     from .._tasks.task_calls import TaskCalls
 
 IMPORTING_TARGET = ContextVar("katalyst_importing_target", default=False)
@@ -55,6 +56,7 @@ class SchedulerOptions(TypedDict, total=False):
     only_tags: str | Iterable[str] | None
     skip_tags: str | Iterable[str] | None
     concurrency: ConcurrencyLimit | None
+    propagate: Iterable[Propagated]
 
 
 class Scheduler(Decorators):
@@ -77,6 +79,8 @@ class Scheduler(Decorators):
         skip_tags: Run none of the jobs with any of these. The other jobs get no thread here, and
             are still listed and steered.
         concurrency: The limit of every job that has none of its own.
+        propagate: `ContextVar`s whose values travel with a task's calls, and functions that each
+            return a dict of further headers.
 
     Raises:
         SchedulerConfigurationError: If an option is wrong, or two jobs have the same name.
@@ -103,6 +107,7 @@ class Scheduler(Decorators):
         only_tags: str | Iterable[str] | None = None,
         skip_tags: str | Iterable[str] | None = None,
         concurrency: ConcurrencyLimit | None = None,
+        propagate: Iterable[Propagated] = (),
     ) -> None:
         if not isinstance(clock, Clock | None):
             raise SchedulerConfigurationError(f"clock must be a VirtualClock; got {show(clock)}.")
@@ -116,6 +121,7 @@ class Scheduler(Decorators):
             store=_as_store(store),
             monitors=as_monitors(monitors),
             concurrency=check_concurrency(concurrency, "concurrency"),
+            propagate=as_propagated(propagate),
             scheduler=self,
         )
         for factory in settings.around:
@@ -300,6 +306,7 @@ class Scheduler(Decorators):
             "only_tags": self._supervisor.placement.only,
             "skip_tags": self._supervisor.placement.skip,
             "concurrency": settings.concurrency,
+            "propagate": settings.propagate,
         }
         copy = Scheduler(jobs, **(options | overrides))
         copy._copied_from = (*self._copied_from, self)
@@ -335,7 +342,10 @@ class Scheduler(Decorators):
         self.jobs(job)
 
     def _calls_of(self, job: TaskJob) -> "TaskCalls":
-        return calls_in(self, job)
+        return task_calls(addressed_supervisor(self), job)
+
+    def _task_source(self) -> "TaskSource":
+        return addressed_supervisor(self).process().tasks()
 
     def _log_start(self) -> None:
         log_start(self._supervisor)
@@ -346,15 +356,15 @@ def supervisor_of(scheduler: Scheduler) -> Supervisor:
     return scheduler._supervisor  # noqa: SLF001
 
 
-def calls_in(scheduler: Scheduler, job: TaskJob) -> "TaskCalls":
-    """Return a task's calls in a scheduler or, inside a run of a copy of it, in that copy."""
+def addressed_supervisor(scheduler: Scheduler) -> Supervisor:
+    """Return where a scheduler's tasks keep their calls. In a run of a copy, that is the copy."""
     # Try both ways to find the running scheduler: a listener has no current attempt, and a thread
     # that only copied a body's context variables is not a job's thread.
     attempt = CURRENT_ATTEMPT.get()
     settings = attempt.job.settings if attempt else settings_of_this_thread()
     running = settings.scheduler if settings else scheduler
     is_copy = scheduler in running._copied_from  # noqa: SLF001
-    return task_calls(supervisor_of(running if is_copy else scheduler), job)
+    return supervisor_of(running if is_copy else scheduler)
 
 
 def set_supervisor(scheduler: Scheduler, supervisor: Supervisor) -> None:

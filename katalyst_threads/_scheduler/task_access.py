@@ -12,6 +12,7 @@ from .steering import find_workers
 from .supervisor import Supervisor
 
 if TYPE_CHECKING:
+    from .._tasks.call_writer import CallChange
     from .._tasks.task_calls import TaskCalls
 
 
@@ -22,12 +23,8 @@ def task_calls(supervisor: Supervisor, job: TaskJob) -> "TaskCalls":
     if calls is None or calls.job is not job:
         from .._tasks.task_calls import TaskCalls
 
-        calls = TaskCalls(
-            job,
-            process.tasks().call_client,
-            supervisor.settings,
-            _TaskHost(supervisor, job, process),
-        )
+        host = _TaskHost(supervisor, job, process)
+        calls = TaskCalls(job, process.tasks(), supervisor.settings, host)
         process.task_calls[job.name] = calls
     if process.client and not supervisor.stopped:
         process.client.keep_connections()
@@ -53,6 +50,22 @@ class _TaskHost:
     def is_loading(self) -> bool:
         """Tell whether a web app is being imported."""
         return not self._supervisor.started and self._supervisor.host.is_loading()
+
+    def is_starting_up(self) -> bool:
+        """Tell whether a web app is being imported, or a script has yet to call `start()`."""
+        return self.is_loading() or not (
+            self._supervisor.started or self._supervisor.host.is_web_app
+        )
+
+    def is_eager(self) -> bool:
+        """Tell whether a call that is due now runs on the thread that schedules it."""
+        return self._supervisor.host.is_eager()
+
+    def run_eagerly(self, change: "CallChange") -> None:
+        """Run a call on this thread."""
+        from .in_caller import run_eagerly
+
+        run_eagerly(self._supervisor, self._job, change)
 
     def check_can_run(self) -> None:
         """Refuse to keep a call in memory where nothing will ever run it."""

@@ -29,11 +29,20 @@ class StoreTime(NamedTuple):
         return self.now - self.answered
 
 
+class Moment(NamedTuple):
+    """A moment on both of this host's clocks. A test may have frozen one and not the other."""
+
+    monotonic: Micros
+    wall: Micros
+
+
 class StoreClock:
     """The estimate of a store's time, and whether that clock has lately been stepped."""
 
     def __init__(self, clock: Clock, has_own_clock: bool, lease_length: Micros) -> None:
         self.last_read: StoreTime | None = None
+        self.ahead: Micros = 0
+        """How far `run_calls` has moved the time of a test's store."""
         self._clock = clock
         self._has_own_clock = has_own_clock
         self._lease_length = lease_length
@@ -68,7 +77,17 @@ class StoreClock:
         """Return the store's time, as far as that is known without I/O."""
         if self.last_read and self._has_own_clock:
             return self.last_read.offset + self._clock.monotonic_us()
-        return self._clock.wall_us()
+        return self._clock.wall_us() + self.ahead
+
+    def moment(self) -> Moment:
+        """Note the present moment, whose time on the store's clock `at` can tell later."""
+        return Moment(self._clock.monotonic_us(), self._clock.wall_us() + self.ahead)
+
+    def at(self, moment: Moment, read_store: Callable[[], None]) -> Micros:
+        """Return the store's time at an earlier moment. It may call `read_store`, as `now` does."""
+        return (
+            moment.monotonic + self.now(read_store).offset if self._has_own_clock else moment.wall
+        )
 
     def now(self, read_store: Callable[[], None]) -> StoreTime:
         """Return the store's time, accurate enough to be stored.
@@ -78,7 +97,7 @@ class StoreClock:
         clock, read = self._clock, self.last_read
         now = clock.monotonic_us()
         if not self._has_own_clock:
-            return StoreTime(clock.wall_us(), now, now)
+            return StoreTime(clock.wall_us() + self.ahead, now, now)
         if (
             read is None
             or clock.was_stepped(self._wall_offset)

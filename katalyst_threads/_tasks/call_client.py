@@ -1,7 +1,9 @@
 """A process's way to the calls in its store."""
 
+import heapq
 import time
 from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter, methodcaller
 from typing import TypeVar
 
 from .._base.clock import Deadline
@@ -9,15 +11,16 @@ from .._base.time import SECOND, Micros
 from .._shared.connection_pool import RowLocked, StoreRefused
 from .._shared.document import Change
 from .._shared.store_client import StoreClient
-from .._shared.store_clock import StoreTime
-from ..stores._calls import WAITING, CallRow, CallTable, Survey
+from .._shared.store_clock import Moment, StoreTime
+from ..stores._calls import ARGS_NOT_READ, WAITING, CallRow, CallTable, Survey
 from ..stores._store import backend_of
 from .hints import HintSender
 from .state import TaskState
 
 T = TypeVar("T")
 
-_PAGE_SIZE = 200
+_SHORTEST_PAGE, _LONGEST_PAGE = 10, 200
+_LONGEST_LISTED_ARGS = 64 * 1024
 _LOCK_PATIENCE = 1.5
 
 
@@ -32,6 +35,8 @@ class CallClient:
         self.clock = client.clock
         self.refusal: str | None = None
         """Why the table of calls cannot be used, although the store works."""
+        self.has_seen_priorities = False
+        """Whether the store has had a call with a priority. Claims are a little dearer then."""
         store = client.store
         self.hint_sender = (
             HintSender(client) if store.poll and backend_of(store).has_hints else None
@@ -49,6 +54,10 @@ class CallClient:
     def time(self, task: TaskState) -> StoreTime:
         """Return the store's time. Now and then that takes a read of the task's record."""
         return self.client.store_clock.now(lambda: self._read_time(task))
+
+    def time_at(self, task: TaskState, moment: Moment) -> Micros:
+        """Return the store's time at an earlier moment. That too may take a read."""
+        return self.client.store_clock.at(moment, lambda: self._read_time(task))
 
     def may_take_over(self, task: TaskState) -> bool:
         """Tell whether a lease that looks expired really is. Only a read shows a clock's step."""
@@ -88,15 +97,19 @@ class CallClient:
         self.refusal = None
         return result
 
-    def rows(self, task: TaskState, phase: int) -> Iterator[CallRow]:
-        """Iterate over a task's rows in a phase, reading a page at a time."""
-        page: list[CallRow] = []
-        while True:
-            page = self._page(task, phase, page[-1] if page else None)
-            yield from page
-            # A damaged time sorts last and reads as 0, from where the pages would begin again.
-            if len(page) < _PAGE_SIZE or not page[-1].wake:
-                return
+    def rows(self, task: TaskState, phase: int, *, with_args: bool = False) -> Iterator[CallRow]:
+        """Iterate over a task's rows in a phase, soonest first, reading a page at a time."""
+        if phase != WAITING:
+            return self._pages(task, phase, with_args)
+        lanes = self.read(lambda table: table.lanes(task.key))
+        return heapq.merge(
+            *(self._pages(task, each, with_args) for each in (WAITING, *lanes)),
+            key=attrgetter("wake", "revision"),
+        )
+
+    def get(self, task: TaskState, key: str) -> CallRow | None:
+        """Return a call's row."""
+        return self.read(lambda table: table.get(task.key, key))
 
     def read_records(self, tasks: Sequence[TaskState]) -> list[bool]:
         """Read the tasks' records together, and tell of each whether that worked."""
@@ -115,6 +128,7 @@ class CallClient:
             self.read(lambda table: table.survey(keys, counting), urgent=urgent) if keys else []
         )
         for task, survey in zip(tasks, surveys, strict=True):
+            self.has_seen_priorities |= survey.has_priorities
             task.first_wakes = survey.first_wakes
             task.position.note_due(survey.first_wakes[WAITING])
         return surveys
@@ -144,8 +158,21 @@ class CallClient:
             task.position.note_due(due)
             task.notify(due, is_hint=True)
 
-    def _page(self, task: TaskState, phase: int, after: CallRow | None) -> list[CallRow]:
-        return self.read(lambda table: table.page(task.key, phase, after, _PAGE_SIZE))
+    def _pages(self, task: TaskState, phase: int, with_args: bool) -> Iterator[CallRow]:
+        """Pages begin short, as most readers want only a few calls. Long arguments come singly."""
+        after, size, longest = None, _SHORTEST_PAGE, _LONGEST_LISTED_ARGS * with_args
+        while True:
+            page = self.read(methodcaller("page", task.key, phase, after, size, longest))
+            has_long_args = with_args and any(row.args == ARGS_NOT_READ for row in page)
+            for row in page:
+                if not (has_long_args and row.args == ARGS_NOT_READ):
+                    yield row
+                elif whole := self.get(task, row.key):
+                    yield whole
+            # A damaged time sorts last and reads as 0, from where the pages would begin again.
+            if len(page) < size or not page[-1].wake:
+                return
+            after, size = page[-1], _SHORTEST_PAGE if has_long_args else _LONGEST_PAGE
 
     def _read_time(self, task: TaskState) -> None:
         self.client.apply_or_raise([Change(task.history.document, None, urgent=True)])

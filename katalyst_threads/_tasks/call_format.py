@@ -1,48 +1,99 @@
-"""A call as the row that stores hold: format 1."""
+"""A call as the row that stores hold.
+
+Format 1 has positional arguments in plain JSON. Only a call that needs more gets format 2, which
+release fda48e7 leaves to a later one.
+"""
 
 import functools
 import itertools
 import json
 import os
-import time
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 import attrs
 
-from .._base.errors import SchedulerError
-from .._base.time import NEVER, as_datetime
+from .._base.errors import SchedulerConfigurationError, SchedulerError
+from .._base.time import NEVER, Micros, as_datetime, as_datetime_if_possible
 from .._base.zones import stored_zone
 from .._cron.expression import CronExpression
 from .._jobs.reports import run_record
 from .._rules.triggers import Cron, FixedRate
 from .._shared.json_format import DAMAGED, take, to_json
 from .._shared.run_format import run_from_json, run_to_json
-from ..stores._calls import CallRow
+from ..stores._calls import LANES, PRIORITY_ZERO, CallRow
 from .call_options import Timing
 from .rules import CallState, StoredCall
+from .values import CannotStore, TooLarge, ValueWriter, read_values
 
-CALL_FORMAT = 1
+CALL_FORMAT = 2
 
 _from_json = json.JSONDecoder().decode
 _sequence = itertools.count(int.from_bytes(os.urandom(3)))
 _STATE_NUMBERS = ("tick", "failed_attempts", "deaths", "misfit_since", "resume_at", "last_tick")
+_OPTIONAL_STATE: dict[str, Any] = {"excused": bool, "has_begun": bool, "attempts_made": int}
+_BEFORE_HEADERS = '{"headers":'
 
 
 class DamagedCall(Exception):
     """The error for a row that cannot be decoded. Its message holds nothing of the arguments."""
 
 
-def new_id() -> str:
-    """Make 32 unique characters, which sort after those that this process made before."""
-    milliseconds = time.time_ns() // 1_000_000
-    return f"{milliseconds:011x}{next(_sequence) % 16**7:07x}{os.urandom(7).hex()}"
+def new_id(now: Micros) -> str:
+    """Make 32 unique characters, which begin with the time and sort after this process's last."""
+    return f"{max(now, 0) // 1000:011x}{next(_sequence) % 16**7:07x}{os.urandom(7).hex()}"
 
 
-def is_made_here_since(earlier: str, revision: str) -> bool:
+def made_at(revision: str) -> datetime | None:
+    """Return when an id was made, to the millisecond."""
+    with suppress(ValueError):
+        return as_datetime_if_possible(int(revision[:11], 16) * 1000)
+    return None
+
+
+def is_made_here_since(earlier: str, revision: str, now: Micros) -> bool:
     """Tell whether this process made an id after `earlier`. Another's clock may be ahead."""
-    if revision <= earlier or revision > (latest := new_id()):
+    if revision <= earlier or revision > (latest := new_id(now)):
         return False
     return earlier[11:18] < revision[11:18] < latest[11:18]
+
+
+def is_of_later_release(row: CallRow) -> bool:
+    """Tell whether a row has a format that this release cannot read."""
+    return row.format > CALL_FORMAT and row.format not in LANES
+
+
+def priority_of(row: CallRow) -> int:
+    """Return a call's priority."""
+    return row.lane and row.lane - PRIORITY_ZERO
+
+
+def encode_arguments(
+    args: tuple[object, ...], kwargs: Mapping[str, object], priority: int, what: str
+) -> tuple[int, str]:
+    """Return a row's `format` and `args`. Raise unless each value would come back as it is."""
+    writer, by_position, by_name = ValueWriter(), [], {}
+    subject: int | str = 0
+    try:
+        for subject, value in enumerate(args, 1):  # noqa: B007  The error names the subject.
+            by_position.append(writer.convert(value))
+        for subject, value in kwargs.items():
+            by_name[subject] = writer.convert(value)
+        subject = 0
+        if kwargs or priority or writer.has_new_types:
+            text = writer.text([by_position, list(by_name.items())])
+            return PRIORITY_ZERO + priority if priority else CALL_FORMAT, text
+        if writer.has_wrapped_dicts:  # Format 1 has no tags, so its dicts are as they were given.
+            by_position = read_values(json.dumps(by_position))
+        return 1, writer.text(by_position)
+    except CannotStore as error:
+        if isinstance(error, TooLarge):
+            fault = f"the arguments take {error}"
+        else:
+            fault = f"{f'argument {subject!r}' if subject else 'an argument'} is or holds {error}"
+    raise SchedulerConfigurationError(f"{what} {fault}.")
 
 
 def encode_schedule(timing: Timing) -> str:
@@ -53,26 +104,43 @@ def encode_schedule(timing: Timing) -> str:
     return to_json({"every": repetition.period}) if repetition else ""
 
 
-def decode_call(row: CallRow) -> StoredCall:
-    """Read a row of this format."""
+def decode_call(row: CallRow, *, with_args: bool = True) -> StoredCall:
+    """Read a row of a format that this release knows."""
     part = "arguments"
     try:
-        if type(args := _from_json(row.args)) is not list:
-            raise TypeError
+        args, kwargs = _decode_arguments(row) if with_args else ((), {})
         part = "schedule"
         schedule = _decode_schedule(row.schedule) if row.schedule else None
         part = "state"
         state = decode_state(row.state)
+        part = "headers"
+        headers = _decode_headers(row.state, state) if row.state else {}
         part = "due time"
         stored_number(row.due)
-    except DAMAGED:
+    except (*DAMAGED, ArithmeticError):
         pass  # Raised below, as a JSON error holds the whole text.
     else:
         repetition, unknown = (None, schedule) if isinstance(schedule, str) else (schedule, None)
-        return StoredCall(
-            row.key, tuple(args), repetition, row.end_at, row.due, row.extra_runs, state, unknown
-        )
+        timing = (repetition, row.end_at, row.due, row.extra_runs)
+        return StoredCall(row.key, args, *timing, state, unknown, kwargs, headers)
     raise DamagedCall(f"Its row in the store is damaged: the {part} cannot be read.")
+
+
+def _decode_arguments(row: CallRow) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    args, keywords = read_values(row.args) if row.format > 1 else (_from_json(row.args), ())
+    if type(args) is not list or (keywords and any(type(name) is not str for name, _ in keywords)):
+        raise TypeError
+    return tuple(args), dict(keywords)
+
+
+def _decode_headers(text: str, state: CallState) -> dict[str, Any]:
+    line, newline, _ = text.partition("\n")
+    if newline:
+        return dict(read_values(line.removeprefix(_BEFORE_HEADERS).removesuffix(",")))
+    # Release fda48e7 has written the state again, on one line.
+    return dict(
+        read_values(to_json(state.unknown["headers"])) if "headers" in state.unknown else ()
+    )
 
 
 @functools.lru_cache(maxsize=256)
@@ -94,31 +162,47 @@ def _decode_schedule(text: str) -> Cron | FixedRate | str:
 
 
 def encode_state(state: CallState | None) -> str:
-    """Write what a call's runs have left behind."""
+    """Write what a call's runs have left behind. The store adds the call's line of headers."""
     if state is None:
         return ""
     numbers = {name: getattr(state, name) for name in _STATE_NUMBERS}
+    optional = {name: value for name in _OPTIONAL_STATE if (value := getattr(state, name))}
     last_run = state.last_run and run_to_json(state.last_run)
-    return to_json(
-        {
-            **state.unknown,
-            **numbers,
-            "last_run": last_run,
-            **({"excused": True} if state.excused else {}),
-        }
-    )
+    return to_json({**state.unknown, **numbers, "last_run": last_run, **optional})
 
 
-def with_excuse(row: CallRow, excused: bool) -> CallRow:
-    """Return a row with `CallState.excused` changed. A damaged state raises."""
-    return row._replace(state=encode_state(attrs.evolve(decode_state(row.state), excused=excused)))
+_FRESH_STATE = encode_state(CallState())
+
+
+def first_state(headers: str) -> str:
+    """Return the state of a new call, given its headers as JSON."""
+    return f"{_BEFORE_HEADERS}{headers},\n{_FRESH_STATE[1:]}" if headers else ""
+
+
+def without_headers(state: str) -> str:
+    """Return a stored state as `encode_state` wrote it."""
+    _, newline, rest = state.partition("\n")
+    return "{" + rest if newline else state
+
+
+def has_state(row: CallRow) -> bool:
+    """Tell whether anything but its headers has been written to a call's state."""
+    return without_headers(row.state) not in ("", _FRESH_STATE)
+
+
+def with_state(row: CallRow, **changes: bool) -> CallRow:
+    """Return a row with some fields of its state changed. A damaged state raises."""
+    state = attrs.evolve(decode_state(row.state), **changes)  # type: ignore[arg-type]
+    return row._replace(state=encode_state(state))
 
 
 def decode_state(text: str) -> CallState:
     """Read what `encode_state` wrote."""
     if not text:
         return CallState()
-    fields = json.loads(text)
+    fields = json.loads(without_headers(text))
+    if "\n" in text:
+        fields.pop("headers", None)  # The line of headers has replaced these.
     numbers = {
         name: stored_number(n) for name in _STATE_NUMBERS if (n := fields.pop(name)) is not None
     }
@@ -126,8 +210,8 @@ def decode_state(text: str) -> CallState:
     last_run = None if (run := fields.pop("last_run")) is None else run_from_json(run)
     if last_run:
         run_record("", last_run)  # A run that cannot be displayed raises now.
-    excused = bool(fields.pop("excused", False))
-    return CallState(**numbers, excused=excused, last_run=last_run, unknown=fields)
+    optional = {name: kind(fields.pop(name, 0)) for name, kind in _OPTIONAL_STATE.items()}
+    return CallState(**numbers, **optional, last_run=last_run, unknown=fields)
 
 
 def stored_number(value: Any) -> Any:

@@ -16,7 +16,7 @@ from .._shared.outbox import Outbox
 from .._shared.store_clock import StoreTime
 from ..stores._calls import RUNNING, CallRow, CallTable, Finish, LeasedCall
 from .call_client import CallClient
-from .call_format import with_excuse
+from .call_format import with_state
 from .state import TaskState
 
 _LARGEST_BATCH = 100
@@ -37,6 +37,8 @@ class CallLease(HeldLease):
         self.task = task
         self.row = row
         self.time = time
+        self.latest_row = row
+        """The row with the state that was last written under this lease."""
 
     def as_it_was(self, now: Micros) -> Finish:
         """Return the `Finish` that ends this lease and leaves its call unchanged."""
@@ -94,7 +96,7 @@ class CallLeases:
         rows = []
         for lease in self.keeper.held():
             with suppress(*DAMAGED):
-                rows.append((lease.task.key, with_excuse(lease.row, True)))
+                rows.append((lease.task.key, with_state(lease.latest_row, excused=True)))
 
         def write() -> None:
             left = rows

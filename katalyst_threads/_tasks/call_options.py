@@ -1,13 +1,9 @@
-"""Checking what is passed to `Task.schedule`. No message here shows an argument's value."""
+"""Checking the options of a call."""
 
-import json
-import math
 import uuid
-from collections.abc import Iterator
-from datetime import UTC, date, datetime, time, timedelta, tzinfo
-from decimal import Decimal
-from enum import Enum
-from pathlib import PurePath
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta, tzinfo
+from numbers import Real
 from typing import NamedTuple, TypeAlias, TypedDict
 
 import pytz
@@ -24,28 +20,12 @@ from .._rules.window import NO_END
 
 Key: TypeAlias = str | int | uuid.UUID
 
-MAX_ARGUMENTS = 64 * 1024
-_DEEPEST = 100
 _TOO_LONG = 10**MAX_NAME
-
-_INSTEAD: tuple[tuple[type | tuple[type, ...], str], ...] = (
-    (Enum, "its .value"),
-    ((date, time), "its .isoformat()"),
-    (timedelta, "its .total_seconds()"),
-    ((uuid.UUID, Decimal, PurePath), "str() of it"),
-    ((bytes, bytearray), "it as text, in base64 for instance"),
-    (str, "a plain str"),
-    (int, "int() of it"),
-    (float, "float() of it"),
-    (dict, "dict() of it"),
-    ((set, frozenset, list, tuple, range, Iterator), "list() of it"),
-    (object, "its id, and load it in the task"),
-)
-_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+_HIGHEST_PRIORITY = 100
 
 
 class CallOptions(TypedDict, total=False):
-    """The keyword options of `Task.schedule`."""
+    """The keyword options of `Task.schedule` and `Task.using`."""
 
     key: Key | None
     after: Duration | None
@@ -56,6 +36,8 @@ class CallOptions(TypedDict, total=False):
     end_at: datetime | None
     replace: bool
     session: object
+    priority: int
+    headers: Mapping[str, object] | None
 
 
 class Timing(NamedTuple):
@@ -66,6 +48,11 @@ class Timing(NamedTuple):
     repetition: Cron | FixedRate | None = None
     zone_name: str | None = None
     end_at: Micros = NO_END
+
+    @property
+    def has_start(self) -> bool:
+        """Whether `after` or `at` was given."""
+        return self.after is not None or self.at is not None
 
     def first_due(self, now: Micros) -> Micros:
         """Return the first tick of a call that is scheduled at `now`, or `NEVER`."""
@@ -78,7 +65,7 @@ class Timing(NamedTuple):
         return max(start, 1)  # No store holds a time before 1970.
 
 
-_NOW = Timing()
+NOW = Timing()
 
 
 def check_key(key: object, what: str) -> str:
@@ -98,43 +85,23 @@ def check_key(key: object, what: str) -> str:
     raise SchedulerConfigurationError(f"{what} key must be {wanted}; got {show(key)}.")
 
 
-def encode_arguments(args: tuple[object, ...], what: str) -> str:
-    """Write a call's arguments as JSON, unless any would come back different."""
-    for number, value in enumerate(args, 1):
-        if fault := _find_fault(value, 0):
-            raise SchedulerConfigurationError(f"{what} argument {number} is or holds {fault}.")
-    try:
-        size = len((text := _to_json(args)).encode())
-    except ValueError:
-        size = None  # Raise below instead: a chained error would show the arguments.
-    if size is None:
-        raise SchedulerConfigurationError(
-            f"{what} an argument holds a lone surrogate, or an integer of thousands of digits, "
-            "which JSON cannot carry. Encode it as plain text first."
+def check_plain_options(options: CallOptions, what: str) -> None:
+    """Check the options that are stored or used as they are."""
+    priority = options.get("priority", 0)
+    if not isinstance(replace := options.get("replace", True), bool):
+        fault = f"replace must be True or False; got {show(replace)}"
+    elif isinstance(priority, bool) or not (
+        isinstance(priority, int) and abs(priority) <= _HIGHEST_PRIORITY
+    ):
+        fault = (
+            f"priority must be a whole number from -{_HIGHEST_PRIORITY} to {_HIGHEST_PRIORITY}, "
+            f"where the highest starts first; got {show(priority)}"
         )
-    if size > MAX_ARGUMENTS:
-        raise SchedulerConfigurationError(
-            f"{what} the arguments take {size:,} bytes as JSON, and the limit is "
-            f"{MAX_ARGUMENTS:,}. Store the data elsewhere, and pass its id."
-        )
-    return text
-
-
-def _find_fault(value: object, depth: int) -> str | None:
-    if type(value) in (int, str, bool) or value is None:
-        return None
-    if type(value) is float:
-        return None if math.isfinite(value) else "NaN or infinity. Pass None or a string instead"
-    if depth > _DEEPEST:
-        return f"a cycle, or over {_DEEPEST} levels. Pass something flatter"
-    if type(value) is dict:
-        if any(type(key) is not str for key in value):
-            return "a dict with a key that would come back as a string. Use str keys"
-        value = list(value.values())
-    if type(value) is list or type(value) is tuple:
-        return next(filter(None, (_find_fault(each, depth + 1) for each in value)), None)
-    instead = next(remedy for kinds, remedy in _INSTEAD if isinstance(value, kinds))
-    return f"a value of type {type(value).__name__}, which JSON cannot bring back. Pass {instead}"
+    elif not isinstance(headers := options.get("headers"), Mapping | None):
+        fault = f"headers must be a dict; got a {type(headers).__name__}"
+    else:
+        return
+    raise SchedulerConfigurationError(f"{what} {fault}.")
 
 
 def check_timing(options: CallOptions, default_zone: Zone, what: str) -> Timing:
@@ -142,7 +109,7 @@ def check_timing(options: CallOptions, default_zone: Zone, what: str) -> Timing:
     after, at, end_at = options.get("after"), options.get("at"), options.get("end_at")
     cron, every = options.get("cron"), options.get("every")
     if (after, at, end_at, cron, every, options.get("time_zone")) == (None,) * 6:
-        return _NOW
+        return NOW
     if after is not None and at is not None:
         raise SchedulerConfigurationError(f"{what} it has both after= and at=. Keep one.")
     if cron is not None and every is not None:
@@ -164,11 +131,11 @@ def check_timing(options: CallOptions, default_zone: Zone, what: str) -> Timing:
     if end_at is not None and not repetition:
         raise SchedulerConfigurationError(f"{what} end_at needs cron= or every=. Drop it.")
     return Timing(
-        after=None if after is None else micros(duration(after, f"{what} after")),
-        at=None if at is None else _instant(at, zone, f"{what} at"),
+        after=None if after is None else _delay(after, f"{what} after"),
+        at=None if at is None else instant(at, zone, f"{what} at"),
         repetition=repetition,
         zone_name=zone_name,
-        end_at=NO_END if end_at is None else _instant(end_at, zone, f"{what} end_at"),
+        end_at=NO_END if end_at is None else instant(end_at, zone, f"{what} end_at"),
     )
 
 
@@ -182,7 +149,14 @@ def _expression(cron: str | CronExpression, what: str) -> CronExpression:
         raise SchedulerValidationError(f"{error} {remedy}", error.errors) from None
 
 
-def _instant(value: object, zone: Zone, what: str) -> Micros:
+def _delay(value: object, what: str) -> Micros:
+    """Check `after`. A negative one, such as the time left until a past deadline, means now."""
+    seconds = value.total_seconds() if isinstance(value, timedelta) else value
+    return 0 if isinstance(seconds, Real) and seconds < 0 else micros(duration(value, what))
+
+
+def instant(value: object, zone: Zone, what: str) -> Micros:
+    """Check a datetime, which is in `zone` if it is naive."""
     return micros(OnceAt(check_datetime(value, what, "after")).bind(zone).at)
 
 

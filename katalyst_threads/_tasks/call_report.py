@@ -1,14 +1,16 @@
 """A call as users see it."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Literal
 
 from .._base.time import NEVER, Micros, as_datetime_if_possible
 from .._jobs.reports import Call, run_record
 from .._rules.window import NO_END
-from ..stores._calls import FAILED, RUNNING, WAITING, CallRow
+from ..stores._calls import ARGS_NOT_READ, FAILED, RUNNING, CallRow
 from . import rules
-from .call_format import DamagedCall, decode_call, decode_state
+from .call_format import DamagedCall, decode_call, decode_state, made_at, priority_of
+from .rules import StoredCall
 
 
 def as_call(task: str, row: CallRow | None, now: Micros) -> Call | None:
@@ -18,37 +20,42 @@ def as_call(task: str, row: CallRow | None, now: Micros) -> Call | None:
     state: Literal["waiting", "running", "failed"] = "failed" if row.phase == FAILED else "waiting"
     if row.phase == RUNNING and row.started and now < row.wake:
         state = "running"
-    next_run = NEVER if state == "failed" else row.wake if row.phase == WAITING else row.due
+    next_run = NEVER if state == "failed" else row.wake if row.is_waiting else row.due
+    report = partial(
+        Call, row.key, state=state, priority=priority_of(row), created_at=made_at(row.revision)
+    )
     try:
-        call = decode_call(row)
+        call = decode_call(row, with_args=row.args != ARGS_NOT_READ)
     except DamagedCall:
         last_run = None
         with suppress(Exception):
             last_run = decode_state(row.state).last_run
-        return Call(
-            row.key,
-            (),
-            "damaged",
-            state,
-            as_datetime_if_possible(next_run),
-            last_run and run_record(task, last_run),
+        return report(
+            args=(),
+            schedule="damaged",
+            next_run_at=as_datetime_if_possible(next_run),
+            last_run=last_run and run_record(task, last_run),
         )
     if state == "waiting" and rules.has_ended(call):
         return None
+    attempts, last_run = call.state.failed_attempts, call.state.last_run
     if state == "running":
         after = rules.move_on(call, rules.turn_at(call, row.started), None)
-        next_run = after.due if after.due <= call.end_at else NEVER
-    schedule = (
-        "unknown to this process" if call.unknown_schedule else str(call.repetition or "once")
+        next_run, attempts = after.due if after.due <= call.end_at else NEVER, attempts + 1
+    elif state == "failed":
+        attempts = call.state.attempts_made or 1
+    return report(
+        args=call.args,
+        kwargs=call.kwargs,
+        schedule=_schedule_in_words(call),
+        next_run_at=as_datetime_if_possible(next_run),
+        last_run=last_run and run_record(task, last_run),
+        attempts=attempts,
     )
+
+
+def _schedule_in_words(call: StoredCall) -> str:
+    words = "unknown to this process" if call.unknown_schedule else str(call.repetition or "once")
     if call.end_at != NO_END and (end := as_datetime_if_possible(call.end_at)):
-        schedule += f" until {end:%Y-%m-%d %H:%M:%S} UTC"
-    last_run = call.state.last_run
-    return Call(
-        row.key,
-        call.args,
-        schedule,
-        state,
-        as_datetime_if_possible(next_run),
-        last_run and run_record(task, last_run),
-    )
+        return f"{words} until {end:%Y-%m-%d %H:%M:%S} UTC"
+    return words

@@ -7,7 +7,13 @@ from .._base.time import NEVER, Micros, format_approximate
 from .._rules.record import FinishedRun
 from ..stores._calls import FAILED, WAITING, CallRow, Finish
 from . import rules
-from .call_format import CALL_FORMAT, DamagedCall, decode_call, encode_state
+from .call_format import (
+    DamagedCall,
+    decode_call,
+    encode_state,
+    is_of_later_release,
+    without_headers,
+)
 from .call_leases import CallLease
 from .declaration import TaskJob
 from .not_run_log import Obstacle
@@ -65,8 +71,7 @@ class Screening(NamedTuple):
     def decide(self, late_from: Micros) -> ClaimedCall | PutOff:
         """Decode the call, and decide whether it runs now. Lateness is measured at `late_from`."""
         row, now, task_key = self.lease.row, self.lease.time.now, self.lease.task.key
-        if row.format > CALL_FORMAT:
-            # A later release wrote it, so leave it to a process of that release.
+        if is_of_later_release(row):
             return PutOff(postponed(self.lease, now + rules.MISFIT_INTERVAL))
         try:
             call = decode_call(row)
@@ -85,11 +90,18 @@ class Screening(NamedTuple):
             return PutOff(claimed.finish(Next(call.due, call.due, call.state), now))
         if call.unknown_schedule:
             return self._leave_to_others(claimed)
-        if rules.is_too_late(call, turn, late_from, self.job.max_lateness):
+        if call.state.has_begun and not self.job.config.at_least_once:
+            return self._lost_without_trace(claimed)
+        was_postponed = row.started < now  # By an older release. See `CallRow.started`.
+        if rules.is_too_late(call, turn, late_from, self.job.max_lateness) and not was_postponed:
             return self._too_late(claimed)
-        if misfit := self.job.misfit(call.args):
+        if misfit := self.job.misfit(call.args, call.kwargs):
             return self._offer_again(claimed, misfit)
         return claimed
+
+    def _lost_without_trace(self, claimed: ClaimedCall) -> PutOff:
+        why = "Its run began and was lost, and the task does not have at_least_once."
+        return self._refuse(claimed, Obstacle.LOST, why)
 
     def _too_late(self, claimed: ClaimedCall) -> PutOff:
         now, call = self.lease.time.now, claimed.call
@@ -140,5 +152,5 @@ def postponed(lease: CallLease, until: Micros) -> Finish:
     """Return the end of a lease that leaves its call as it is, and unclaimed until that time."""
     row = lease.row
     return lease.as_it_was(lease.time.now)._replace(
-        revision=row.revision, due=row.due, state=row.state, wake=until
+        revision=row.revision, due=row.due, state=without_headers(row.state), wake=until
     )

@@ -9,12 +9,14 @@ import itertools
 import os
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import methodcaller
 from typing import TypeVar
 
+from .._base.time import NEVER
 from .._shared.batcher import Batcher
 from .._shared.connection_pool import StoreUnavailable
 from .._shared.store_clock import StoreTime
-from ..stores._calls import CallRow, CallTable, Finish, Survey, Take
+from ..stores._calls import WAITING, CallRow, CallTable, Finish, Survey, Take
 from ..stores._store import backend_of
 from .call_client import CallClient
 from .call_leases import CallLease, CallLeases
@@ -77,6 +79,14 @@ class Claims:
         if request.error is not None:
             raise _own_copy(request.error)
 
+    def take_one(self, task: TaskState, row: CallRow) -> CallLease | None:
+        """Claim this very call from a test's store, unless a call with its key is running."""
+        time, request = self._call_client.time(task), Exchange(task, None, True, lambda: None)
+        take = Take(task.key, self._new_token(), time.now, NEVER - 1)
+        taken = self._call_client.write(methodcaller("take_one", take, row))
+        self._hand_out(task, [taken] if taken else [], [request], time)
+        return request.taken
+
     def survey(self, task: TaskState) -> Survey:
         """Return a `Survey` of a task's calls, read in a batch with those of other threads."""
         self._surveys.submit(request := _SurveyRequest(task))
@@ -131,17 +141,21 @@ class Claims:
         tries.append(takes := [])
         for task, own in wanting.items():
             assert time is not None
-            token = f"{self._token_prefix}{next(self._token_numbers):x}"
+            token = self._new_token()
             until = time.now + self._call_client.client.lease_length
-            takes.append(Take(task.key, token, time.now, until, len(own), task.position.start))
+            start, by_priority = task.position.start, self._call_client.has_seen_priorities
+            takes.append(Take(task.key, token, time.now, until, len(own), start, by_priority))
         return table.advance(finishes, takes)
+
+    def _new_token(self) -> str:
+        return f"{self._token_prefix}{next(self._token_numbers):x}"
 
     def _hand_out(
         self, task: TaskState, rows: list[CallRow], requests: list[Exchange], time: StoreTime
     ) -> None:
         if len(rows) < len(requests):
             task.position.restart()
-        elif self._keeps_position:
+        elif self._keeps_position and rows[0].lane == WAITING:
             task.position.note_claimed(rows)
         expires = self._leases.keeper.trusted_until(time)
         for index, row in enumerate(rows):

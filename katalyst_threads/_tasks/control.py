@@ -18,8 +18,11 @@ from .._shared.connection_pool import StoreUnavailable
 from .._shared.document import Change
 from .._shared.shared_store import SharedStore
 from ..stores._calls import FAILED, RUNNING, WAITING, CallRow
+from .bulk import OpenBlocks
 from .call_client import CallClient
+from .call_format import has_state
 from .call_leases import CallLeases
+from .call_writer import CallWriter
 from .claims import Claims
 from .declaration import TaskJob, is_task
 from .hints import HintReceiver
@@ -33,8 +36,10 @@ from .state import TaskState
 class TaskSource:
     """The `Source` of a process's tasks. If it is not shared, its store is SQLite in memory."""
 
-    def __init__(self, shared: SharedStore, process: str, *, is_shared: bool) -> None:
+    def __init__(self, shared: SharedStore, process: str, log: Log, *, is_shared: bool) -> None:
         self.call_client = CallClient(shared.client)
+        self.writer = CallWriter(self.call_client, log)
+        self.bulk = OpenBlocks(self.writer.write)
         self.is_shared = is_shared
         self._client = shared.client
         leases = CallLeases(self.call_client, shared.outbox)
@@ -55,6 +60,10 @@ class TaskSource:
         task = self.call_client.task(job.name)
         task.history.starts_paused = starts_paused
         return TaskControl(job, task, self._services, self.is_shared)
+
+    def ledger_for_test(self, job: TaskJob, thread: JobContext) -> TaskLedger:
+        """Return a ledger for a thread that is not the task's own, and passes no gate."""
+        return TaskLedger(job, self.call_client.task(job.name), self._services, thread, None)
 
     def refresh(self, controls: Sequence["TaskControl"]) -> set[str]:
         tasks = [each.task for each in controls]
@@ -190,7 +199,7 @@ class TaskControl:
         claimed = [row for row in self.claimed if row.args]
         # A row that has not started waits for the run that it has replaced to end or, if it has a
         # state, is one that an older release has claimed and queued.
-        queued = [row for row in claimed if not row.started and row.state]
+        queued = [row for row in claimed if not row.started and has_state(row)]
         is_queued = any(now < row.wake for row in queued)
         is_queued |= record.is_queued and next_due <= now and facts.is_run
         if begun := [row for row in self.claimed if row not in queued]:

@@ -1,18 +1,24 @@
 """Declaring a task: its options, and the job that holds them."""
 
-from collections.abc import Callable
-from inspect import Signature
+from collections.abc import Callable, Mapping
+from inspect import Signature, isfunction
 from typing import TypeGuard, cast
 
 import attrs
 
 from .._base.errors import SchedulerConfigurationError, show
 from .._base.time import Duration, Micros
-from .._base.validation import check_callable
+from .._base.validation import check_callable, signature
 from .._jobs.job import Job, configure, lateness_limit
 from .._jobs.options import JobOptions, ScheduleConfig, TaskOptions
 
 MOST_THREADS = 1000
+METHOD_ADVICE = (
+    "A call stores no instance, so its first argument would arrive as self. Declare a function "
+    "that takes an id and loads the object, or register a bound method."
+)
+
+_MOST_SHAPES = 100
 
 
 @attrs.frozen
@@ -24,21 +30,34 @@ class TaskJob(Job):
     asked_for_at_least_once: bool
     """Whether the user wrote that option, which is otherwise on by default."""
     signature: Signature | None
-    _fitting_counts: set[int] = attrs.field(factory=set, init=False, eq=False)
+    _fitting_shapes: set[tuple[object, ...]] = attrs.field(factory=set, init=False, eq=False)
 
     def __attrs_post_init__(self) -> None:
         # Skip `Job`'s check of the body, as a task's may take arguments. `task_job` has checked it.
         pass
 
-    def misfit(self, args: tuple[object, ...]) -> str | None:
+    def misfit(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> str | None:
         """Say why the function cannot take these arguments, without showing them."""
-        if self.signature is not None and len(args) not in self._fitting_counts:
+        if (
+            self.signature is not None
+            and (shape := (len(args), *kwargs)) not in self._fitting_shapes
+        ):
             try:
-                self.signature.bind(*args)
+                self.signature.bind(*args, **kwargs)
             except TypeError as error:
                 return str(error)
-            self._fitting_counts.add(len(args))
+            if len(self._fitting_shapes) < _MOST_SHAPES:
+                self._fitting_shapes.add(shape)
         return None
+
+
+def is_method(fn: Callable[..., object], *, follow_wrapped: bool) -> bool:
+    """Tell whether a function is defined in a class, and expects `self` or `cls`."""
+    owner = getattr(fn, "__qualname__", "").rpartition(".")[0] if isfunction(fn) else ""
+    if not owner or owner.endswith("<locals>"):
+        return False
+    first = next(iter(signature(fn, follow_wrapped=follow_wrapped).parameters), None)
+    return first in ("self", "cls")
 
 
 def is_task(job: Job) -> TypeGuard[TaskJob]:
@@ -66,14 +85,9 @@ def task_job(
     limit = lateness_limit(max_lateness, job)
 
     def make(fn: Callable[..., object]) -> TaskJob:
-        signature = check_callable(fn, f"{job} the body", any_arguments=True)
-        for each in signature.parameters.values() if signature else ():
-            if each.kind is each.KEYWORD_ONLY and each.default is each.empty:
-                raise SchedulerConfigurationError(
-                    f"{job} its parameter {each.name!r} is keyword-only and required, and "
-                    "schedule() passes arguments by position. Move it before the *, or give it "
-                    "a default."
-                )
-        return TaskJob(config, fn, None, threads, limit, given.at_least_once, signature)
+        parameters = check_callable(fn, f"{job} the body", any_arguments=True)
+        if is_method(fn, follow_wrapped=False):
+            raise SchedulerConfigurationError(f"{job} its body is a method. {METHOD_ADVICE}")
+        return TaskJob(config, fn, None, threads, limit, given.at_least_once, parameters)
 
     return make

@@ -14,7 +14,7 @@ from .._shared.connection_pool import RETRY_INTERVAL, StoreUnavailable
 from ..stores._calls import FAILED, RUNNING, WAITING, CallRow, Finish
 from . import rules
 from .call_client import CallClient
-from .call_format import CALL_FORMAT, DamagedCall, decode_call, with_excuse
+from .call_format import DamagedCall, decode_call, is_of_later_release, with_state
 from .call_leases import CallLease, CallLeases
 from .claimed_call import ClaimedCall, PutOff, Screening, postponed
 from .claims import Claims, Exchange
@@ -102,6 +102,11 @@ class TaskLedger:
             self._gate.leave()
         return decision
 
+    def claim_one(self, row: CallRow) -> Claim | WaitUntil:
+        """Claim this very call, whatever else is due, for a test to run."""
+        lease = self._claims.take_one(self._task, row)
+        return self._start(lease) if lease else WaitUntil(NEVER)
+
     def release(self, claim: Claim, ending: Ending | None) -> Found:
         assert self._running is not None
         (_, claimed, lease), self._running = self._running, None
@@ -115,7 +120,9 @@ class TaskLedger:
     def _release(self, claimed: ClaimedCall, lease: CallLease, ending: Ending | None) -> Found:
         call, turn, now = claimed.call, claimed.turn, self._store_clock.estimate()
         if ending is None:
-            self._finish(lease, lease.as_it_was(now))
+            self._finish(
+                lease, postponed(lease, 0) if self._marks_runs(lease) else lease.as_it_was(now)
+            )
             return ()
         run, retry_after, give_up = ending
         if retry_after is not None:
@@ -151,7 +158,7 @@ class TaskLedger:
         assert self._running is not None
         ours = self._running.lease.row
         with suppress(StoreUnavailable):
-            row = self._call_client.read(lambda table: table.get(self._task.key, ours.key))
+            row = self._call_client.get(self._task, ours.key)
             return row is not None and bool(row.args) and row.revision == ours.revision
         return True
 
@@ -163,11 +170,8 @@ class TaskLedger:
 
     def begin_suspect(self) -> bool:
         assert self._running is not None
-        rows = [(self._task.key, with_excuse(self._running.lease.row, False))]
         self._running.claimed.call.state.excused = False
-        with suppress(StoreUnavailable):
-            return self._call_client.write(lambda table: table.set_states(rows))[0]
-        return False
+        return self._store_state(self._running.lease, excused=False)
 
     def enter_queue(self, claim: Claim, attempt: int) -> bool:
         return True  # A call that is claimed has passed the gate, and never waits there.
@@ -267,6 +271,9 @@ class TaskLedger:
             raise
         if isinstance(claimed, PutOff):
             return WaitUntil(0, self._put_off(lease, claimed))
+        if self._marks_runs(lease) and not self._store_state(lease, has_begun=True):
+            self._finish(lease, postponed(lease, time.now + RETRY_INTERVAL))
+            return WaitUntil(0)
         state, turn, monotonic = claimed.call.state, claimed.turn, self._clock.monotonic_us()
         claim = Claim(
             (),
@@ -280,6 +287,8 @@ class TaskLedger:
             first_attempt=state.failed_attempts + 1,
             key=claimed.call.key,
             args=claimed.call.args,
+            kwargs=claimed.call.kwargs,
+            headers=claimed.call.headers,
             is_suspect=state.deaths >= SUSPECT_AFTER,
         )
         self._running = _Running(claim, claimed, lease)
@@ -288,6 +297,17 @@ class TaskLedger:
             # counts.
             self.begin_suspect()
         return claim
+
+    def _marks_runs(self, lease: CallLease) -> bool:
+        """Tell whether a call needs `CallState.has_begun`."""
+        return lease.row.format > 1 and not self._job.config.at_least_once
+
+    def _store_state(self, lease: CallLease, **changes: bool) -> bool:
+        lease.latest_row = with_state(lease.latest_row, **changes)
+        rows = [(self._task.key, lease.latest_row)]
+        with suppress(StoreUnavailable):
+            return self._call_client.write(lambda table: table.set_states(rows))[0]
+        return False
 
     def _put_off(self, lease: CallLease, put_off: PutOff) -> Found:
         now, events = lease.time.now, list[ScheduleEvent]()
@@ -335,11 +355,10 @@ class TaskLedger:
     def _take_back(self, row: CallRow, now: Micros) -> Found:
         """End a lease that has run out, unless it is renewed first, and record its run as lost."""
         call, task = None, self._task
-        if (
-            0 < row.started <= row.wake and row.format <= CALL_FORMAT
-        ):  # A replacement has not started.
+        # A replacement has not started.
+        if 0 < row.started <= row.wake and not is_of_later_release(row):
             with suppress(DamagedCall):
-                call = decode_call(row)
+                call = decode_call(row, with_args=False)
         if call is None or call.unknown_schedule:
             self._exchange(Finish(task.key, row.key, row.token, row.wake, now), wants_call=False)
             return ()

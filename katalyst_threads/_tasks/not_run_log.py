@@ -18,6 +18,7 @@ class Obstacle(Enum):
     MISFIT = "their arguments do not fit the task's signature in this process"
     UNKNOWN_SCHEDULE = "this process cannot follow their schedules"
     DAMAGED = "their rows in the store are damaged"
+    LOST = "their runs were lost"
 
 
 class NotRunLog:

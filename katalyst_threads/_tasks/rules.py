@@ -30,6 +30,13 @@ class CallState:
 
     That is so while its process is stopping, or while its run has not begun.
     """
+    has_begun: bool = False
+    """Whether a run that must not be repeated has begun, and its end is not written.
+
+    Release fda48e7 makes a lost call of a newer format due again, and leaves no other trace.
+    """
+    attempts_made: int = 0
+    """How many attempts the run of a failed call had."""
     misfit_since: Micros | None = None
     """Since when its arguments have not fitted the task's signature."""
     resume_at: Micros | None = None
@@ -54,6 +61,8 @@ class StoredCall:
     state: CallState
     unknown_schedule: str | None = None
     """Why this process cannot follow the call's schedule. `repetition` is then `None`."""
+    kwargs: dict[str, Any] = attrs.Factory(dict)
+    headers: dict[str, Any] = attrs.Factory(dict)
 
 
 class Turn(NamedTuple):
@@ -103,6 +112,21 @@ def is_too_late(call: StoredCall, turn: Turn, now: Micros, max_lateness: Micros)
     return call.state.tick is None and now - turn.tick > max(max_lateness, SECOND)
 
 
+def keeps_to(call: StoredCall, wanted: Micros, now: Micros) -> bool:
+    """Tell whether a repeating call's next run is where beginning at `wanted` would put it."""
+    tick = next_tick(call)
+    if wanted > now and not (isinstance(call.repetition, Cron) and tick <= now):
+        return tick == wanted
+    if isinstance(rate := call.repetition, FixedRate):
+        return (tick - wanted) % rate.period == 0 and tick <= now + rate.period
+    return True  # It is overdue, and its times are those of its expression.
+
+
+def next_tick(call: StoredCall) -> Micros:
+    """Return the regular tick that a repeating call is running, or runs next."""
+    return call.state.resume_at or call.state.tick or call.due
+
+
 def after_run(
     call: StoredCall, turn: Turn, run: FinishedRun, now: Micros, *, at_least_once: bool
 ) -> Next:
@@ -150,6 +174,7 @@ def offer_again(call: StoredCall, turn: Turn, now: Micros) -> Next | None:
 def fail(call: StoredCall, turn: Turn, run: FinishedRun, now: Micros) -> Next:
     """Mark a call as failed, until it is revived, replaced or old enough to be deleted."""
     state = CallState(last_tick=_regular_tick(call, turn), last_run=run, unknown=call.state.unknown)
+    state.attempts_made = call.state.failed_attempts + 1
     return Next(now + FAILED_CALLS_STAY, 0, state, failed=True)
 
 
@@ -178,4 +203,6 @@ def unfinished(call: StoredCall, turn: Turn) -> CallState:
     """Return the state of a call whose run is not yet over."""
     resume_at = _regular_tick(call, turn) if turn.is_extra else None
     is_suspect = call.state.deaths >= SUSPECT_AFTER
-    return attrs.evolve(call.state, tick=turn.tick, resume_at=resume_at, excused=is_suspect)
+    return attrs.evolve(
+        call.state, tick=turn.tick, resume_at=resume_at, excused=is_suspect, has_begun=False
+    )

@@ -1,17 +1,15 @@
 """Tasks: jobs whose runs are scheduled while the program runs."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime, tzinfo
-from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, Self, TypeVar, Unpack, overload
 
 from .._base.time import Duration
 from .._cron.expression import CronExpression
-from .._jobs.decorators import JobDecorators
-from .._jobs.options import ScheduleConfig, TaskOptions
 from .._jobs.reports import Call
 from .call_options import CallOptions, Key
-from .declaration import TaskJob, task_job
+from .declaration import TaskJob
 
 if TYPE_CHECKING:
     from .task_calls import TaskCalls
@@ -55,10 +53,66 @@ class Task(Generic[P, R]):
     def __repr__(self) -> str:
         return f"<Task {self.name!r}>"
 
+    def __reduce__(self) -> str:
+        """Pickle it by reference, like a function."""
+        from .pickling import where_declared
+
+        self.__module__, name = where_declared(self, self._fn)
+        return name
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    if not TYPE_CHECKING:  # Or mypy would accept any attribute.
+
+        def __getattr__(self, name: str) -> object:
+            from .mistakes import advice_on_attribute
+
+            raise AttributeError(f"A task has no {name!r}. {advice_on_attribute(name)}".rstrip())
+
     @property
     def name(self) -> str:
         """The name of the task's job."""
         return self._job.name
+
+    def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
+        """Store a call of the function that is due now. For another time or a key, see `using`.
+
+        Inside Django's `atomic()`, it is stored only if that commits.
+
+        Args:
+            *args: The function's arguments: JSON, datetimes, dates, times, timedeltas, `Decimal`s,
+                `UUID`s and bytes, of 1 MiB in all.
+            **kwargs: Its keyword arguments. None of them is an option.
+
+        Returns:
+            The call's key.
+
+        Raises:
+            SchedulerConfigurationError: If an argument does not fit, or cannot be stored.
+            SchedulerStateError: As for `schedule`.
+
+        Example:
+            >>> send_mail.enqueue(7, template="welcome")
+        """
+        return self._calls().enqueue(args, kwargs, {})
+
+    def using(self, **options: Unpack[CallOptions]) -> "TaskWithOptions[P]":
+        """Choose the options of a call, to `enqueue` it with any arguments.
+
+        Args:
+            **options: Those of `schedule`.
+
+        Raises:
+            TypeError: If one is no option.
+
+        Example:
+            >>> send_mail.using(after=60, key=7, priority=10).enqueue(7, template="welcome")
+        """
+        return TaskWithOptions[P](self._job, self._calls_of, {}).using(**options)
 
     # One overload for each number of arguments, because a ParamSpec cannot be followed by keywords.
     @overload
@@ -140,14 +194,17 @@ class Task(Generic[P, R]):
         end_at: datetime | None = None,
         replace: bool = True,
         session: object = None,
+        priority: int = 0,
+        headers: Mapping[str, object] | None = None,
+        **unknown: object,
     ) -> str:
-        """Store a call of the function. With no time given, it is due now.
+        """Store a call with arguments by position. With no time given, it is due now.
 
         Inside Django's `atomic()`, or with `session`, it is stored only if that commits. If the
         store is that same database, it is part of the transaction, and raises its errors.
 
         Args:
-            *args: The function's arguments, by position. They must be JSON, of 64 KiB at most.
+            *args: The function's arguments, as for `enqueue`.
             key: Names the call within this task: a string of up to 200 characters, an integer or
                 a UUID. By default a new one is made.
             after: How long from now it runs, or its repetition begins.
@@ -161,6 +218,9 @@ class Task(Generic[P, R]):
                 same `cron` or `every` keeps its next time.
             session: A SQLAlchemy session, or an alias in Django's `DATABASES`, whose transaction
                 must commit.
+            priority: From -100 to 100. Of this task's due calls, the highest starts first.
+            headers: Values for `current_run().headers`, beside those of `propagate`.
+            **unknown: Any other keyword raises `TypeError`, with what to write instead.
 
         Returns:
             The call's key.
@@ -175,19 +235,42 @@ class Task(Generic[P, R]):
             >>> digest.schedule("acme", cron="0 0 9 * * ?", time_zone="Asia/Tokyo", key="acme")
             'acme'
         """
-        options = CallOptions(
-            key=key,
-            after=after,
-            at=at,
-            cron=cron,
-            every=every,
-            time_zone=time_zone,
-            end_at=end_at,
-            replace=replace,
-            session=session,
-        )
+        times = {"after": after, "at": at, "cron": cron, "every": every, "end_at": end_at}
+        others = {"key": key, "time_zone": time_zone, "session": session, "headers": headers}
+        options: Any = {name: e for name, e in (times | others).items() if e is not None}
+        if replace is not True:
+            options["replace"] = replace
+        if priority or type(priority) is not int:
+            options["priority"] = priority
+        _refuse_unknown(self._job, "schedule", unknown)
         calls: TaskCalls = self._calls()
         return calls.schedule(args, options)
+
+    def reschedule(
+        self,
+        key: Key,
+        *,
+        after: Duration | None = None,
+        at: datetime | None = None,
+        session: object = None,
+    ) -> None:
+        """Move the next run of a waiting call. A call with `every` continues from there.
+
+        Args:
+            key: The call's key.
+            after: How long from now it runs.
+            at: When it runs. A naive datetime is in the task's zone.
+            session: As for `schedule`, whose transactions this follows too.
+
+        Raises:
+            JobNotFoundError: If no call has that key.
+            SchedulerStateError: If the call is running or failed.
+            SchedulerConfigurationError: If the time is wrong, or is after the call's `end_at`.
+
+        Example:
+            >>> digest.reschedule("acme", at=next_monday)
+        """
+        self._calls().reschedule(key, {"after": after, "at": at, "session": session})
 
     def unschedule(self, key: Key, *, session: object = None) -> Call | None:
         """Remove a call. A run in flight goes on, and is neither retried nor repeated.
@@ -200,12 +283,12 @@ class Task(Generic[P, R]):
                 must commit.
 
         Returns:
-            The call as it was, or `None` if there was none.
+            The call as it was, or `None` if there was none or `bulk()` has gathered the change.
         """
         return self._calls().unschedule(key, session)
 
     def run_now(self, key: Key) -> None:
-        """Run a one-off call now, return a repeating one an extra run, or revive a failed one.
+        """Run a one-off call now, give a repeating one an extra run, or revive a failed one.
 
         Args:
             key: The call's key.
@@ -234,47 +317,42 @@ class Task(Generic[P, R]):
             state: Only those that are "waiting", "running" or "failed". By default it is all:
                 the running first, and the failed last.
         """
-        return self._calls().in_state(state)
+        return self._calls().in_state(state, with_args=True)
 
     def _calls(self) -> "TaskCalls":
         return self._calls_of(self._job)
 
 
-class Decorators(JobDecorators):
-    """The decorators for all five kinds of job."""
+class TaskWithOptions(Generic[P]):
+    """A task with the options of a call, as `Task.using` returns it. It can be used many times."""
 
-    def task(
-        self,
-        name: str | ScheduleConfig,
-        *,
-        threads: int = 1,
-        max_lateness: Duration | None = None,
-        **options: Unpack[TaskOptions],
-    ) -> Callable[[Callable[P, R]], Task[P, R]]:
-        """Register the decorated function as a task, whose calls are scheduled at run time.
+    __slots__ = ("_calls_of", "_job", "_options")
 
-        Args:
-            name: The job's name, or a `ScheduleConfig`. Stored calls find their task by it.
-            threads: How many of its calls each process runs at once.
-            max_lateness: A call that is later than this does not run. By default any does.
-            **options: Those of `ScheduleConfig`, except `initial_delay`, `jitter` and
-                `per_process`. Here `at_least_once` is on by default.
+    def __init__(
+        self, job: TaskJob, calls_of: "Callable[[TaskJob], TaskCalls]", options: CallOptions
+    ) -> None:
+        self._job = job
+        self._calls_of = calls_of
+        self._options = options
 
-        Raises:
-            SchedulerConfigurationError: If an argument is wrong, or the function has a required
-                keyword-only parameter.
+    def __repr__(self) -> str:
+        return f"<Task {self._job.name!r} using {', '.join(self._options) or 'no option'}>"
 
-        Example:
-            >>> @scheduler.task("remind", max_execution_time=30)
-            ... def remind(user_id: int) -> None: ...
-        """
-        make_job = task_job(name, threads, max_lateness, options)
+    def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
+        """Store a call with these options, and return its key. See `Task.enqueue`."""
+        return self._calls_of(self._job).enqueue(args, kwargs, self._options)
 
-        def register(fn: Callable[P, R]) -> Task[P, R]:
-            self._register(job := make_job(fn))
-            return Task(fn, job, self._calls_of)
+    def using(self, **options: Unpack[CallOptions]) -> "TaskWithOptions[P]":
+        """Return a copy with these options too. Later ones win, and headers are merged."""
+        _refuse_unknown(self._job, "using", options.keys() - CallOptions.__optional_keys__)
+        earlier, later = self._options.get("headers"), options.get("headers")
+        if isinstance(earlier, Mapping) and isinstance(later, Mapping):
+            options["headers"] = {**earlier, **later}
+        return TaskWithOptions(self._job, self._calls_of, self._options | options)
 
-        return register
 
-    def _calls_of(self, job: TaskJob) -> "TaskCalls":
-        raise NotImplementedError
+def _refuse_unknown(job: TaskJob, method: str, names: Iterable[str]) -> None:
+    for name in names:
+        from .mistakes import unknown_option
+
+        raise unknown_option(job, method, name)

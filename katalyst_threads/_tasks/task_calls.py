@@ -1,29 +1,36 @@
 """What the methods of a `Task` do, on the scheduler that it addresses."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from operator import methodcaller
 from typing import Protocol
 
-from .._base.errors import (
-    JobNotFoundError,
-    SchedulerConfigurationError,
-    SchedulerError,
-    SchedulerStateError,
-    show,
-)
-from .._base.time import NEVER, Micros, as_datetime
+from .._base.errors import JobNotFoundError, SchedulerConfigurationError, SchedulerStateError, show
+from .._base.time import Micros, as_datetime
 from .._engine.settings import Settings
 from .._jobs.reports import Call
-from ..stores._app.database import AppDatabase
 from ..stores._calls import FAILED, RUNNING, WAITING, CallRow, CallTable
-from ..stores._store import RequestRefused, backend_of
-from .call_client import CallClient
-from .call_format import CALL_FORMAT, encode_schedule, is_made_here_since, new_id
-from .call_options import CallOptions, Timing, check_key, check_timing, encode_arguments
+from ..stores._store import backend_of
+from . import rules
+from .call_format import (
+    DamagedCall,
+    decode_call,
+    encode_arguments,
+    encode_schedule,
+    first_state,
+    is_made_here_since,
+    new_id,
+)
+from .call_options import NOW, CallOptions, Timing, check_key, check_plain_options, check_timing
 from .call_report import as_call
+from .call_writer import CallChange, first_due
+from .control import TaskSource
 from .declaration import TaskJob
-from .transactions import Transaction, open_transaction
+from .headers import HeaderWriter
+from .mistakes import Warnings, advice_on_misfit
+from .transactions import open_transaction
+from .transactions.transaction import Transaction
 
 _PHASES_OF = {
     None: (RUNNING, WAITING, FAILED),
@@ -39,6 +46,9 @@ class CallHost(Protocol):
     def is_loading(self) -> bool:
         """Tell whether a web app is being imported."""
 
+    def is_starting_up(self) -> bool:
+        """Tell whether the program is at the point where it schedules its calls at every boot."""
+
     def check_can_run(self) -> None:
         """Raise if a call that is stored now would never run."""
 
@@ -48,121 +58,198 @@ class CallHost(Protocol):
     def note_change(self, key: str) -> None:
         """Note that a call is changed now, which replaces a change that was kept."""
 
+    def is_eager(self) -> bool:
+        """Tell whether a call that is due now runs on the thread that schedules it."""
+
+    def run_eagerly(self, change: CallChange) -> None:
+        """Run a call on this thread."""
+
 
 class TaskCalls:
     """The calls of one task in one scheduler."""
 
     def __init__(
-        self, job: TaskJob, call_client: CallClient, settings: Settings, host: CallHost
+        self, job: TaskJob, source: TaskSource, settings: Settings, host: CallHost
     ) -> None:
         self.job = job
-        self._what = f'Task "{job.name}":'
-        self._call_client = call_client
-        self._task = call_client.task(job.name)
+        self.what = f'Task "{job.name}":'
+        self.task = source.call_client.task(job.name)
+        self._call_client = source.call_client
+        self._store_clock = source.call_client.client.store_clock
+        self._writer, self._bulk = source.writer, source.bulk
         self._settings = settings
+        self._zone = job.config.time_zone or settings.zone
         self._host = host
+        self._warnings = Warnings(job, settings.log)
+        self._headers = HeaderWriter(settings, self._warnings)
 
     def schedule(self, args: tuple[object, ...], options: CallOptions) -> str:
-        """Check a call, and store it now or with the app's transaction."""
-        what, replace = self._what, options.get("replace", True)
-        if misfit := self.job.misfit(args):
-            raise SchedulerConfigurationError(
-                f"{what} the arguments do not fit its signature: {misfit}. Pass them by position."
-            )
-        if not isinstance(replace, bool):
-            raise SchedulerConfigurationError(
-                f"{what} replace must be True or False; got {show(replace)}."
-            )
-        text, revision = encode_arguments(args, what), new_id()
-        key = revision if (given := options.get("key")) is None else check_key(given, what)
-        zone = self.job.config.time_zone or self._settings.zone
-        timing, clock = check_timing(options, zone, what), self._call_client.clock
-        row = CallRow(key, CALL_FORMAT, text, encode_schedule(timing), timing.end_at, revision, 0)
-        self._host.check_can_run()
-        asked_at, transaction = clock.monotonic_us(), self._transaction(options.get("session"))
-        if timing.repetition and self._is_over_at_start_up(key, timing):
-            return key
-        if timing.repetition and not transaction:
-            put = methodcaller("put", row, timing, replace, asked_at)
-            if self._host.defers(key, put):
-                return key
-        self._host.note_change(key)
-        write = partial(self.put, row, timing, replace, asked_at)
-        if transaction is None:
-            write()
-        elif table := self._table_in(transaction):
-            row = self._with_due(row, timing, asked_at)
-            try:
-                table.put(self._task.key, row, replace)
-            except RequestRefused as refusal:
-                raise SchedulerStateError(f"{what} {refusal}.") from None
-            transaction.on_commit(partial(self._call_client.offer, self._task, row.due))
-        else:
-            self._first_due(timing, self._call_client.client.store_clock.estimate())
-            self._after_commit(transaction, partial(self._if_can_run, write), "scheduled", key)
-        return key
+        """Do as `enqueue`, for a caller whose keywords are all options."""
+        self._check_fit(args, {}, options, by_position=True)
+        self._warnings.check_options(args, options)
+        return self._submit(args, {}, options)
+
+    def enqueue(
+        self, args: tuple[object, ...], kwargs: Mapping[str, object], options: CallOptions
+    ) -> str:
+        """Check a call, and store it now, with the app's transaction or at the end of `bulk()`."""
+        self._check_fit(args, kwargs, options, by_position=False)
+        return self._submit(args, kwargs, options)
 
     def unschedule(self, given: object, session: object) -> Call | None:
         """Remove a call now or with the app's transaction, and return it as it was."""
-        key, transaction = check_key(given, self._what), self._transaction(session)
-        if not transaction and self._host.defers(key, methodcaller("remove", key)):
+        key, transaction = self._key(given), self._transaction(session)
+        removal = CallChange(
+            self, CallRow(key, 1, "", "", 0, self._new_id(), 0), NOW, self._store_clock.moment()
+        )
+        if not transaction and self._host.defers(key, methodcaller("write_now", removal)):
             return None
         self._host.note_change(key)
-        now = self._now()
+        if self._bulk.blocks and self._bulk.blocks[-1].gathers_in(transaction):
+            self._bulk.submit([removal], transaction)
+            return None
+        now, table = self._now(), transaction and self._writer.table_in(transaction)
         if transaction is None:
-            return as_call(self.job.name, self.remove(key), now)
-        if table := self._table_in(transaction):
-            return as_call(self.job.name, table.remove(self._task.key, key), now)
-        call = self.get(key)
-        self._after_commit(transaction, partial(self.remove, key), "unscheduled", key)
-        return call
+            row = self._call_client.write_for_user(methodcaller("remove", self.task.key, key))
+        elif table and not self._is_gathered(key):
+            row = table.remove(self.task.key, key)
+        else:
+            row = self._get(key, table)
+            self._bulk.submit([removal], transaction)
+        return as_call(self.job.name, row, now)
 
-    def put(self, row: CallRow, timing: Timing, replace: bool, asked_at: Micros) -> None:
-        """Store a call that has been checked. Its `after` counts from `asked_at`."""
-        row = self._with_due(row, timing, asked_at)
-        self._call_client.write_for_user(lambda table: table.put(self._task.key, row, replace))
-        self._call_client.offer(self._task, row.due)
-
-    def remove(self, key: str) -> CallRow | None:
-        """Remove a call now, and return its row as it was."""
-        return self._call_client.write_for_user(lambda table: table.remove(self._task.key, key))
+    def write_now(self, change: CallChange) -> None:
+        """Write a change that was kept at start-up, perhaps by the process that forked this one."""
+        self._writer.write([change._replace(origin=self)], None)
 
     def run_now(self, given: object) -> None:
         """Make a call due, or give it an extra run."""
-        key, now = check_key(given, self._what), self._now()
+        key, now = self._written_key(given, "run_now"), self._now()
         self._host.check_can_run()
-        if not self._call_client.write_for_user(
-            lambda table: table.run_now(self._task.key, key, now)
-        ):
-            raise JobNotFoundError(
-                f'Task "{self.job.name}" has no call with the key {show(key)}. A one-off call '
-                "is removed once it has succeeded; schedule it again."
+        if not self._call_client.write_for_user(methodcaller("run_now", self.task.key, key, now)):
+            raise self._not_found(key)
+        self._call_client.offer(self.task, now)
+
+    def reschedule(self, given: object, options: CallOptions) -> None:
+        """Move a waiting call's next run, now or with the app's transaction."""
+        key = self._written_key(given, "reschedule")
+        if not (timing := check_timing(options, self._zone, self.what)).has_start:
+            raise SchedulerConfigurationError(f"{self.what} reschedule needs after= or at=.")
+        due, transaction = timing.first_due(self._now()), self._transaction(options.get("session"))
+        move = methodcaller("reschedule", self.task.key, key, due)
+
+        def move_now() -> None:
+            self._call_client.write_for_user(move)
+            self._call_client.offer(self.task, due)
+
+        table = transaction and self._writer.table_in(transaction)
+        self._check_can_move(key, self._get(key, table), due)
+        if transaction is None:
+            move_now()
+        elif table:
+            move(table)
+            transaction.on_commit(partial(self._call_client.offer, self.task, due))
+        else:
+            self._writer.after_commit(
+                transaction, move_now, self, f"call {show(key)} was not moved"
             )
-        self._call_client.offer(self._task, now)
 
     def get(self, given: object) -> Call | None:
         """Look a call up."""
-        key = check_key(given, self._what)
-        row = self._call_client.read(lambda table: table.get(self._task.key, key))
-        return as_call(self.job.name, row, self._now())
+        return as_call(self.job.name, self._get(self._key(given), None), self._now())
 
-    def in_state(self, state: object) -> Iterator[Call]:
+    def in_state(self, state: object, *, with_args: bool = False) -> Iterator[Call]:
         """Check `state` now, and read the calls as they are asked for."""
         wanted = None if state is None else str(state).strip().lower()
         if wanted not in _PHASES_OF:
             raise SchedulerConfigurationError(
-                f"{self._what} state must be 'waiting', 'running', 'failed' or None; "
+                f"{self.what} state must be 'waiting', 'running', 'failed' or None; "
                 f"got {show(state)}."
             )
-        return (call for call in self._read(_PHASES_OF[wanted]) if wanted in (None, call.state))
+        calls = self._read(_PHASES_OF[wanted], with_args)
+        return (call for call in calls if wanted in (None, call.state))
 
-    def _read(self, phases: tuple[int, ...]) -> Iterator[Call]:
-        now, began = self._now(), new_id()
+    def check_can_run(self) -> None:
+        self._host.check_can_run()
+
+    def run_eagerly(self, change: CallChange) -> None:
+        self._host.run_eagerly(change)
+
+    def check_time_was_used(self, change: CallChange, stored: CallRow | None) -> None:
+        timing, now = change.timing, self._call_client.time_at(self.task, change.asked)
+        was_kept = stored and stored.args and stored.schedule == change.row.schedule
+        if not (stored and was_kept) or stored.revision == change.row.revision:
+            return
+        if timing.after is not None and self._host.is_starting_up():
+            return  # There it is the delay before the very first run.
+        with suppress(DamagedCall):
+            call = decode_call(stored, with_args=False)
+            if not rules.keeps_to(call, timing.first_due(now), now):
+                self._warnings.time_is_ignored(call.key, rules.next_tick(call))
+
+    def _submit(
+        self, args: tuple[object, ...], kwargs: Mapping[str, object], options: CallOptions
+    ) -> str:
+        what, revision = self.what, self._new_id()
+        if options:
+            check_plain_options(options, what)
+        number, text = encode_arguments(args, kwargs, options.get("priority", 0), what)
+        key = revision if (given := options.get("key")) is None else self._key(given)
+        timing = check_timing(options, self._zone, what)
+        self._host.check_can_run()
+        asked, transaction = self._store_clock.moment(), self._transaction(options.get("session"))
+        if timing.repetition and not self._has_run_left(key, timing):
+            return key
+        headers = self._headers.write(options.get("headers"), is_one_off=not timing.repetition)
+        row = CallRow(key, number, text, encode_schedule(timing), timing.end_at, revision, 0)
+        row = row._replace(state=first_state(headers)) if headers else row
+        is_eager = (
+            self._host.is_eager()
+            and not timing.repetition
+            and timing.first_due(asked.wall) <= asked.wall
+        )
+        change = CallChange(self, row, timing, asked, options.get("replace", True), is_eager)
+        may_wait_for_store = timing.repetition and not transaction
+        if not (may_wait_for_store and self._host.defers(key, methodcaller("write_now", change))):
+            self._host.note_change(key)
+            self._bulk.submit([change], None if is_eager else transaction)
+        return key
+
+    def _check_fit(
+        self,
+        args: tuple[object, ...],
+        kwargs: Mapping[str, object],
+        options: CallOptions,
+        by_position: bool,
+    ) -> None:
+        if misfit := self.job.misfit(args, kwargs):
+            advice = advice_on_misfit(self.job, kwargs, options, by_position)
+            raise SchedulerConfigurationError(
+                f"{self.what} the arguments do not fit its signature: {misfit}.{advice}"
+            )
+
+    def _check_can_move(self, key: str, row: CallRow | None, due: Micros) -> None:
+        if not (row and (call := as_call(self.job.name, row, self._now()))):
+            raise self._not_found(key)
+        if call.state != "waiting" or row.started:
+            remedy = "Use run_now(key)" if call.state == "failed" else "Try again after its run"
+            raise SchedulerStateError(
+                f"{self.what} call {show(key)} is not waiting, so it cannot be moved. {remedy}, "
+                "or schedule it again."
+            )
+        if due > row.end_at:
+            raise SchedulerConfigurationError(
+                f"{self.what} call {show(key)} ends at {as_datetime(row.end_at)}, before the new "
+                "time. Schedule it again with a later end_at first."
+            )
+
+    def _read(self, phases: tuple[int, ...], with_args: bool) -> Iterator[Call]:
+        now, began = self._now(), self._new_id()
         held: list[Call] = []  # These wait in a running row, and belong among the waiting.
         for phase in phases:
             # A loop that postpones each call would otherwise meet it again, and never end.
-            rows = self._call_client.rows(self._task, phase)
-            rows = (row for row in rows if not is_made_here_since(began, row.revision))
+            rows = self._call_client.rows(self.task, phase, with_args=with_args)
+            rows = (e for e in rows if not is_made_here_since(began, e.revision, self._wall_time()))
             for call in filter(None, (as_call(self.job.name, row, now) for row in rows)):
                 if phase == RUNNING and call.state == "waiting":
                     held = sorted([*held, call], key=_soonest)
@@ -172,67 +259,52 @@ class TaskCalls:
                 yield call
         yield from held
 
+    def _get(self, key: str, table: CallTable | None) -> CallRow | None:
+        return table.get(self.task.key, key) if table else self._call_client.get(self.task, key)
+
+    def _key(self, given: object) -> str:
+        self._warnings.check_key(given)
+        return check_key(given, self.what)
+
+    def _written_key(self, given: object, method: str) -> str:
+        if self._is_gathered(key := self._key(given)):
+            raise SchedulerStateError(
+                f"{self.what} bulk() has yet to write its change to call {show(key)}. Call "
+                f"{method} after the block."
+            )
+        return key
+
+    def _is_gathered(self, key: str) -> bool:
+        return any(block.holds(self.task.key, key) for block in self._bulk.blocks)
+
+    def _not_found(self, key: str) -> JobNotFoundError:
+        return JobNotFoundError(
+            f'Task "{self.job.name}" has no call with the key {show(key)}. A one-off call '
+            "is removed once it has succeeded; schedule it again."
+        )
+
+    def _new_id(self) -> str:
+        return new_id(self._wall_time())
+
+    def _wall_time(self) -> Micros:
+        return self._settings.clock.wall_us() + self._store_clock.ahead
+
     def _now(self) -> Micros:
-        return self._call_client.time(self._task).now
+        return self._call_client.time(self.task).now
 
     def _transaction(self, session: object) -> Transaction | None:
-        return open_transaction(session, backend_of(self._call_client.client.store), self._what)
+        return open_transaction(session, backend_of(self._call_client.client.store), self.what)
 
-    def _table_in(self, transaction: Transaction) -> CallTable | None:
-        """Return a `CallTable` inside the transaction, or `None` if the store is elsewhere."""
-        client = self._call_client.client
-        if transaction.execute and isinstance(database := backend_of(client.store), AppDatabase):
-            use_own = partial(client.pool.use, urgent=False)
-            return database.table_in_transaction(
-                transaction.execute, transaction.placeholder, use_own, client.pool.note_full
-            )
-        return None
-
-    def _with_due(self, row: CallRow, timing: Timing, asked_at: Micros) -> CallRow:
-        now = asked_at + self._call_client.time(self._task).offset
-        return row.due_at(self._first_due(timing, now))
-
-    def _is_over_at_start_up(self, key: str, timing: Timing) -> bool:
-        """Warn of a schedule that has no run left. An error would keep the app from loading."""
-        if self._host.is_loading():
-            try:
-                self._first_due(timing, self._call_client.client.store_clock.estimate())
-            except SchedulerConfigurationError:
-                template = (
-                    'Task "{job}": call {} is not scheduled, as its schedule, {}, has no run left. '
-                    "Delete it from the code."
-                )
-                self._settings.log.emit(
-                    "WARNING", template, show(key), timing.repetition, job=self.job.name
-                )
-                return True
-        return False
-
-    def _first_due(self, timing: Timing, now: Micros) -> Micros:
-        due = timing.first_due(now)
-        if due == NEVER or (timing.repetition and max(due, now) > timing.end_at):
-            end = "" if due == NEVER else f" before its end_at, {as_datetime(timing.end_at)}"
-            raise SchedulerConfigurationError(
-                f"{self._what} the schedule '{timing.repetition}' has no run left{end}. Nothing "
-                "was changed. To remove a call, use unschedule(key)."
-            )
-        return due
-
-    def _if_can_run(self, write: Callable[[], None]) -> None:
-        self._host.check_can_run()  # Again, as the scheduler may have stopped before the commit.
-        write()
-
-    def _after_commit(
-        self, transaction: Transaction, write: Callable[[], object], done: str, key: str
-    ) -> None:
-        def write_or_log() -> None:
-            try:
-                write()
-            except SchedulerError as error:
-                what = f"{self._what} call {show(key)} was not {done} after the commit"
-                self._settings.log.failure(what, error, job=self.job.name)
-
-        transaction.on_commit(write_or_log)
+    def _has_run_left(self, key: str, timing: Timing) -> bool:
+        """Raise if not or, while an app loads, only warn: an error would keep it from loading."""
+        try:
+            first_due(timing, self._store_clock.estimate(), self.what)
+        except SchedulerConfigurationError:
+            if not self._host.is_loading():
+                raise
+            self._warnings.has_no_run_left(key, timing)
+            return False
+        return True
 
 
 def _soonest(call: Call) -> float:

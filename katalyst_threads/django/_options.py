@@ -1,7 +1,7 @@
 """Reading `KATALYST_OPTIONS`, in which a dotted path may stand for an object."""
 
 import logging
-from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 from django.conf import settings
@@ -9,32 +9,37 @@ from django.utils.module_loading import import_string
 
 from .._base.errors import SchedulerConfigurationError, hide_secrets, show, summarize
 from .._base.validation import as_tuple, check_callable
+from .._engine.settings import LoadedOnUse
 from .._scheduler.scheduler import SchedulerOptions
 
 # The options that are lists of functions, and what those are called with.
-_ARGUMENTS = {"around": (), "listeners": ("record",), "monitors": ("run",)}
+_ARGUMENTS = {"around": (), "listeners": ("record",), "monitors": ("run",), "propagate": ()}
 
 
-class DottedFunction:
+class DottedFunction(LoadedOnUse):
     """A function that is imported on first use, because its module may import the scheduler."""
 
     def __init__(self, option: str, path: str) -> None:
         self._option, self._path = option, path
-        self._function: Callable[..., Any] | None = None
+        self._loaded: Any = None
 
     def __call__(self, *arguments: object) -> Any:
-        return (self._function or self.load())(*arguments)
+        return self.load()(*arguments)
 
-    def load(self) -> Callable[..., Any]:
+    def load(self) -> Any:
         """Import and check it. A class such as `SentryMonitor` stands for an instance."""
-        found = _import(self._option, self._path)
+        if self._loaded is None:
+            self._loaded = self._checked(_import(self._option, self._path))
+        return self._loaded
+
+    def _checked(self, found: Any) -> Any:
+        option = self._option
+        if option == "propagate" and isinstance(found, ContextVar):
+            return found
         methods = dir(found) if isinstance(found, type) else ()
-        function: Callable[..., Any] = (
-            found() if "__call__" in methods and "__enter__" not in methods else found
-        )
-        what, arguments = f"KATALYST_OPTIONS: {self._option}:", _ARGUMENTS[self._option]
-        check_callable(function, what, *arguments, makes_context=self._option != "listeners")
-        self._function = function
+        function = found() if "__call__" in methods and "__enter__" not in methods else found
+        what, makes_context = f"KATALYST_OPTIONS: {option}:", option in ("around", "monitors")
+        check_callable(function, what, *_ARGUMENTS[option], makes_context=makes_context)
         return function
 
 

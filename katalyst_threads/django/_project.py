@@ -10,12 +10,12 @@ from django.core.signals import request_started
 from django.db import close_old_connections, connections, reset_queries
 
 from .._base.errors import SchedulerConfigurationError
-from .._engine.settings import HostContext
+from .._engine.settings import HostContext, loaded
 from .._hosting.hosted_scheduler import SETTINGS, HostedScheduler
 from .._hosting.servers import in_other_command
 from .._scheduler.scheduler import SchedulerOptions, supervisor_of
 from ..stores import DjangoStore
-from ._options import DottedFunction, read_options
+from ._options import read_options
 from ._testing import RunnerDetector
 
 
@@ -33,6 +33,7 @@ def project_scheduler() -> HostedScheduler:
         database=lambda alias: DjangoStore(alias or "default"),
         context=HostContext(_AsInARequest, on_idle=connections.close_all),
         is_testing=RunnerDetector().is_testing,
+        eager_setting=lambda: getattr(settings, "KATALYST_EAGER", None),
         is_loading=lambda: not apps.ready,
     )
 
@@ -41,9 +42,7 @@ def import_dotted_paths() -> None:
     """Import the functions that the options name, so that a wrong path fails as the apps load."""
     if hasattr(settings, "KATALYST_OPTIONS"):
         used = supervisor_of(project_scheduler()).settings
-        for each in (*used.around, *used.listeners, *used.monitors):
-            if isinstance(each, DottedFunction):
-                each.load()
+        loaded((*used.around, *used.listeners, *used.monitors, *used.propagate))
 
 
 def start() -> None:

@@ -20,6 +20,7 @@ from .._base.errors import (
 from .._base.log import ERROR_REPORTERS
 from .._base.time import SECOND
 from .._base.tracebacks import exc_info_of, traceback_of
+from .._engine.monitors import TracingMonitor
 from .._engine.run_context import Attempt, Run
 from .._rules.record import Outcome
 from .._rules.triggers import FixedDelay
@@ -29,11 +30,12 @@ if TYPE_CHECKING:
     from sentry_sdk._types import Event, Hint, MonitorConfig
 
 
-class SentryMonitor:
+class SentryMonitor(TracingMonitor):
     """A monitor that reports runs to Sentry. Pass it in `monitors`, and call `sentry_sdk.init`.
 
     Each run gets a scope of its own, tagged with the job's name. Each failure in it that is logged
-    as an ERROR becomes one event, with the real exception.
+    as an ERROR becomes one event, with the real exception. A one-off call's run continues the
+    trace in which the call was scheduled.
 
     Args:
         check_ins: Whether scheduled runs also send cron check-ins, so that Sentry notices a run
@@ -60,6 +62,13 @@ class SentryMonitor:
         if isinstance(run, Attempt) and (config := self._config_to_send(run)):
             return _WatchedRun(run, _CheckIn(run, config))
         return _WatchedRun(run, None)
+
+    def trace_headers(self) -> dict[str, object]:
+        """Return the current trace, for a call being scheduled. The scheduler calls this."""
+        if not sentry_sdk.get_client().is_active():
+            return {}
+        found = {"sentry-trace": sentry_sdk.get_traceparent(), "baggage": sentry_sdk.get_baggage()}
+        return {name: value for name, value in found.items() if value}
 
     def _config_to_send(self, run: Attempt) -> "MonitorConfig | None":
         """Return the job's description for Sentry, if this run is to check in."""
@@ -97,6 +106,9 @@ class _WatchedRun:
             facts = {"name": run.name, "run": run.count, "key": run.key}
             scope.set_context("job", facts | {"scheduled_at": run.scheduled_at.isoformat()})
             scope.add_event_processor(self._drop_if_reported)
+            if "sentry-trace" in (headers := run.headers):
+                names = headers.keys() & {"sentry-trace", "baggage"}
+                sentry_sdk.continue_trace({name: str(headers[name]) for name in names})
             reporters = (*ERROR_REPORTERS.get(), self._report)
             stack.callback(ERROR_REPORTERS.reset, ERROR_REPORTERS.set(reporters))
             if self._check_in:

@@ -5,6 +5,10 @@ read first, and works while the call is running. The end of a run is written onl
 holds the lease, and changes the call only if its revision is still the one that ran.
 
 Every time is passed in, on the store's clock. No field is ever null: it is empty, or 0.
+
+Priorities and headers have no columns of their own, so that an older release can share the table.
+A call with a priority waits in a further phase, called a lane, which that release never looks at.
+Headers are the first line of `state`, whose unknown fields that release keeps.
 """
 
 from collections.abc import Sequence
@@ -13,8 +17,12 @@ from typing import NamedTuple, Protocol
 from .._base.time import Micros
 
 WAITING, RUNNING, FAILED = PHASES = range(3)
+LANES, PRIORITY_ZERO = range(1900, 2101), 2000
+"""A call's lane is `PRIORITY_ZERO` plus its priority. With priority 0 it waits in `WAITING`."""
 MOST_COUNTED = 100_000
 MOST_RUNNING = 1000
+ARGS_NOT_READ = "?"
+"""Stands for the `args` of a listed row, if they were not asked for or were too long."""
 
 
 class CallRow(NamedTuple):
@@ -22,6 +30,7 @@ class CallRow(NamedTuple):
 
     key: str
     format: int
+    """The format's number or, for a call with a priority, its lane."""
     args: str
     """The arguments as JSON, or empty once a running call is unscheduled.
 
@@ -38,15 +47,36 @@ class CallRow(NamedTuple):
     """When the row next needs attention: it is due, its lease ends, or it may be purged."""
     token: str = ""
     started: Micros = 0
-    """When this revision was claimed, if it is running."""
+    """When this revision was claimed, if it is running.
+
+    A claim overwrites `wake`, which is all that shows that an older release has postponed a call of
+    a newer format. So for such a call, this is a microsecond before the claim.
+    """
     extra_runs: int = 0
     state: str = ""
+    """JSON, or empty. Of two lines, the first holds the headers, and only `put` changes that."""
+
+    @property
+    def lane(self) -> int:
+        """The phase in which this call waits."""
+        return self.format if self.format in LANES else WAITING
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether its phase is `WAITING` or a lane."""
+        return self.phase == WAITING or self.phase in LANES
 
     def due_at(self, due: Micros) -> "CallRow":
         """Return this call as a new row with this `due`. `_replace` would take twice as long."""
-        return CallRow(
-            self.key, self.format, self.args, self.schedule, self.end_at, self.revision, due
-        )
+        return CallRow(*self[:6], due, self.lane, due, "", 0, 0, self.state)
+
+
+class Put(NamedTuple):
+    """A request to store a call or, if the row's `args` is empty, to unschedule it."""
+
+    task: str
+    row: CallRow
+    replace: bool = True
 
 
 class Position(NamedTuple):
@@ -60,7 +90,10 @@ BEGINNING = Position(-(2**63))
 
 
 class Take(NamedTuple):
-    """A request to claim the calls of a task that have been due longest. They share one token."""
+    """A request to claim a task's due calls, by priority and then by time. They share one token.
+
+    A store may claim from one lane only, and so return fewer calls than are due.
+    """
 
     task: str
     token: str
@@ -68,7 +101,9 @@ class Take(NamedTuple):
     until: Micros
     limit: int = 1
     start: Position = BEGINNING
-    """The position from which to search. A store may ignore it, and search all the rows."""
+    """The position from which to search `WAITING`. A store may ignore it, and search all rows."""
+    by_priority: bool = False
+    """Whether to look for lanes. If not, a store may claim nothing while `has_priorities`."""
 
 
 class LeasedCall(NamedTuple):
@@ -98,35 +133,42 @@ class Finish(NamedTuple):
     If it is later, and no extra run is left to serve, the row is deleted.
     """
     phase: int = WAITING
+    """`WAITING` stands for the call's lane, if it has one."""
     due: Micros = 0
     extra_runs_served: int = 0
     state: str = ""
+    """The new state, on one line."""
     wake: Micros = 0
     """When to look at the row again. 0 means when it is due."""
 
 
 class Survey(NamedTuple):
-    """A summary of a task's rows. Each tuple has an item for each phase."""
+    """A summary of a task's rows, by phase. Lanes count as `WAITING`."""
 
     first_wakes: tuple[Micros, ...]
     """The earliest `wake` in each phase, or `NEVER` for a phase without rows."""
     counts: tuple[int, ...]
     """The number of rows in each phase, up to `MOST_COUNTED`. Empty unless it was requested."""
+    has_priorities: bool = False
+    """Whether any row, even another task's, makes it necessary to claim `by_priority`."""
 
 
 class CallTable(Protocol):
     """The calls in a store. Each method is atomic, and `task` is the task's key in the store.
 
-    `put`, `remove` and `run_now` raise `CallLocked` soon if a transaction has locked the row, so
-    that the wait for it need not occupy a connection.
+    A change to one call raises `CallLocked` soon if a transaction has locked the row, so that the
+    wait for it need not occupy a connection.
     """
 
     def put(self, task: str, row: CallRow, replace: bool) -> None:
         """Add a call, or replace the one with its key. A running row keeps its lease.
 
         Without `replace`, only a failed or unscheduled call is replaced. A repeating call with the
-        same schedule, unless it is failed, takes only the new `args` and `end_at`.
+        same schedule, unless it is failed, takes only the arguments, end, priority and headers.
         """
+
+    def put_many(self, puts: Sequence[Put]) -> int:
+        """Make some of these changes in order, and return how many. A SQL store makes them all."""
 
     def remove(self, task: str, key: str) -> CallRow | None:
         """Unschedule a call, and return its row as it was."""
@@ -134,11 +176,22 @@ class CallTable(Protocol):
     def run_now(self, task: str, key: str, now: Micros) -> bool:
         """Make a one-off or failed call due, or add an extra run. Return false for no such call."""
 
+    def reschedule(self, task: str, key: str, due: Micros) -> None:
+        """Set when a call is due, unless it is running or failed, or would end before that."""
+
     def get(self, task: str, key: str) -> CallRow | None:
         """Return a call's row."""
 
-    def page(self, task: str, phase: int, after: CallRow | None, limit: int) -> list[CallRow]:
-        """List the rows of a phase that follow `after`, by `wake` and then by `revision`."""
+    def lanes(self, task: str) -> list[int]:
+        """List the lanes in which the task may have rows."""
+
+    def page(
+        self, task: str, phase: int, after: CallRow | None, limit: int, longest_args: int = 0
+    ) -> list[CallRow]:
+        """List the rows of a phase or lane that follow `after`, by `wake` and then by `revision`.
+
+        Arguments that are longer than `longest_args` are left out. With 0, none is read.
+        """
 
     def advance(
         self, finishes: Sequence[Finish], takes: Sequence[Take]
@@ -162,7 +215,7 @@ class CallTable(Protocol):
         """
 
     def running(self, tasks: Sequence[str]) -> list[list[CallRow]]:
-        """List each task's claimed rows, up to `MOST_RUNNING`."""
+        """List each task's claimed rows, up to `MOST_RUNNING`, without their arguments."""
 
     def clear(self, task: str) -> bool:
         """Delete some of a task's rows, and tell whether there were any."""

@@ -1,21 +1,15 @@
 """Running an app's own scheduler object on a virtual clock."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
 import attrs
 
-from .._base.errors import SchedulerConfigurationError, SchedulerStateError, show
+from .._base.errors import SchedulerConfigurationError, show
+from .._base.log import Log
 from .._engine.monitors import Monitor
-from .._scheduler.placement import Host
-from .._scheduler.scheduler import (
-    Scheduler,
-    as_monitors,
-    jobs_to_copy,
-    set_supervisor,
-    supervisor_of,
-)
-from .._scheduler.supervisor import Supervisor
+from .._scheduler.scheduler import Scheduler, as_monitors, jobs_to_copy
+from ._under_test import afresh, idle_supervisor
 from ._virtual_clock import VirtualClock
 
 
@@ -48,28 +42,24 @@ def simulate(
         ...     client.post("/signup")
         ...     clock.advance(timedelta(minutes=30))
     """
-    if not isinstance(scheduler, Scheduler):
-        raise SchedulerConfigurationError(
-            f"simulate() takes a Scheduler; got {show(scheduler)}. In Flask pass "
-            "jobs.scheduler_for(app)."
-        )
+    own = idle_supervisor(scheduler, "simulate")
     if not isinstance(clock, VirtualClock):
         raise SchedulerConfigurationError(f"simulate() takes a VirtualClock; got {show(clock)}.")
-    if scheduler.is_running:
-        raise SchedulerStateError(
-            "simulate() cannot take over a scheduler that is running. Do not start it in tests; "
-            "in Flask, set app.testing before the first request."
+    others = {job.name for job in jobs_to_copy(own)} - {e.name for e in jobs_to_copy(own, only)}
+    _warn_in_test_case(own.log)
+    settings = attrs.evolve(own.settings, clock=clock, monitors=as_monitors(monitors))
+    with afresh(scheduler, settings) as simulated:
+        simulated.start(skip=others)
+        yield scheduler
+
+
+def _warn_in_test_case(log: Log) -> None:
+    from .._tasks.transactions.django import is_in_test_case
+
+    if is_in_test_case():
+        log.emit(
+            "WARNING",
+            "simulate() runs jobs on their own threads, which cannot see into this TestCase's "
+            "transaction. Run calls on the test's thread with eager() or run_calls() from "
+            "katalyst_threads.testing, or use a TransactionTestCase.",
         )
-    own = supervisor_of(scheduler)
-    jobs, chosen = jobs_to_copy(own), jobs_to_copy(own, only)
-    settings = attrs.evolve(own.settings, clock=clock, store=None, monitors=as_monitors(monitors))
-    simulated = Supervisor(settings)
-    simulated.host = Host(is_under_test=lambda: True)
-    simulated.add(jobs, replace=False)
-    set_supervisor(scheduler, simulated)
-    try:
-        with closing(scheduler):
-            simulated.start(skip={job.name for job in jobs} - {job.name for job in chosen})
-            yield scheduler
-    finally:
-        set_supervisor(scheduler, own)

@@ -61,7 +61,16 @@ def test_calls_gives_one_line_for_each_call_in_the_tasks_zone(command):
 
 def test_calls_as_json(command):
     waiting, failed = json.loads(command("calls", "remind", "--json"))
-    assert list(waiting) == ["key", "schedule", "state", "next_run_at", "last_run"]
+    assert list(waiting) == [
+        "key",
+        "schedule",
+        "state",
+        "next_run_at",
+        "last_run",
+        "priority",
+        "created_at",
+        "attempts",
+    ]
     assert waiting["next_run_at"] == "2026-01-01T03:00:00+00:00"
     assert "in remind" in failed["last_run"]["traceback"]
     assert json.loads(command("calls", "idle", "--json")) == []

@@ -5,6 +5,7 @@ It may use only what fda48e7 made public.
 """
 
 import ast
+import functools
 import html
 import json
 import os
@@ -50,10 +51,11 @@ def append(path, value):
         file.write(json.dumps(value, default=plain) + "\n")
 
 
-def work(*args, seconds=0):
+def work(*args, seconds=0, **kwargs):
     run = k.current_run()
     what = run.key or run.name
     note = {"what": what, "by": VERSION, "args": args, "tick": run.scheduled_at}
+    note |= {"kwargs": kwargs, "headers": getattr(run, "headers", None)}
     append("notes", note | {"event": "start", "attempt": run.attempt, "at": time.time()})
     try:
         time.sleep(seconds)
@@ -81,7 +83,7 @@ def job(kind, name, *schedule, **options):
 
 
 def task(name, seconds=0, **options):
-    tasks[name] = scheduler.task(name, **options)(lambda *args: work(*args, seconds=seconds))
+    tasks[name] = scheduler.task(name, **options)(functools.partial(work, seconds=seconds))
 
 
 def stored():

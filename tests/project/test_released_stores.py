@@ -451,3 +451,58 @@ def test_one_version_respects_the_lease_that_the_other_extended_for_a_locked_cal
     second("scheduler.start()")  # By its row, the call is free now.
     (again,) = eventually(lambda: starts("key")[1:])
     assert again["by"] == order[1] and again["at"] * 10**6 >= until
+
+
+# What the release does with calls that use keywords, new types, priorities or headers.
+
+
+def test_the_release_runs_what_it_can_and_leaves_the_rest_to_todays_code(peer, starts):
+    web, old = peer("today"), peer("release")
+    web(f"""
+        make({LEASE}); task("task", max_lateness=1); using = tasks["task"].using
+        using(key="headers", headers={{"day": LONG_AGO}}).enqueue(1)
+        using(key="repeating", every=DAY, after=0, headers={{"tenant": 1}}).enqueue()
+        using(key="keywords").enqueue(word="é")
+        using(key="typed", every=DAY, after=0).enqueue(LONG_AGO)
+        using(key="high", priority=5, after=3600).enqueue()
+        using(key="low", priority=-5, after=3600).enqueue()
+    """)
+    old(f"""
+        make({LEASE}); task("task"); scheduler.start()
+        tasks["task"].run_now("low")
+    """)
+    postponed = (
+        "[e.key for e in tasks['task'].calls('waiting') if e.next_run_at > datetime.now(UTC)]"
+    )
+    old.until(f"len({postponed}) == 4 and scheduler.status()[0].successes == 2")
+    before = web("tasks['task'].get('repeating').next_run_at")
+    old("tasks['task'].schedule(key='repeating', every=DAY); all_pages(); scheduler.close()")
+    assert picked(starts("headers") + starts("repeating"), "by") == [("release",)] * 2
+    assert web("sorted(stored()['calls'])") == ["high", "keywords", "low", "repeating", "typed"]
+    assert web("tasks['task'].get('repeating').next_run_at") == before
+
+    web("""
+        time.sleep(1.1)  # Now they are past max_lateness.
+        from katalyst_threads._shared.store_clock import StoreClock
+        now, estimate = StoreClock.now, StoreClock.estimate
+        StoreClock.now = lambda *args: (found := now(*args))._replace(now=found.now + 61_000_000)
+        StoreClock.estimate = lambda clock: estimate(clock) + 61_000_000
+        tasks["task"].run_now("repeating"); tasks["task"].run_now("high")
+        scheduler.start().handle("task").wait_for_runs(5, 20)
+    """)
+    assert picked(starts("keywords"), "kwargs") == [({"word": "é"},)]
+    assert picked(starts("typed") + starts("high") + starts("low"), "by") == [("today",)] * 3
+    assert starts("repeating")[1]["headers"] == {"tenant": 1}
+
+
+def test_a_lost_call_that_the_release_takes_back_does_not_run_twice(peer, starts):
+    first, old, second = peer("today"), peer("release"), peer("today")
+    app = f'make({SHORT_LEASE}); task("task", at_least_once=False); call = lambda: tasks["task"].get("a")'
+    first(f'{app}; held.add("a"); tasks["task"].using(key="a").enqueue(word=1); scheduler.start()')
+    eventually(lambda: starts("a")), first.process.kill()
+    old(f"{app}; scheduler.start()")
+    old.until("call().state == 'waiting' and call().next_run_at > datetime.now(UTC)")
+    old("scheduler.close()")
+    second(f'{app}; tasks["task"].run_now("a"); scheduler.start()')
+    second.until("call().state == 'failed'")
+    assert len(starts("a")) == 1 and "was lost" in second("call().last_run.error")

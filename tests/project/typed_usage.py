@@ -115,3 +115,13 @@ six.schedule(1, "b", 3, [], None, "f")  # type: ignore[call-overload]
 many.schedule(1, 2, 3, "4")  # type: ignore[call-overload]
 remind.calls("done")  # type: ignore[arg-type]
 scheduler.task("x", jitter=1)  # type: ignore[call-arg]
+
+assert_type(remind.enqueue(7, text="a", loud=True), str)
+assert_type(remind.using(after=60, priority=1).using(key=7).enqueue(user=7), str)
+with scheduler.bulk(), FlaskScheduler().bulk():
+    remind.reschedule(7, after=60)
+remind.enqueue("7")  # type: ignore[arg-type]
+remind.enqueue(7, after=60)  # type: ignore[call-arg]
+remind.using(after=60).enqueue(7, loud=1)  # type: ignore[arg-type]
+remind.using(countdown=60)  # type: ignore[call-arg]
+remind.delay(7)  # type: ignore[attr-defined]

@@ -25,3 +25,17 @@ def test_a_failed_call_is_one_event_with_its_key_and_no_call_checks_in(sent, mak
     assert (event["tags"]["job"], event["contexts"]["job"]["key"]) == ("remind", "bad")
     assert "hunter2" not in json.dumps({**event, "exception": None})  # The SDK fills the frames.
     assert not [each for each in logs.at("WARNING") if "check-ins" in each]
+
+
+def test_a_one_off_call_continues_the_trace_that_scheduled_it(start, clock, sent):
+    sdk, trace = needs("sentry_sdk"), "a" * 32
+    task = start(monitors=[SentryMonitor()]).task("task")(lambda: sdk.capture_message("ran"))
+    with sdk.isolation_scope():
+        sdk.continue_trace({"sentry-trace": f"{trace}-{'b' * 16}-1"})
+        task.schedule(after=1), task.schedule(every=2, key="repeating")
+    task.schedule(after=3), clock.advance(3)
+    assert [e["contexts"]["trace"]["trace_id"] == trace for e in sent.events] == [
+        True,
+        False,
+        False,
+    ]

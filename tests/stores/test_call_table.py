@@ -12,6 +12,7 @@ from katalyst_threads._base.time import NEVER
 from katalyst_threads._rules.window import NO_END
 from katalyst_threads._tasks.call_format import new_id
 from katalyst_threads.stores._calls import (
+    ARGS_NOT_READ,
     FAILED,
     RUNNING,
     WAITING,
@@ -19,6 +20,7 @@ from katalyst_threads.stores._calls import (
     Finish,
     LeasedCall,
     Position,
+    Survey,
     Take,
 )
 from katalyst_threads.stores._sqlite.memory import MemoryStore
@@ -38,12 +40,12 @@ class Table:
         self.calls, self.task = calls, task
 
     def put(self, key, due=10, args="[]", schedule="", end_at=NO_END, replace=True):
-        row = CallRow(key, 1, args, schedule, end_at, new_id(), due)
+        row = CallRow(key, 1, args, schedule, end_at, new_id(0), due)
         self.calls.put(self.task, row, replace)
         return row
 
     def take(self, now=100):
-        (rows,) = self.calls.advance([], [Take(self.task, new_id(), now, now + LEASE)])[1]
+        (rows,) = self.calls.advance([], [Take(self.task, new_id(0), now, now + LEASE)])[1]
         return rows[0] if rows else None
 
     def finish(self, row, now=200, **changes):
@@ -117,7 +119,7 @@ def test_an_empty_table_has_nothing(table):
         [],
     )
     assert not table.run_now("a", 1)
-    assert table.survey() == ((NEVER,) * 3, (0, 0, 0))
+    assert table.survey() == Survey((NEVER,) * 3, (0, 0, 0))
 
 
 @pytest.mark.parametrize("due", [1, 2**53 + 1, 253_402_300_799_999_999])
@@ -168,14 +170,14 @@ def test_tasks_do_not_see_each_other(table):
     assert table.finish(table.take(), tick=NEVER) and table.take() is table.remove("b") is None
     assert (other.get("a"), other.get("b")) == before
     surveys = table.calls.survey([other.task, TASK], False)
-    assert surveys == [((5, NEVER, 7), ()), ((NEVER,) * 3, ())]
+    assert surveys == [Survey((5, NEVER, 7), ()), Survey((NEVER,) * 3, ())]
 
 
 def test_the_call_due_longest_is_taken_and_ties_go_by_order_of_scheduling(table):
     for key, due in [("z", 20), ("y", 20), ("x", 20), ("late", 101), ("w", 9), ("z", 20)]:
         table.put(key, due)
     assert table.drain() == ["w", "y", "x", "z"]
-    assert table.survey() == ((101, 100 + LEASE, NEVER), (1, 4, 0))
+    assert table.survey() == Survey((101, 100 + LEASE, NEVER), (1, 4, 0))
 
 
 def test_pages_cover_ties_and_go_on_after_a_row_that_is_gone(table):
@@ -194,7 +196,7 @@ def test_put_replaces_a_waiting_or_failed_call_with_all_its_state(table):
     for key in ("failed", "waiting"):
         row = table.put(key, 900, "[2]")
         assert table.get(key) == row._replace(wake=900)
-    assert table.survey() == ((900, NEVER, NEVER), (2, 0, 0))
+    assert table.survey() == Survey((900, NEVER, NEVER), (2, 0, 0))
 
 
 def test_without_replace_only_a_failed_or_unscheduled_call_gives_way(table):
@@ -283,7 +285,7 @@ def test_one_request_ends_a_run_and_takes_the_next_even_if_the_lease_was_lost(ta
     for key in "abc":
         table.put(key)
     finish = Finish(TASK, "a", (a := table.take()).token, NEVER, 200, a.revision, NEVER)
-    results = [table.calls.advance([finish], [Take(TASK, new_id(), 200, 900)]) for _ in range(3)]
+    results = [table.calls.advance([finish], [Take(TASK, new_id(0), 200, 900)]) for _ in range(3)]
     assert [(ended, rows[0].key if rows else None) for (ended,), (rows,) in results] == [
         (True, "b"),
         (False, "c"),
@@ -492,7 +494,9 @@ def test_running_lists_the_claimed_rows_of_each_task(table):
         table.put(key)
     other.put("d")
     ours, theirs = [table.take(100), table.take(101)], [other.take()]
-    assert table.calls.running([other.task, "default:none", TASK]) == [theirs, [], ours]
+    assert table.calls.running([other.task, "default:none", TASK]) == [
+        [row._replace(args=ARGS_NOT_READ) for row in rows] for rows in (theirs, [], ours)
+    ]
 
 
 def test_clear_deletes_the_rows_of_one_task_in_every_phase(table):
@@ -503,6 +507,6 @@ def test_clear_deletes_the_rows_of_one_task_in_every_phase(table):
     table.put("b")
     table.take()
     assert [table.clear() for _ in range(4)][::3] == [True, False]
-    assert table.survey() == ((NEVER,) * 3, (0, 0, 0))
+    assert table.survey() == Survey((NEVER,) * 3, (0, 0, 0))
     assert [table.get(key) for key in ("a", "b", "failed")] == [None] * 3
     assert other.drain() == ["a"]

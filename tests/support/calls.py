@@ -1,7 +1,9 @@
 """Reaching the calls of tasks behind the scheduler's back."""
 
 from collections import Counter
+from datetime import UTC, datetime, timedelta
 
+from katalyst_threads.stores._calls import WAITING
 from katalyst_threads.stores._store import Store, backend_of
 
 from .servers import Redis
@@ -65,3 +67,35 @@ def edit_call(server, key, task="task", **fields):
     where = f"task = '{task}' AND katalyst_calls.key = '{key}'"
     assert server.sql(f"SELECT 1 FROM katalyst_calls WHERE {where}")
     server.sql(f"UPDATE katalyst_calls SET {changes} WHERE {where}")
+
+
+def far_future(seconds=0):
+    """Give a time at which no call of a test on the real clock comes due."""
+    return datetime(2100, 1, 1, tzinfo=UTC) + timedelta(seconds=seconds)
+
+
+def random_change(random, **options):
+    """Give a function that makes a random change to one of a few calls of the task that it is given."""
+    key, number = random.choice("abcde"), random.randrange(1000)
+    if random.random() < 0.25:
+        return lambda task: task.unschedule(key, **options)
+    options |= {
+        "key": key,
+        "at": far_future(number),
+        "every": random.choice([None, None, 60, 90]),
+        "replace": random.random() < 0.7,
+        "priority": random.choice([0, 0, 5, -5]),
+        "headers": random.choice([None, {"number": number}]),
+    }
+    kwargs = random.choice([{}, {"word": "é%s?'"}])
+    return lambda task: task.using(**options).enqueue(number, **kwargs)
+
+
+def anything(*args, **kwargs):
+    pass
+
+
+def described(task):
+    """Give all that is stored of a task's calls, except their ids."""
+    rows = task._calls()._call_client.rows(task._calls().task, WAITING, with_args=True)
+    return sorted(row._replace(revision="") for row in rows)

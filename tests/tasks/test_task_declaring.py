@@ -58,7 +58,6 @@ async def coroutine(user): ...
 @pytest.mark.parametrize(
     ("fn", "options", "message"),
     [
-        (lambda *, user: None, {}, "'user' is keyword-only and required"),
         (coroutine, {}, "coroutine"),
         (None, {}, "must be callable"),
         (nothing, {"threads": 0}, "threads must be"),
@@ -103,20 +102,16 @@ def refusal(task, *args, **options):
 @pytest.mark.parametrize(
     ("value", "remedy"),
     [
-        (START, ".isoformat()"),
-        (timedelta(1), ".total_seconds()"),
-        (uuid.UUID(int=1), "str() of it"),
-        ([{"price": Decimal(1)}], "str() of it"),
-        (SECRET.encode(), "base64"),
-        ({SECRET}, "list() of it"),
-        (namedtuple("Pair", "a")(SECRET), "list() of it"),
+        ({SECRET}, "list(it)"),
+        (namedtuple("Pair", "a")(SECRET), "tuple(it)"),
+        (Decimal("NaN"), "Pass None"),
         (enum.StrEnum("Kind", [SECRET])(SECRET), ".value"),
-        (ValueError(SECRET), "its id"),
+        (ValueError(SECRET), "str(it)"),
         ({1: SECRET}, "Use str keys"),
         (float("nan"), "Pass None"),
         (CYCLE, "a cycle"),
         (SECRET + "\ud800", "surrogate"),
-        pytest.param(SECRET * 10_000, "limit is 65,536", id="too long"),
+        pytest.param(SECRET * 200_000, "over 1,048,576 bytes", id="too long"),
     ],
 )
 def test_an_argument_that_would_come_back_different_is_refused(task, value, remedy):
@@ -128,13 +123,13 @@ def test_arguments_must_fit_the_signature(task, count, reason):
     assert reason in refusal(task, *[SECRET] * count)
 
 
-def test_json_comes_back_as_it_was_up_to_64_kib_and_is_not_in_a_calls_repr(task):
+def test_json_comes_back_as_it_was_up_to_1_mib_and_is_not_in_a_calls_repr(task):
     value = {"a": [1, 2.0, None, True, "é\0", 2**70, SECRET]}
     call = task.get(task.schedule((1, 2), value))
     assert repr(call.args) == repr(([1, 2], value)) and SECRET not in repr(call)
-    longest = "x" * (64 * 1024 - len('[""]'))
+    longest = "x" * (1024 * 1024 - len('[""]'))
     assert task.get(task.schedule(longest)).args == (longest,)
-    assert "65,537 bytes" in refusal(task, longest + "x")
+    assert "over 1,048,576 bytes" in refusal(task, longest + "x")
 
 
 @pytest.mark.parametrize(
@@ -159,7 +154,12 @@ def test_keys_are_text_and_case_sensitive(task):
     [
         ({"after": 1, "at": START}, "both after= and at="),
         ({"cron": "0 0 9 * * ?", "every": 1}, "both cron= and every="),
-        ({"after": -1}, "after must be"),
+        ({"priority": 101}, "priority must be a whole number from -100 to 100"),
+        ({"priority": -101}, "priority must be"),
+        ({"priority": 0.0}, "priority must be"),
+        ({"priority": True}, "priority must be"),
+        ({"priority": None}, "priority must be"),
+        ({"headers": [SECRET]}, "headers must be a dict; got a list"),
         ({"after": START}, "after must be"),
         ({"at": date(2027, 1, 1)}, "at must be a datetime"),
         ({"every": 0}, "every must be"),

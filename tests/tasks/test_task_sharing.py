@@ -396,7 +396,7 @@ def test_calls_of_a_task_that_a_process_does_not_declare_are_left_untouched(proc
 
 
 def test_a_call_of_a_later_format_is_left_as_it_was(process, web, server, clock):
-    web.task.schedule(key=1, every=100), web.task.run_now(1), edit_call(server, 1, format=2)
+    web.task.schedule(key=1, every=100), web.task.run_now(1), edit_call(server, 1, format=3)
     process(body := Body(clock)), clock.advance(70)
     edit_call(server, 1, format=1), clock.advance(130)
     assert (body.starts, outcomes(web.scheduler)) == ([120, 120, 200], ["success"] * 3)

@@ -33,7 +33,7 @@ def trigger(scheduler: Scheduler, name: str) -> Result:
     own = supervisor_of(scheduler)
     single = scheduler.copy(name, store=own.process().store)  # Under test, that is none.
     supervisor = supervisor_of(single)
-    supervisor.host = Host(is_under_test=own.host.is_under_test)
+    supervisor.host = Host(is_under_test=own.host.is_under_test, is_eager=own.host.is_eager)
     supervisor.placement = Placement()
     supervisor.has_heartbeat = False  # Or `health` would take it for a process that runs the job.
     if is_task((worker := supervisor.registry.named(name)).job):

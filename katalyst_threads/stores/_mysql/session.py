@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
-from .._sql.session import DriverSession, Rows, Statement, rows_of, with_placeholders
+from .._sql.session import DriverSession, Rows, Statement, rows_of, size_of, with_placeholders
 from .._store import TIMEOUT
 
 # Under MySQL's default isolation a transaction never sees newer rows, and locks the gaps between
@@ -22,6 +22,8 @@ _SETTINGS = (
 
 MULTI_STATEMENTS = 1 << 16
 """The client flag with which a server takes several statements in one request."""
+_LONGEST_JOINED = 1 << 20
+"""A longer transaction goes statement by statement, to stay under `max_allowed_packet`."""
 _SET_STATEMENT = "/*M! SET STATEMENT "
 """Begins a comment with settings for one statement, which only MariaDB reads."""
 
@@ -38,7 +40,8 @@ class MySQLSession(DriverSession):
     def run(self, statements: Sequence[Statement], /, patient: bool = True) -> Sequence[Rows]:
         if not patient:
             statements = [(_without_waiting(sql), values) for sql, values in statements]
-        if self._can_join and (len(statements) > 1 or ";" in statements[0][0]):
+        is_several = len(statements) > 1 or ";" in statements[0][0]
+        if self._can_join and is_several and size_of(statements) < _LONGEST_JOINED:
             return self._run_joined(statements)
         return super().run(statements)
 

@@ -10,8 +10,7 @@ import selectors
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..._base.clock import Deadline
-from .._sql.session import REPLAN, DriverSession, Rows, Statement, Value, close_for_good
+from .._sql.session import REPLAN, DriverSession, Rows, Statement, Value, close_for_good, size_of
 from .._store import TIMEOUT
 
 if TYPE_CHECKING:
@@ -30,6 +29,7 @@ _SETTINGS = f"""SELECT pg_backend_pid(),
     set_config('client_encoding', 'UTF8', $1)"""
 _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
 _IMPATIENCE = "SELECT set_config('lock_timeout', '20ms', true)"
+_CHARACTERS_FOR_EACH_TIMEOUT = 1 << 19
 _CONNECTION_BAD, _PIPELINE_SYNC = 1, 10  # Of libpq's enums.
 _SQLSTATE, _MESSAGE = ord("C"), ord("M")
 
@@ -103,7 +103,9 @@ class PostgresSession:
     def _run_unprepared(self, statements: Sequence[Statement]) -> list[Rows]:
         for sql, values in statements:
             self._libpq.send_query_params(sql.encode(), [str(each).encode() for each in values])
-        return [_rows(result) for result in self._exchange()]
+        # The server answers only at the end, so a long transaction gets more time.
+        timeout = TIMEOUT * (1 + size_of(statements) // _CHARACTERS_FOR_EACH_TIMEOUT)
+        return [_rows(result) for result in self._exchange(timeout)]
 
     def _run_prepared(self, statements: Sequence[Statement]) -> list[Rows]:
         new: dict[str, bytes] = {}
@@ -118,34 +120,33 @@ class PostgresSession:
         self._prepared |= new
         return [_rows(result) for result in results[len(new) :]]
 
-    def _exchange(self) -> "list[PGresult]":
-        deadline = Deadline(TIMEOUT)
+    def _exchange(self, timeout: int = TIMEOUT) -> "list[PGresult]":
         self._libpq.pipeline_sync()
         if self._libpq.flush():
             self._selector.modify(self._socket, selectors.EVENT_READ | selectors.EVENT_WRITE)
             while self._libpq.flush():
-                self._wait(deadline)
+                self._wait(timeout)
             self._selector.modify(self._socket, selectors.EVENT_READ)
-        results = self._receive(deadline)
+        results = self._receive(timeout)
         for result in results:
             if result.error_message:
                 raise PostgresError(result)
         return results
 
-    def _receive(self, deadline: Deadline) -> "list[PGresult]":
+    def _receive(self, timeout: int) -> "list[PGresult]":
         results: list[PGresult] = []
         while self._libpq.status != _CONNECTION_BAD:
             while self._libpq.is_busy():
-                self._wait(deadline)
+                self._wait(timeout)
             if result := self._libpq.get_result():
                 if result.status == _PIPELINE_SYNC:
                     return results
                 results.append(result)
         raise ConnectionError("the server closed the connection")
 
-    def _wait(self, deadline: Deadline) -> None:
-        if not self._selector.select(deadline.left()):
-            raise TimeoutError(f"no answer in {TIMEOUT} seconds")
+    def _wait(self, timeout: int) -> None:
+        if not self._selector.select(timeout):
+            raise TimeoutError(f"no answer in {timeout} seconds")
         self._libpq.consume_input()
 
 

@@ -11,7 +11,8 @@ from ..._base.time import SECOND, Duration, Micros
 from .._calls import CallTable
 from .._network import NetworkBackend
 from .._store import TIMEOUT, CommandRefused, Connection, HintListener, Row, Store, StoreFull, Write
-from .calls import LIST_TASKS, OF_CALLS, RedisCalls
+from .call_scripts import LIST_TASKS
+from .calls import OF_CALLS, RedisCalls
 
 # Redis does not say which command of a script failed, so the scripts call it through these two.
 # `try` returns the error for a key of the wrong type, and raises any other.

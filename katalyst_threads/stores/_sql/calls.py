@@ -1,9 +1,7 @@
-"""The table of calls, in SQL that is written once for every dialect."""
+"""The table of calls on a SQL database: which statements each request takes, and their results."""
 
-import functools
 import itertools
 from collections.abc import Sequence
-from operator import attrgetter
 from typing import Any
 
 from ..._base.time import NEVER, Micros
@@ -11,7 +9,6 @@ from .._calls import (
     BEGINNING,
     FAILED,
     MOST_COUNTED,
-    MOST_RUNNING,
     PHASES,
     RUNNING,
     WAITING,
@@ -19,124 +16,18 @@ from .._calls import (
     Finish,
     LeasedCall,
     Position,
+    Put,
     Survey,
     Take,
 )
 from .._store import RequestRefused
-from .dialects import THE_CALL, Dialect
+from .call_queries import put_values, queries_of
+from .dialects import Dialect
 from .encoding import NarrowEncoding, escape_json
+from .put_batches import in_batches
 from .session import Query, Rows, Run, Statement, Values
 
-_COLUMNS = ", ".join(CallRow._fields)
 _TYPES = tuple(CallRow.__annotations__.values())
-_IS_OURS = "token = $token AND wake <= $latest_lease_end"
-
-# MySQL lets an assignment see those before it, so each column is set after all that read it.
-_RUN_NOW = f"""UPDATE katalyst_calls SET
-        extra_runs = CASE WHEN schedule <> '' AND phase <> {FAILED} THEN extra_runs + 1 ELSE 0 END,
-        due = CASE WHEN phase = {FAILED} OR (schedule = '' AND started = 0) THEN $now ELSE due END,
-        wake = CASE WHEN phase = {RUNNING} OR (phase = {WAITING} AND wake < $now)
-            THEN wake ELSE $now END,
-        phase = CASE WHEN phase = {RUNNING} THEN {RUNNING} ELSE {WAITING} END
-    WHERE {THE_CALL} AND args <> '' AND (phase <> {FAILED} OR wake > $now)"""
-_FINISH = f"""UPDATE katalyst_calls SET token = '', started = 0,
-    wake = CASE
-        WHEN revision <> $revision THEN CASE WHEN extra_runs > 0 THEN $now ELSE due END
-        WHEN extra_runs > $extra_runs_served THEN $wake_for_extra_run ELSE $next_wake END,
-    phase = CASE WHEN revision = $revision THEN $phase ELSE {WAITING} END,
-    due = CASE WHEN revision = $revision THEN $due ELSE due END,
-    state = CASE WHEN revision = $revision THEN $state ELSE state END,
-    extra_runs = extra_runs - CASE WHEN revision = $revision THEN $extra_runs_served ELSE 0 END"""
-_IS_OVER = """(args = ''
-    OR (revision = $revision AND end_at < $tick AND extra_runs <= $extra_runs_served))"""
-
-
-class _Queries:
-    """The SQL for calls in one dialect."""
-
-    def __init__(self, dialect: Dialect) -> None:
-        def query(sql: str) -> Query:
-            return Query(dialect.quote(sql))
-
-        def by_key(sql: str) -> Query:
-            return query(dialect.by_key_prefix + sql)
-
-        table = f"katalyst_calls {dialect.by_time}"
-        in_phase = f"FROM {table} WHERE phase = {{}} AND task = $task ORDER BY wake LIMIT {{}}"
-        same_schedule = f"old.schedule = $schedule AND old.phase <> {FAILED} AND old.args <> ''"
-        self.put_one_off = query(_put(dialect, keeps_its_time="FALSE"))
-        self.put_repeating = query(_put(dialect, keeps_its_time=same_schedule))
-        self.get = query(f"SELECT {_COLUMNS} FROM katalyst_calls WHERE {dialect.one_call}")
-        self.lock = by_key(dialect.lock_call(_COLUMNS))
-        self.empty_if_running = by_key(f"""UPDATE katalyst_calls SET args = '', started = 0
-            WHERE {THE_CALL} AND phase = {RUNNING}""")
-        self.delete_unless_running = by_key(
-            dialect.change(
-                f"DELETE FROM katalyst_calls WHERE {THE_CALL} AND phase <> {RUNNING}", _COLUMNS
-            )
-        )
-        self.run_now = by_key(dialect.change(_RUN_NOW))
-        self.page = query(f"""SELECT {_COLUMNS} FROM {table}
-            WHERE phase = $phase AND task = $task AND {dialect.after_position()}
-            ORDER BY wake, revision LIMIT $limit""")
-        self.take = dialect.take(
-            f"phase = {RUNNING}, token = $token, started = $now, wake = $until",
-            f"phase = {WAITING} AND task = $task AND wake <= $now "
-            f"AND {dialect.after_position(or_at=True)}",
-            _COLUMNS,
-        )
-        self.finish_by_deleting = dialect.change_call(
-            "DELETE FROM katalyst_calls", f"{_IS_OURS} AND {_IS_OVER}"
-        )
-        self.finish = dialect.change_call(_FINISH, f"{_IS_OURS} AND NOT {_IS_OVER}")
-        self.renew = dialect.change_call(
-            "UPDATE katalyst_calls SET wake = $until", "token = $token"
-        )
-        self.set_state = dialect.change_call(
-            "UPDATE katalyst_calls SET state = $state",
-            "token = $token AND revision = $revision AND args <> ''",
-        )
-        self.first_wakes = ", ".join(
-            f"COALESCE((SELECT wake {in_phase.format(phase, 1)}), {NEVER})" for phase in PHASES
-        )
-        self.counts = ", ".join(
-            f"(SELECT count(*) FROM (SELECT wake {in_phase.format(phase, MOST_COUNTED)}) AS found)"
-            for phase in PHASES
-        )
-        self.running = dialect.quote(
-            f"claimed.* FROM (SELECT {_COLUMNS} {in_phase.format(RUNNING, MOST_RUNNING)}) claimed"
-        )
-        delete_some = functools.partial(dialect.delete_some, "katalyst_calls", "task, key")
-        self.purge = query(delete_some(f"phase = {FAILED} AND task = $task AND wake <= $now"))
-        self.clear = query(delete_some("task = $task"))
-
-
-_queries_of = functools.cache(_Queries)
-
-
-def _put(dialect: Dialect, keeps_its_time: str) -> str:
-    """Return the upsert of a call. `keeps_its_time` is a condition on the row that is there."""
-    given = {name: f"${name}" for name in ("format", "args", "schedule", "end_at")}
-    afresh = {
-        "revision": "$revision",
-        "due": "$due",
-        "started": "0",
-        "extra_runs": "0",
-        "state": "''",
-    }
-    new = {"task": "$task", "key": "$key", **given, **afresh}
-    new |= {"phase": str(WAITING), "wake": "$due", "token": "''"}
-    changes = {
-        **given,
-        **{name: f"CASE WHEN {{keeps}} THEN old.{name} ELSE {e} END" for name, e in afresh.items()},
-        "wake": f"CASE WHEN old.phase = {RUNNING} OR {{keeps}} THEN old.wake ELSE $due END",
-        "phase": f"CASE WHEN old.phase = {RUNNING} THEN {RUNNING} ELSE {WAITING} END",
-    }
-    insert = f"({', '.join(new)}) VALUES ({', '.join(new.values())})"
-    applies = (
-        f"old.revision <> $revision AND ($replace = 1 OR old.phase = {FAILED} OR old.args = '')"
-    )
-    return dialect.upsert(insert, changes, applies, keeps_its_time)
 
 
 class SQLCalls:
@@ -150,17 +41,29 @@ class SQLCalls:
         self._run = run
         self._encoding = encoding
         self._dialect = dialect
-        self._sql = _queries_of(dialect)
+        self._sql = queries_of(dialect)
 
     def put(self, task: str, row: CallRow, replace: bool) -> None:
-        query = self._sql.put_repeating if row.schedule else self._sql.put_one_off
-        values = row._asdict()
-        values["task"], values["replace"] = task, +replace
-        if encoding := self._encoding:
-            for text in itertools.filterfalse(encoding.can_store, (task, row.key)):
-                raise RequestRefused(encoding.refusal(text))
-            values["args"] = escape_json(row.args)
-        self._run([query.bind(values)], patient=False)
+        sql = self._sql.put(1, bool(row.schedule), replace)
+        self._run([(sql, put_values(task, self._storable(task, row)))], patient=False)
+
+    def put_many(self, puts: Sequence[Put]) -> int:
+        storable = [
+            Put(task, self._storable(task, row), replace)
+            for task, row, replace in puts
+            if row.args or self._can_store(task, row.key)
+        ]
+        statements: list[Statement] = []
+        for batch in in_batches(storable):
+            task, first, replace = batch[0]
+            values = [value for each in batch for value in put_values(task, each.row)]
+            statements.append((self._sql.put(len(batch), bool(first.schedule), replace), values))
+            if not first.args:  # The upsert has locked and emptied the rows.
+                keys = [each.row.key for each in batch]
+                statements.append((self._sql.delete_unscheduled(len(keys)), [task, *keys]))
+        if statements:
+            self._run(statements)
+        return len(puts)
 
     def remove(self, task: str, key: str) -> CallRow | None:
         if not self._can_store(task, key):
@@ -186,13 +89,37 @@ class SQLCalls:
             and (row.started or row.due == now)
         )
 
+    def reschedule(self, task: str, key: str, due: Micros) -> None:
+        if self._can_store(task, key):
+            statement = self._sql.reschedule.bind({"task": task, "key": key, "due": due})
+            self._run([statement], patient=False)
+
     def get(self, task: str, key: str) -> CallRow | None:
         return _only_row(self._one(self._sql.get, task=task, key=key))
 
-    def page(self, task: str, phase: int, after: CallRow | None, limit: int) -> list[CallRow]:
-        position = Position(after.wake, after.revision) if after else BEGINNING
-        rows = self._one(self._sql.page, task=task, phase=phase, limit=limit, **position._asdict())
+    def lanes(self, task: str) -> list[int]:
+        return [int(lane) for (lane,) in self._run([(self._sql.lanes, ())])[0]]
+
+    def page(
+        self, task: str, phase: int, after: CallRow | None, limit: int, longest_args: int = 0
+    ) -> list[CallRow]:
+        sql, position = self._sql, Position(after.wake, after.revision) if after else BEGINNING
+        without_args = sql.running_page if phase == RUNNING else sql.page_without_args
+        rows = self._one(
+            sql.page if longest_args else without_args,
+            task=task,
+            phase=phase,
+            limit=limit,
+            longest_args=longest_args,
+            **position._asdict(),
+        )
         return [_row(each) for each in rows]
+
+    def take_one(self, take: Take, row: CallRow) -> CallRow | None:
+        """Claim this very call, whatever else is due. Only a test's store is asked to."""
+        values = take._asdict() | {"key": row.key, "revision": row.revision}
+        (taken,) = self._each((self._sql.take_one, [values]))
+        return self.get(take.task, row.key) if taken[0] else None
 
     def advance(
         self, finishes: Sequence[Finish], takes: Sequence[Take]
@@ -205,10 +132,11 @@ class SQLCalls:
                 last.append(each._asdict())
             else:
                 others.append(_with_wakes(each))
+        by_priority = any(each.by_priority for each in takes)
         deleted, updated, taken = self._each(
             (sql.finish_by_deleting, last),
             (sql.finish, others),
-            (sql.take, list(map(_with_start, takes))),
+            (sql.take_by_priority if by_priority else sql.take, list(map(_with_start, takes))),
         )
         claimed = [list(map(_row, rows)) for rows in taken]
         if all(deleted) and all(updated):
@@ -237,18 +165,24 @@ class SQLCalls:
         ]
 
     def running(self, tasks: Sequence[str]) -> list[list[CallRow]]:
-        return [[_row(each) for each in rows] for rows in self._for_tasks(self._sql.running, tasks)]
+        return [
+            [_row(each) for each in rows] for rows in self._for_tasks([self._sql.running], tasks)
+        ]
 
     def clear(self, task: str) -> bool:
         return bool(self._one(self._sql.clear, task=task))
 
     def survey(self, tasks: Sequence[str], counting: bool) -> list[Survey]:
-        columns = self._sql.first_wakes + f", {self._sql.counts}" * counting
-        numbers = [
-            tuple(_number(each, NEVER) for each in rows[0])
-            for rows in self._for_tasks(columns, tasks)
-        ]
-        return [Survey(each[: len(PHASES)], each[len(PHASES) :]) for each in numbers]
+        surveys = []
+        for ((*columns, highest_lane),) in self._for_tasks([self._sql.surveys[counting]], tasks):
+            numbers = tuple(_number(each, NEVER) for each in columns)
+            surveys.append(
+                Survey(numbers[: len(PHASES)], numbers[len(PHASES) :], bool(highest_lane))
+            )
+        if any(each.has_priorities for each in surveys) and (lanes := self.lanes("")):
+            selects = [self._sql.summary((lane,), counting) for lane in lanes]
+            return list(map(_with_lanes, surveys, self._for_tasks(selects, tasks)))
+        return surveys
 
     def purge(self, task: str, now: Micros) -> None:
         self._one(self._sql.purge, task=task, now=now)
@@ -264,8 +198,16 @@ class SQLCalls:
     def _has_state(self, task: str, row: CallRow) -> bool:
         """Tell whether a write of a state was needless, which MySQL may report as no match."""
         stored = self.get(task, row.key)
-        fields = attrgetter("token", "revision", "state")
-        return stored is not None and bool(stored.args) and fields(stored) == fields(row)
+        if not (stored and stored.args and stored.state.endswith(row.state[1:])):
+            return False
+        return (stored.token, stored.revision) == (row.token, row.revision)
+
+    def _storable(self, task: str, row: CallRow) -> CallRow:
+        if not (encoding := self._encoding):
+            return row
+        for text in itertools.filterfalse(encoding.can_store, (task, row.key)):
+            raise RequestRefused(encoding.refusal(text))
+        return row._replace(args=escape_json(row.args), state=escape_json(row.state))
 
     def _can_store(self, *texts: str) -> bool:
         return not self._encoding or all(map(self._encoding.can_store, texts))
@@ -295,14 +237,26 @@ class SQLCalls:
         row = self.get(lease.task, lease.key)
         return None if row and row.token == lease.token and row.wake <= latest_end else False
 
-    def _for_tasks(self, select: str, tasks: Sequence[str]) -> list[Rows]:
+    def _for_tasks(self, selects: Sequence[str], tasks: Sequence[str]) -> list[Rows]:
+        """Run each of the queries for each task, and return each task's rows."""
         found: list[list[Sequence[Any]]] = [[] for _ in tasks]
         if self._encoding:  # A name that the server refuses would fail the query for all.
             tasks = [each if self._can_store(each) else "" for each in tasks]
-        for statement in self._dialect.for_tasks(select, tasks):
-            for index, *row in self._run([statement])[0]:
+        statements = [each for sql in selects for each in self._dialect.for_tasks(sql, tasks)]
+        for rows in self._run(statements) if statements else ():
+            for index, *row in rows:
                 found[int(index)].append(row)
         return list(found)
+
+
+def _with_lanes(survey: Survey, lanes: Rows) -> Survey:
+    """Add the first wake and the count of each lane to those of the phase `WAITING`."""
+    first_wake = min(survey.first_wakes[WAITING], *(_number(row[0], NEVER) for row in lanes))
+    survey = survey._replace(first_wakes=(first_wake, *survey.first_wakes[1:]))
+    if not survey.counts:
+        return survey
+    count = survey.counts[WAITING] + sum(int(row[1]) for row in lanes)
+    return survey._replace(counts=(min(count, MOST_COUNTED), *survey.counts[1:]))
 
 
 def _with_start(take: Take) -> Values:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 from typing import ClassVar
 
-from .._calls import RUNNING
+from .._calls import LANES, PRIORITY_ZERO, RUNNING
 from .session import NAME, REPLAN, Query, RepeatedQuery, SetQuery, Statement, as_json
 
 
@@ -34,6 +34,8 @@ _CALLS = """CREATE TABLE IF NOT EXISTS katalyst_calls (
 # so that a claim changes one page of it and not two.
 _INDEX, _INDEXED = "katalyst_calls_by_time", "(phase DESC, task, wake, revision)"
 THE_CALL = "task = $task AND key = $key"
+KEEPS, CHOSEN_PHASE = "keeps_its_time", "chosen_phase"
+"""The placeholders that `Dialect.upsert` and `Dialect.take` fill in."""
 _IN_ORDER = "ORDER BY wake, revision"
 _TEXT_VALUES = {"task", "key", "token", "revision", "state"}
 _TASKS_IN_A_UNION = 100
@@ -56,6 +58,11 @@ class Dialect:
             SELECT (SELECT min(task) FROM katalyst_calls WHERE task > found.task)
             FROM found WHERE found.task IS NOT NULL)
         SELECT task FROM found WHERE task IS NOT NULL"""
+    greatest, length = "GREATEST", "octet_length"
+    newline_in = "instr({}, char(10))"
+    """The position of a text's first newline, or 0."""
+    joined = "({} || {})"
+    """Two texts as one."""
     find_schema: str | None = None
     """Gives the quoted name of the schema that the tables are in, or would be created in."""
     _failures: ClassVar[Mapping[object, Failure]] = {}
@@ -79,15 +86,14 @@ class Dialect:
         return self._failures.get(self._code_of(error))
 
     def upsert(self, insert: str, changes: Mapping[str, str], applies: str, keeps: str) -> str:
-        """Insert a call, or make the changes if the condition `applies` to the row that is there.
+        """Insert calls, or make the changes if the condition `applies` to the row that is there.
 
-        The changes may use `{keeps}`, for a second condition on that row, which they call `old`.
+        That row is called `old`, and the new one `excluded`. The changes may use `KEEPS`, which
+        stands for the second condition, `keeps`.
         """
-        assignments = ", ".join(
-            f"{name} = {new.format(keeps=keeps)}" for name, new in changes.items()
-        )
-        return f"""INSERT INTO katalyst_calls AS old {insert}
-            ON CONFLICT (task, key) DO UPDATE SET {assignments} WHERE {applies}"""
+        assignments = ", ".join(f"{name} = {new}" for name, new in changes.items())
+        return f"""INSERT INTO katalyst_calls AS old {insert} ON CONFLICT (task, key)
+            DO UPDATE SET {assignments.replace(KEEPS, keeps)} WHERE {applies}"""
 
     def lock_call(self, columns: str) -> str:
         """Wait for the row of the call `$key` of `$task`, lock it and return it."""
@@ -98,16 +104,34 @@ class Dialect:
         """Have a change give a row for each that it matched. Only `1` is sure to be given."""
         return f"{statement} RETURNING {columns}"
 
-    def after_position(self, or_at: bool = False) -> str:
-        """Return the condition that a row comes after `$wake` and `$revision` in its phase."""
-        return f"(wake, revision) >{'=' * or_at} ($wake, $revision)"
+    def after_position(self, or_at: bool = False, wake: str = "$wake") -> str:
+        """Return the condition that a row comes after `wake` and `$revision` in its phase."""
+        return f"(wake, revision) >{'=' * or_at} ({wake}, $revision)"
+
+    def lane_below(self) -> str:
+        """Return the next number below `lane` that is a lane in use, or else `PRIORITY_ZERO`."""
+        return f"""{self.greatest}(
+            COALESCE((SELECT phase FROM katalyst_calls WHERE phase >= {LANES[0]} AND phase < lane
+                ORDER BY phase DESC LIMIT 1), {LANES[0]}),
+            CASE WHEN lane > {PRIORITY_ZERO} THEN {PRIORITY_ZERO} ELSE 0 END)"""
+
+    def has_due_row(self, phase: str, further: str) -> str:
+        """Return the condition that `$task` has an unlocked row in a phase that is due at `$now`.
+
+        `further` is a condition that only shortens the search.
+        """
+        return f"""(SELECT wake FROM katalyst_calls WHERE phase = {phase} AND task = $task
+            AND wake <= $now AND {further} {_IN_ORDER} LIMIT 1 {self.skip_locked}) IS NOT NULL"""
 
     def change_call(self, change: str, where: str) -> Query:
         """Change the call `$key` of `$task`, and return a row, if it matches and is not locked."""
         raise NotImplementedError
 
-    def take(self, assignments: str, where: str, columns: str) -> Query:
-        """Change and return the first `$limit` rows of `$task` that match and are not locked."""
+    def take(self, assignments: str, phase: str, where: str, columns: str) -> Query:
+        """Change and return the first `$limit` rows of `$task` that match and are not locked.
+
+        `where` may use `CHOSEN_PHASE`, which stands for the value of the expression `phase`.
+        """
         raise NotImplementedError
 
     def for_tasks(self, select: str, tasks: Sequence[str]) -> list[Statement]:
@@ -132,6 +156,7 @@ class SQLite(Dialect):
 
     name = "sqlite"
     skip_locked = ""
+    greatest, length = "max", "length"
     _failures: ClassVar = {
         "no such table": Failure.NO_TABLE,
         "database or disk is full": Failure.FULL,
@@ -143,7 +168,8 @@ class SQLite(Dialect):
     def change_call(self, change: str, where: str) -> Query:
         return Query(f"{change} WHERE {THE_CALL} AND {where}")
 
-    def take(self, assignments: str, where: str, columns: str) -> Query:
+    def take(self, assignments: str, phase: str, where: str, columns: str) -> Query:
+        where = where.replace(CHOSEN_PHASE, f"({phase})")
         # `rowid IN (...)` would build a temporary table, which triples the cost of a claim.
         return RepeatedQuery(f"""UPDATE katalyst_calls SET {assignments} WHERE rowid = (
             SELECT rowid FROM katalyst_calls WHERE {where} {_IN_ORDER} LIMIT 1)
@@ -165,6 +191,7 @@ class PostgreSQL(Dialect):
     # With `key = $key` the planner would drop the order as redundant.
     one_call = "task = $task AND key BETWEEN $key AND $key ORDER BY key LIMIT 1"
     by_key_prefix = REPLAN
+    newline_in = "strpos({}, chr(10))"
     find_schema = """SELECT coalesce(
         (SELECT relnamespace::regnamespace::text FROM pg_class WHERE oid = to_regclass($1)),
         quote_ident(current_schema()))"""
@@ -180,9 +207,11 @@ class PostgreSQL(Dialect):
     def change_call(self, change: str, where: str) -> Query:
         return self._change_each(change, f"{where} AND {self.one_call}", "1")
 
-    def take(self, assignments: str, where: str, columns: str) -> Query:
+    def take(self, assignments: str, phase: str, where: str, columns: str) -> Query:
         change = f"UPDATE katalyst_calls SET {assignments}"
-        return self._change_each(change, f"{where} {_IN_ORDER} LIMIT $limit", columns)
+        # `OFFSET 0` keeps the planner from copying the expression to each place that uses it.
+        choice = f"LATERAL (SELECT {phase} AS {CHOSEN_PHASE} OFFSET 0) AS choice,"
+        return self._change_each(change, f"{where} {_IN_ORDER} LIMIT $limit", columns, choice)
 
     def for_tasks(self, select: str, tasks: Sequence[str]) -> list[Statement]:
         # The text is the same for any tasks. A server keeps, or behind a pooler redoes, each plan.
@@ -191,15 +220,15 @@ class PostgreSQL(Dialect):
             LATERAL (SELECT {select.replace("$task", "given_task")}) AS found"""
         return [(sql, [as_json(tasks)])]
 
-    def _change_each(self, change: str, selection: str, columns: str) -> Query:
-        names = list(dict.fromkeys(NAME.findall(f"{change} {selection}")))
+    def _change_each(self, change: str, selection: str, columns: str, before: str = "") -> Query:
+        names = list(dict.fromkeys(NAME.findall(f"{change} {selection} {before}")))
         types = ", ".join(
             f'"{name}" {"text" if name in _TEXT_VALUES else "bigint"}' for name in names
         )
         renamed = ", ".join(f'"{name}" AS given_{name}' for name in names)
         sql = f"""{change} {"USING" if change.startswith("DELETE") else "FROM"}
             (SELECT n, {renamed} FROM json_to_recordset($1::json) AS s (n int, {types})) AS given,
-            LATERAL (SELECT tableoid AS table_id, ctid AS row_id FROM katalyst_calls
+            {before} LATERAL (SELECT tableoid AS table_id, ctid AS row_id FROM katalyst_calls
                 WHERE {selection} {self.skip_locked}) AS chosen
             WHERE ctid = row_id AND tableoid = table_id RETURNING n, {columns}"""
         return SetQuery(NAME.sub(r"given_\1", sql), names)
@@ -221,6 +250,8 @@ class MySQL(Dialect):
 
     name = "mysql"
     by_time = f"FORCE INDEX ({_INDEX})"
+    newline_in = "instr({}, x'0A')"
+    joined = "concat({}, {})"
     list_tasks = "SELECT DISTINCT task FROM katalyst_calls FORCE INDEX (PRIMARY)"
     find_schema = "SELECT CONCAT('`', REPLACE(DATABASE(), '`', '``'), '`')"
     _failures: ClassVar = {
@@ -256,10 +287,11 @@ class MySQL(Dialect):
         # kept in `format` as -1 or -2 until the last assignment gives that its value.
         first = f"format = IF({applies}, IF({keeps}, -1, -2), format)"
         assignments = [
-            f"{name} = IF(format < 0, {changes[name].format(keeps='format = -1')}, {name})"
+            f"{name} = IF(format < 0, {changes[name].replace(KEEPS, 'format = -1')}, {name})"
             for name in sorted(changes, key=lambda name: name == "format")
         ]
         update = ", ".join([first, *assignments]).replace("old.", "")
+        update = re.sub(r"excluded\.(\w+)", r"VALUES(\1)", update)
         # MariaDB's mode SIMULTANEOUS_ASSIGNMENT would undo that, so this statement has its own.
         return f"""/*M! SET STATEMENT sql_mode = 'STRICT_ALL_TABLES' FOR */
             INSERT INTO katalyst_calls {insert} ON DUPLICATE KEY UPDATE {update}"""
@@ -274,8 +306,18 @@ class MySQL(Dialect):
     def change(self, statement: str, columns: str = "1") -> str:
         return statement
 
-    def after_position(self, or_at: bool = False) -> str:
-        return f"(wake > $wake OR (wake = $wake AND revision >{'=' * or_at} $revision))"
+    def after_position(self, or_at: bool = False, wake: str = "$wake") -> str:
+        return f"(wake > {wake} OR (wake = {wake} AND revision >{'=' * or_at} $revision))"
+
+    # A subquery that depends on the outer row can search an index only for equal values. So the two
+    # methods below try every number, and test the time of the first row afterwards.
+
+    def lane_below(self) -> str:
+        return "lane - 1"
+
+    def has_due_row(self, phase: str, further: str) -> str:
+        return f"""(SELECT wake FROM katalyst_calls {self.by_time} WHERE phase = {phase}
+            AND task = $task {_IN_ORDER} LIMIT 1 {self.skip_locked}) <= $now"""
 
     def change_call(self, change: str, where: str) -> Query:
         return Query(
@@ -284,9 +326,11 @@ class MySQL(Dialect):
             {change} WHERE task = $task AND key = @katalyst_chosen""")
         )
 
-    def take(self, assignments: str, where: str, columns: str) -> Query:
+    def take(self, assignments: str, phase: str, where: str, columns: str) -> Query:
+        where = where.replace(CHOSEN_PHASE, "@katalyst_phase")
         return Query(
-            self.quote(f"""UPDATE (SELECT key AS chosen FROM katalyst_calls {self.by_time}
+            self.quote(f"""SELECT {phase} INTO @katalyst_phase;
+            UPDATE (SELECT key AS chosen FROM katalyst_calls {self.by_time}
                 WHERE {where} {_IN_ORDER} LIMIT $limit {self.skip_locked}) AS unlocked
             STRAIGHT_JOIN katalyst_calls FORCE INDEX (PRIMARY) ON task = $task AND key = chosen
             SET {assignments};

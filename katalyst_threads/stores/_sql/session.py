@@ -135,6 +135,11 @@ def placeholders(count: int, first: int = 1) -> str:
     return ", ".join(f"${number}" for number in range(first, first + count))
 
 
+def size_of(statements: Sequence[Statement]) -> int:
+    """Return roughly how many characters the statements' values take."""
+    return sum(len(each) for _, values in statements for each in values if type(each) is str)
+
+
 def rows_of(cursor: Any) -> Rows:
     """Return what a DB-API cursor has found or, for a change, a row for each that it matched."""
     return decoded(cursor.fetchall()) if cursor.description else [(1,)] * max(cursor.rowcount, 0)

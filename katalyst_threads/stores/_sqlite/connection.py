@@ -55,6 +55,8 @@ class SQLiteSession:
     def run(self, statements: Sequence[Statement], /, patient: bool = True) -> Sequence[Rows]:
         if len(statements) == 1:
             return [self._database.use(lambda database: _execute(database, *statements[0]))]
+        if all(sql.startswith("SELECT") for sql, _ in statements):  # They need no write lock.
+            return [self.run([each])[0] for each in statements]
         return self._database.use(partial(_execute_all, statements))
 
     def transaction(self, work: Callable[[Execute], T]) -> T:

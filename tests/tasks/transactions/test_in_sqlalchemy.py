@@ -137,3 +137,23 @@ def test_a_locked_gap_costs_no_lease(app, make, gate):
         time.sleep(lease)
         gate.open()
         assert cancelled.get(timeout=PATIENCE) is False
+
+
+@pytest.mark.parametrize("is_separate", [False, True])
+def test_bulk_follows_a_session_that_commits_and_rolls_back_inside_it(
+    app, make, tmp_path, is_separate
+):
+    own = make(clock=None, store=f"sqlite:///{tmp_path}/jobs.db" if is_separate else app.store())
+    declared, session = own.task("task")(nothing), app.session
+    task = declared.using(session=session)
+    with own.bulk():
+        task.using(key="committed").enqueue(), session.commit()
+        task.using(key="undone").enqueue(), session.rollback()
+        task.using(key="last").enqueue()
+        assert keys(declared) == ["committed"]
+    session.commit()
+    with pytest.raises(KeyError), own.bulk():
+        task.using(key="raised").enqueue()
+        raise KeyError
+    session.commit()
+    assert keys(declared) == ["committed", "last"]

@@ -10,12 +10,14 @@ import sqlite3
 import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
+from random import Random
 
 import pytest
 
 from katalyst_threads import current_run, fixed_rate
 from support import PATIENCE, eventually
+from support.calls import anything, described, far_future, random_change
 
 LEASE = 1.5
 SECRET = "card-4242"
@@ -71,7 +73,87 @@ def remind(scheduler, ran):
     return remind
 
 
+def random_steps(random, app, depth=0):
+    """Give a function that changes a task's calls, in blocks that are nested and may be undone."""
+    steps = []
+    for _ in range(random.randrange(1, 5)):
+        if depth < 3 and random.random() < 0.4:
+            kind = random.choice(["transaction", "rolled back", "bulk", "bulk"])
+            steps.append((kind, random_steps(random, app, depth + 1)))
+        else:
+            steps.append((None, random_change(random, **app.joined)))
+
+    def take(task, bulk=nullcontext):
+        blocks = {"transaction": app.transaction, "rolled back": lambda: rolled_back(app)}
+        for kind, step in steps:
+            if kind is None:
+                step(task)
+            else:
+                with blocks.get(kind, bulk)():
+                    step(task, bulk)
+
+    return take
+
+
 class OnEveryDatabase:
+    @pytest.mark.parametrize("is_separate", [False, True])
+    def test_bulk_gives_the_result_of_one_by_one_through_any_savepoints(
+        self, app, make, tmp_path, is_separate
+    ):
+        store = f"sqlite:///{tmp_path}/jobs.db" if is_separate else app.store()
+        if is_separate and getattr(app, "alias", "default") != "default":
+            app.joined = {"session": app.alias}
+        random, scheduler = Random(3), make(clock=None, store=store)
+        single, gathered = (scheduler.task(name)(anything) for name in ("single", "gathered"))
+        for _ in range(40):
+            steps = random_steps(random, app)
+            with app.transaction():
+                app.sql("DELETE FROM orders")  # Python's sqlite3 begins only at a write.
+                steps(single)
+            with app.transaction(), scheduler.bulk():
+                app.sql("DELETE FROM orders")
+                steps(gathered, scheduler.bulk)
+            assert described(gathered) == described(single)
+
+    def test_bulk_joins_the_transaction_and_wakes_the_task(self, app, scheduler, remind, ran):
+        scheduler.start()
+        with rolled_back(app), scheduler.bulk():
+            remind.schedule("undone", **app.joined)
+        with app.transaction():
+            with scheduler.bulk():
+                remind.schedule("é😀 %s ?", **app.joined)
+                remind.using(priority=1, **app.joined).enqueue(value=b"first")
+                assert remind.unschedule("missing", **app.joined) is None
+            assert app.sql("SELECT count(*) FROM katalyst_calls") == [(2,)] and not keys(remind)
+        assert [ran.get(timeout=PATIENCE) for _ in range(2)] == [b"first", "é😀 %s ?"]
+
+    def test_a_transaction_that_began_in_bulk_is_written_as_without_it(
+        self, app, scheduler, remind
+    ):
+        remind.schedule(1, key="old")
+        with suppress(Undo), scheduler.bulk():
+            with app.transaction():
+                assert remind.unschedule("old", **app.joined).args == (1,)
+                remind.schedule(key="kept", **app.joined)
+            raise Undo
+        with scheduler.bulk():
+            remind.schedule("earlier", key="a"), remind.schedule("earlier", key="b")
+            with app.transaction():
+                remind.schedule("later", key="a", **app.joined)
+            with rolled_back(app):
+                remind.schedule("later", key="b", **app.joined)
+        found = {each.key: each.args for each in remind.calls()}
+        assert found == {"kept": (), "a": ("later",), "b": ("earlier",)}
+
+    def test_reschedule_joins_the_transaction(self, app, remind):
+        remind.schedule(key="old", at=far_future())
+        with rolled_back(app):
+            remind.reschedule("old", after=0, **app.joined)
+        with app.transaction():
+            remind.schedule(key="new", **app.joined)
+            remind.reschedule("new", at=far_future(1), **app.joined)
+        assert [each.next_run_at for each in remind.calls()] == [far_future(), far_future(1)]
+
     def test_a_call_is_invisible_until_the_commit_and_then_starts(
         self, app, scheduler, remind, ran
     ):

@@ -1,0 +1,151 @@
+"""Running calls on the caller's thread, for tests.
+
+They go through the same table, ledger and runner as on a task's own thread, with the table in
+memory. Only the web framework's context differs, as it must leave the test's connections alone.
+"""
+
+from collections.abc import Iterable
+from contextvars import Context
+from typing import TypeAlias
+
+import attrs
+
+from .._base.errors import SchedulerStateError, show
+from .._base.time import Micros
+from .._engine.job_context import Cancellation, JobContext
+from .._engine.ledger import Claim
+from .._engine.loop import JobLoop, RunRequest
+from .._engine.run_context import RunState
+from .._engine.settings import HostContext
+from .._rules.decisions import CallNotRun
+from .._tasks.call_format import decode_call
+from .._tasks.call_writer import CallChange
+from .._tasks.declaration import TaskJob, is_task
+from .._tasks.state import TaskState
+from .._tasks.transactions.django import commit_in_test
+from ..stores._calls import WAITING, CallRow
+from .features import Features
+from .supervisor import Supervisor
+
+_Found: TypeAlias = tuple[TaskJob, CallRow]
+
+
+class _Caller(JobContext):
+    """A task's context on a thread that runs one call, and then does something else."""
+
+    __slots__ = ()
+
+    def goes_straight_on(self) -> bool:
+        return False
+
+
+class _ErrorCatcher:
+    """A monitor that keeps the error which ended a run."""
+
+    error: BaseException | None = None
+
+    def __call__(self, run: object) -> "_ErrorCatcher":
+        return self
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.error = error
+
+
+def run_eagerly(supervisor: Supervisor, job: TaskJob, change: CallChange) -> None:
+    """Record a call and make one attempt at it. Raise if that fails."""
+    process = supervisor.process()
+    if supervisor.started:  # Its threads must not see the call.
+        process = Features(supervisor.settings, supervisor.events, None)
+    source = process.tasks()
+    task = source.call_client.task(job.name)
+    row = change.row.due_at(change.timing.first_due(change.asked.wall))
+    source.call_client.write(lambda table: table.put(task.key, row, change.replace))
+    source.call_client.has_seen_priorities |= bool(row.lane)
+    if not task.history.paused:
+        _attempt(process, attrs.evolve(job, config=attrs.evolve(job.config, retry=None)), row)
+
+
+def run_recorded(supervisor: Supervisor, until: Micros | None) -> int:
+    """Run the recorded calls that are due by `until`, and return how many attempts were made."""
+    process, attempts = supervisor.process(), 0
+    store_clock = process.tasks().call_client.client.store_clock
+    ahead = store_clock.ahead
+    try:
+        while True:
+            commit_in_test()
+            tasks = _unpaused_tasks(supervisor)
+            if found := _first_due(process, tasks, max(until or 0, store_clock.estimate())):
+                job, row = found
+                store_clock.ahead += max(row.wake - store_clock.estimate(), 0)
+                attempts += _attempt(process, job, None)
+            elif until is None and (found := _first_retry(process, tasks)):
+                # With no time to go by, do not wait, or a call's failure would never be raised.
+                attempts += _attempt(process, *found)
+            else:
+                return attempts
+    finally:
+        store_clock.ahead = ahead
+
+
+def _unpaused_tasks(supervisor: Supervisor) -> dict[TaskState, TaskJob]:
+    call_client = supervisor.process().tasks().call_client
+    workers = [e for e in supervisor.list_workers()[0] if e.active and not e.control.paused]
+    return {call_client.task(each.name): each.job for each in workers if is_task(each.job)}
+
+
+def _first_due(process: Features, tasks: dict[TaskState, TaskJob], until: Micros) -> _Found | None:
+    call_client = process.tasks().call_client
+    call_client.survey(list(tasks))
+    due = [task for task in tasks if task.first_wakes[WAITING] <= until]
+    return _earliest((tasks[task], next(call_client.rows(task, WAITING))) for task in due)
+
+
+def _first_retry(process: Features, tasks: dict[TaskState, TaskJob]) -> _Found | None:
+    return _earliest(
+        (job, row)
+        for task, job in tasks.items()
+        if job.config.retry
+        for row in process.tasks().call_client.rows(task, WAITING)
+        if _waits_for_retry(row)
+    )
+
+
+def _earliest(calls: Iterable[_Found]) -> _Found | None:
+    return min(calls, key=lambda found: (found[1].wake, found[1].revision), default=None)
+
+
+def _waits_for_retry(row: CallRow) -> bool:
+    return bool(row.state and decode_call(row, with_args=False).state.failed_attempts)
+
+
+def _attempt(process: Features, job: TaskJob, row: CallRow | None) -> bool:
+    """Make an attempt at this call, or at the task's next. Return false if none was to be made."""
+    settings, catcher = process.settings, _ErrorCatcher()
+    around = [
+        HostContext(each.for_test()) if isinstance(each, HostContext) else each
+        for each in settings.around
+    ]
+    settings = attrs.evolve(settings, around=tuple(around), monitors=(*settings.monitors, catcher))
+    thread = _Caller(job.config, None, settings, Cancellation(), settings.log)
+    thread.has_succeeded = True  # Or each call would be logged as the task's first success.
+    ledger = process.tasks().ledger_for_test(job, thread)
+    try:
+        decision = ledger.claim_one(row) if row else ledger.claim(manual=False)
+        for event in decision.events:
+            process.events.emit(thread, event)
+            if isinstance(event, CallNotRun) and event.run:
+                raise SchedulerStateError(
+                    f'Call {show(event.key)} of job "{job.name}" failed: {event.why}'
+                )
+        if not isinstance(decision, Claim):
+            return False
+        loop = JobLoop(job.fn, thread, ledger, process, RunRequest(), None)
+        ending = Context().run(loop.carry_out, RunState(decision))
+    finally:
+        ledger.close()
+    if catcher.error is not None and ending.retry_after is None:
+        raise catcher.error
+    return True

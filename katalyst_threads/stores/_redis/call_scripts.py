@@ -1,0 +1,317 @@
+"""The Lua for calls in Redis: a hash for each call, and a sorted set for each phase and lane.
+
+Lua's numbers and a sorted set's scores cannot hold every time exactly. So times are 19 digits of
+text, and a set's members, which all have the score 0, are a call's `wake`, `revision` and `key`.
+"""
+
+from .._calls import ARGS_NOT_READ, FAILED, LANES, PRIORITY_ZERO, RUNNING, WAITING, CallRow
+
+_FIELDS = ", ".join(f"'{name}'" for name in CallRow._fields)
+# A script's values come by name, as JSON, and are in `given`. All of them are text.
+#
+# A hash may have been evicted, or edited by hand. `load` makes good the fields that place it in a
+# set, and `load_entry` drops an entry that no longer matches its hash. Redis does not undo a
+# script that fails, so `save` adds the new entry first: a refused command then loses no call.
+#
+# The keys of lanes, and of the set that lists them, end like that of the phase `WAITING`. An older
+# release then knows that they are no job's record.
+COMMON = f"""
+local fields, task = {{{_FIELDS}}}, KEYS[1]
+local WAITING, RUNNING, FAILED = '{WAITING}', '{RUNNING}', '{FAILED}'
+local PRIORITY_ZERO = '{PRIORITY_ZERO}'
+local given = cjson.decode(ARGV[1])
+local function is_lane(text)
+    local number = string.find(text, '^[1-9]%d*$') and tonumber(text)
+    return number and number >= {LANES[0]} and number <= {LANES[-1]}
+end
+local function lane_of(row) return is_lane(row.format) and row.format or WAITING end
+local function index(phase) return task .. '\\t' .. phase .. (#phase > 1 and '\\t0' or '') end
+local function lanes() return call('ZRANGEBYLEX', index('lanes'), '-', '+') end
+local function hash(key) return task .. '\\tcall\\t' .. key end
+local function member(row) return row.wake .. row.revision .. ' ' .. row.key end
+local function values(row)
+    local list = {{}}
+    for i, name in ipairs(fields) do list[i] = row[name] end
+    return list
+end
+local without_args = {{unpack(fields)}}
+without_args[{CallRow._fields.index("args") + 1}] = 'none'
+local function load(key, names)
+    local found, row = try('HMGET', hash(key), unpack(names or fields)), {{}}
+    if not found[1] then return nil end
+    for i, name in ipairs(fields) do row[name] = found[i] or '' end
+    row.key, row.revision = key, string.gsub(row.revision, ' ', '')
+    if row.phase ~= RUNNING and row.phase ~= FAILED and not is_lane(row.phase) then
+        row.phase = WAITING
+    end
+    if #row.wake ~= 19 or string.find(row.wake, '%D') then row.wake = string.rep('0', 19) end
+    row.extra_runs, row.indexed = tonumber(row.extra_runs) or 0, {{row.phase, member(row)}}
+    return row
+end
+local function unindex(row)
+    if row.indexed then call('ZREM', index(row.indexed[1]), row.indexed[2]) end
+end
+local function save(row)
+    local list = {{}}
+    for i, name in ipairs(fields) do list[2 * i - 1], list[2 * i] = name, row[name] end
+    if is_lane(row.phase) then call('ZADD', index('lanes'), 0, row.phase) end
+    call('ZADD', index(row.phase), 0, member(row))
+    local old = row.indexed
+    if old and (old[1] ~= row.phase or old[2] ~= member(row)) then unindex(row) end
+    call('HSET', hash(row.key), unpack(list))
+end
+local function delete(row)
+    call('DEL', hash(row.key))
+    unindex(row)
+end
+local function load_entry(phase, entry, names)
+    local key = string.match(entry, ' (.*)') or ''
+    local row = load(key, names)
+    if row and row.phase == phase and member(row) == entry then return row end
+    call('ZREM', index(phase), entry)
+    if row then save(load(key)) end
+end
+local function listed(phase, entry, longest_args)
+    local row = load_entry(phase, entry, longest_args == 0 and without_args or fields)
+    if not row then return end
+    if longest_args == 0 then
+        local may_be_emptied = phase == RUNNING and row.started == '0'
+        row.args = may_be_emptied and load(row.key).args == '' and '' or '{ARGS_NOT_READ}'
+    elseif #row.args > longest_args then
+        row.args = '{ARGS_NOT_READ}'
+    end
+    return values(row)
+end
+local function under_headers(source, state)
+    if state == '' then return string.find(source, '\\n') and source or '' end
+    if not string.find(source .. state, '\\n') then return state end
+    local rest = string.match(state, '\\n(.*)') or string.sub(state, 2)
+    return (string.match(source, '^.-\\n') or '{{') .. rest
+end
+local function remove(row)
+    if row.phase ~= RUNNING then return delete(row) end
+    row.args, row.started = '', '0'
+    save(row)
+end
+local function entries(phase, after, before, limit)
+    return call('ZRANGEBYLEX', index(phase), after, before, 'LIMIT', 0, limit)
+end
+"""
+PUT = """
+local function put(it)
+    local row = load(it.key)
+    if it.args == '' then return row and remove(row) end
+    local live = row and row.phase ~= FAILED and row.args ~= ''
+    if row and (row.revision == it.revision or (live and not it.replace)) then return end
+    if live and it.schedule ~= '' and row.schedule == it.schedule then
+        row.state = under_headers(it.state, row.state)
+    else
+        if not row and try('HMGET', hash(it.key), 'key').err then call('DEL', hash(it.key)) end
+        row = row or {key = it.key}
+        if row.phase ~= RUNNING then row.wake, row.token = it.due, '' end
+        row.revision, row.due = it.revision, it.due
+        row.started, row.extra_runs, row.state = '0', 0, it.state
+    end
+    row.format, row.args, row.schedule, row.end_at = it.format, it.args, it.schedule, it.end_at
+    if row.phase ~= RUNNING then row.phase = lane_of(row) end
+    save(row)
+end
+for i, it in ipairs(given.puts) do
+    task = KEYS[i]
+    if task ~= KEYS[i - 1] then
+        call('ZADD', string.match(task, '^[^:]*:[^:]*:?') .. '\\ttasks', 0, task)
+    end
+    put(it)
+end
+"""
+GET = """
+local row = load(given.key)
+return row and values(row)
+"""
+REMOVE = """
+ignore_maxmemory()
+local row = load(given.key)
+if not row then return end
+local before = values(row)
+remove(row)
+return before
+"""
+RUN_NOW = """
+ignore_maxmemory()
+local row, now = load(given.key), given.now
+if not row or row.args == '' or (row.phase == FAILED and row.wake <= now) then return 0 end
+row.extra_runs = row.schedule ~= '' and row.phase ~= FAILED and row.extra_runs + 1 or 0
+if row.phase == FAILED or (row.schedule == '' and row.started == '0') then row.due = now end
+if row.phase == FAILED or (row.phase ~= RUNNING and row.wake > now) then row.wake = now end
+if row.phase ~= RUNNING then row.phase = lane_of(row) end
+save(row)
+return 1
+"""
+RESCHEDULE = """
+ignore_maxmemory()
+local row, due = load(given.key), given.due
+if row and row.args ~= '' and row.phase ~= FAILED and row.started == '0' and row.end_at >= due then
+    row.due = due
+    if row.phase ~= RUNNING and not (row.extra_runs > 0 and row.wake < due) then row.wake = due end
+    save(row)
+end
+"""
+PAGE = """
+local rows, after, limit = {}, given.after, tonumber(given.limit)
+while #rows < limit do
+    local found = entries(given.phase, after, '+', limit - #rows)
+    if #found == 0 then break end
+    for _, entry in ipairs(found) do
+        rows[#rows + 1] = listed(given.phase, entry, given.longest_args)
+    end
+    after = '(' .. found[#found]
+end
+return rows
+"""
+ADVANCE = """
+ignore_maxmemory()
+local function finish(it)
+    local row = load(it.key)
+    if not (row and row.token == it.token and row.wake <= it.latest_lease_end) then return 0 end
+    local same, served = row.revision == it.revision, tonumber(it.extra_runs_served)
+    if row.args == '' or (same and row.end_at < it.tick and row.extra_runs <= served) then
+        delete(row)
+        return 1
+    end
+    row.token, row.started, row.phase = '', '0', same and it.phase or WAITING
+    if same then
+        row.due, row.extra_runs = it.due, row.extra_runs - served
+        row.state = under_headers(row.state, it.state)
+    end
+    row.wake = row.phase == WAITING and row.extra_runs > 0 and it.now or row.due
+    if row.phase == WAITING then row.phase = lane_of(row) end
+    if same and tonumber(it.wake) > 0 then row.wake = it.wake end
+    save(row)
+    return 1
+end
+local function by_priority()
+    local phases, position = {}, 1
+    for _, lane in ipairs(lanes()) do
+        if call('ZCARD', index(lane)) == 0 then
+            call('ZREM', index('lanes'), lane)
+        else
+            table.insert(phases, 1, lane)
+            if lane > PRIORITY_ZERO then position = position + 1 end
+        end
+    end
+    table.insert(phases, position, WAITING)
+    return phases
+end
+local function take(it)
+    local rows = {}
+    for _, phase in ipairs(by_priority()) do
+        while #rows < tonumber(it.limit) do
+            local entry = entries(phase, '-', '(' .. it.now .. '~', 1)[1]
+            if not entry then break end
+            local row = load_entry(phase, entry)
+            if row then
+                local was_postponed = row.format ~= '1' and row.wake > row.due
+                row.started = was_postponed and it.just_before or it.now
+                row.phase, row.token, row.wake = RUNNING, it.token, it['until']
+                save(row)
+                rows[#rows + 1] = values(row)
+            end
+        end
+    end
+    return rows
+end
+local ended, taken = {}, {}
+for i, it in ipairs(given.finishes) do
+    task = KEYS[i]
+    ended[i] = finish(it)
+end
+for i, it in ipairs(given.takes) do
+    task = KEYS[#ended + i]
+    taken[i] = take(it)
+end
+return {ended, taken}
+"""
+RENEW = """
+ignore_maxmemory()
+local renewed = {}
+for i, lease in ipairs(given.leases) do
+    task = KEYS[i]
+    local row = load(lease.key)
+    renewed[i] = row and row.token == lease.token and 1 or 0
+    if renewed[i] == 1 then
+        row.wake = given['until']
+        save(row)
+    end
+end
+return renewed
+"""
+SURVEY = """
+local found = {}
+for i = 1, #KEYS do
+    local wakes, counts = {}, {}
+    task, found[i] = KEYS[i], {wakes, counts}
+    for i, phase in ipairs({WAITING, RUNNING, FAILED, unpack(lanes())}) do
+        local n = is_lane(phase) and 1 or i
+        local wake = string.sub(entries(phase, '-', '+', 1)[1] or given.never, 1, 19)
+        if not wakes[n] or wake < wakes[n] then wakes[n] = wake end
+        if given.counting then counts[n] = (counts[n] or 0) + call('ZCARD', index(phase)) end
+    end
+end
+return found
+"""
+PURGE = """
+for _, entry in ipairs(entries(FAILED, '-', '(' .. given.now .. '~', 1000)) do
+    local row = load_entry(FAILED, entry)
+    if row then delete(row) end
+end
+"""
+SET_STATES = """
+ignore_maxmemory()
+local written = {}
+for i, it in ipairs(given.rows) do
+    task = KEYS[i]
+    local row = load(it.key)
+    local same = row and row.token == it.token and row.revision == it.revision and row.args ~= ''
+    written[i] = same and 1 or 0
+    if same then
+        row.state = under_headers(row.state, it.state)
+        save(row)
+    end
+end
+return written
+"""
+LIST_RUNNING = """
+local found = {}
+for i = 1, #KEYS do
+    task, found[i] = KEYS[i], {}
+    for _, entry in ipairs(entries(RUNNING, '-', '+', given.limit)) do
+        found[i][#found[i] + 1] = listed(RUNNING, entry, 0)
+    end
+end
+return found
+"""
+CLEAR = """
+local any = 0
+for _, phase in ipairs({WAITING, RUNNING, FAILED, unpack(lanes())}) do
+    for _, entry in ipairs(entries(phase, '-', '+', 1000)) do
+        local row = load_entry(phase, entry)
+        if row then delete(row) end
+        any = 1
+    end
+end
+if any == 0 then call('DEL', index('lanes')) end
+return any
+"""
+# Each namespace has a set of the tasks that were given calls, so that none has to be searched for.
+LIST_TASKS = """
+local found, all = {}, KEYS[1] .. '\\ttasks'
+for _, task in ipairs(try('ZRANGEBYLEX', all, '-', '+')) do
+    local count = 0
+    for phase = 0, 2 do count = count + call('ZCARD', task .. '\\t' .. phase) end
+    for _, lane in ipairs(call('ZRANGEBYLEX', task .. '\\tlanes\\t0', '-', '+')) do
+        count = count + call('ZCARD', task .. '\\t' .. lane .. '\\t0')
+    end
+    if count > 0 then found[#found + 1] = task else try('ZREM', all, task) end
+end
+return found
+"""
