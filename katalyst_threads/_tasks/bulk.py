@@ -7,12 +7,10 @@ its call along, which must not come after it.
 """
 
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import TypeAlias
-
-import attrs
 
 from .._base.errors import SchedulerStateError
 from .call_writer import CallChange
@@ -21,20 +19,8 @@ from .transactions.transaction import CommitWatch, Transaction
 
 MOST_CHANGES = 100_000
 
+_CallId: TypeAlias = tuple[str, str]
 Write: TypeAlias = Callable[[Sequence[CallChange], Transaction | None], None]
-
-
-@attrs.define
-class _Gathered:
-    """A change that waits for the end of its block."""
-
-    change: CallChange
-    passed_on_in: CommitWatch | None = None
-    """The inner transaction in which it was written early, if any."""
-
-    @property
-    def is_unwritten(self) -> bool:
-        return self.passed_on_in is None or self.passed_on_in.is_rolled_back
 
 
 class _Group:
@@ -44,15 +30,27 @@ class _Group:
         self.transaction = transaction
         # Only a session's transaction can end inside the block.
         self.watch = CommitWatch(transaction) if transaction and transaction.before_commit else None
-        self.in_order: list[_Gathered] = []
-        self.by_call: dict[tuple[str, str], list[_Gathered]] = {}
-
-    def add(self, change: CallChange) -> None:
-        self.in_order.append(gathered := _Gathered(change))
-        self.by_call.setdefault(_call_of(change), []).append(gathered)
+        self.changes: list[CallChange] = []
+        self.passed_on: dict[int, CommitWatch] = {}
+        """The indexes of the changes that were written early, and in which transaction."""
+        self._indexes: dict[_CallId, list[int]] = {}
+        self._indexed = 0
 
     def unwritten(self) -> list[CallChange]:
-        return [each.change for each in self.in_order if each.is_unwritten]
+        """List the changes that have yet to be written."""
+        if not self.passed_on:
+            return self.changes
+        return [each for index, each in enumerate(self.changes) if self._is_unwritten(index)]
+
+    def unwritten_to(self, calls: Iterable[_CallId]) -> list[int]:
+        """List the indexes of the unwritten changes to these calls. Most blocks never ask."""
+        for index in range(self._indexed, len(self.changes)):
+            self._indexes.setdefault(_id_of(self.changes[index]), []).append(index)
+        self._indexed = len(self.changes)
+        return [n for call in calls for n in self._indexes.get(call, ()) if self._is_unwritten(n)]
+
+    def _is_unwritten(self, index: int) -> bool:
+        return index not in self.passed_on or self.passed_on[index].is_rolled_back
 
 
 class Block:
@@ -73,10 +71,7 @@ class Block:
 
     def holds(self, task_key: str, key: str) -> bool:
         """Tell whether it has gathered a change to this call."""
-        gathered = (
-            e for group in self._groups.values() for e in group.by_call.get((task_key, key), ())
-        )
-        return any(each.is_unwritten for each in gathered)
+        return any(each.unwritten_to([(task_key, key)]) for each in self._groups.values())
 
     def submit(self, changes: Sequence[CallChange], transaction: Transaction | None) -> None:
         """Gather changes, or pass them on."""
@@ -87,9 +82,7 @@ class Block:
                 f"A bulk() block holds at most {MOST_CHANGES:,} calls. Use a block for each part."
             )
         self._count += len(changes)
-        group = self._group_for(transaction)
-        for change in changes:
-            group.add(change)
+        self._group_for(transaction).changes.extend(changes)
         return None
 
     def write(self) -> None:
@@ -104,10 +97,12 @@ class Block:
         self._groups.clear()
 
     def _group_for(self, transaction: Transaction | None) -> _Group:
-        self._settle(scope := transaction and transaction.scope)
+        if transaction is None:
+            return self._groups[None]
+        self._settle(scope := transaction.scope)
         if scope not in self._groups:
             self._groups[scope] = _Group(transaction)
-            if transaction and transaction.before_commit:
+            if transaction.before_commit:
                 transaction.before_commit(partial(self._write_group, scope))
         return self._groups[scope]
 
@@ -116,8 +111,8 @@ class Block:
         watch = self._groups[scope].watch if scope in self._groups else None
         if watch and (watch.is_committed or watch.is_rolled_back):
             changes = self._groups.pop(scope).unwritten()
-            for change in changes if watch.is_committed else ():  # They came during the commit.
-                self._groups[None].add(change)
+            if watch.is_committed:  # They came during the commit.
+                self._groups[None].changes += changes
 
     def _write_group(self, scope: Hashable) -> None:
         if (group := self._groups.pop(scope, None)) and (changes := group.unwritten()):
@@ -126,23 +121,20 @@ class Block:
     def _pass_on_with_earlier(
         self, changes: Sequence[CallChange], transaction: Transaction | None
     ) -> None:
-        earlier = self._earlier_than(changes, transaction) if transaction else []
-        self._pass_on([*(each.change for each in earlier), *changes], transaction)
+        """Pass changes on, after any to the same calls that were gathered around them."""
+        earlier = [
+            (group, index)
+            for group in self._groups.values()
+            if transaction
+            and group.changes
+            and (group.transaction is None or group.transaction.owner is transaction.owner)
+            for index in group.unwritten_to(set(map(_id_of, changes)))
+        ]
+        self._pass_on([*(group.changes[index] for group, index in earlier), *changes], transaction)
         if earlier and transaction:
             watch = CommitWatch(transaction)
-            for each in earlier:
-                each.passed_on_in = watch
-
-    def _earlier_than(self, changes: Sequence[CallChange], inner: Transaction) -> list[_Gathered]:
-        """Find the gathered changes to the same calls, outside transactions or around `inner`."""
-        return [
-            each
-            for group in self._groups.values()
-            if group.transaction is None or group.transaction.owner is inner.owner
-            for call in dict.fromkeys(map(_call_of, changes))
-            for each in group.by_call.get(call, ())
-            if each.is_unwritten
-        ]
+            for group, index in earlier:
+                group.passed_on[index] = watch
 
 
 class OpenBlocks(threading.local):
@@ -170,5 +162,5 @@ class OpenBlocks(threading.local):
             block.discard()
 
 
-def _call_of(change: CallChange) -> tuple[str, str]:
+def _id_of(change: CallChange) -> _CallId:
     return change.origin.task.key, change.row.key

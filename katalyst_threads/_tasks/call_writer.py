@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from operator import methodcaller
+from operator import attrgetter, methodcaller
 from typing import NamedTuple, Protocol
 
 from .._base.errors import SchedulerConfigurationError, SchedulerError, SchedulerStateError, show
@@ -15,11 +15,12 @@ from ..stores._app.database import AppDatabase
 from ..stores._calls import CallRow, CallTable, Put
 from ..stores._store import RequestRefused, backend_of
 from .call_client import CallClient
-from .call_options import Timing
+from .call_options import NOW, Timing
 from .state import TaskState
 from .transactions.transaction import OnceAfterCommit, Transaction
 
 _MOST_CHECKED = 20
+_is_eager = attrgetter("is_eager")
 
 
 class Origin(Protocol):
@@ -63,7 +64,7 @@ class CallWriter:
         if transaction is None:
             self._write_now(changes)
         elif table := self.table_in(transaction):
-            puts = list(map(self.as_put, changes))
+            puts = list(map(self._as_put, changes))
             try:
                 _put(puts, table)
             except RequestRefused as refusal:
@@ -101,18 +102,20 @@ class CallWriter:
 
         transaction.on_commit(OnceAfterCommit(write_or_log))
 
-    def as_put(self, change: CallChange) -> Put:
+    def _as_put(self, change: CallChange) -> Put:
         """Return a change as the store takes it, with its due time on the store's clock."""
         origin, row, timing, asked, replace, _ = change
-        due = first_due(timing, self._call_client.time_at(origin.task, asked), origin.what)
+        due = self._call_client.time_at(origin.task, asked)
+        if timing is not NOW:
+            due = first_due(timing, due, origin.what)
         return Put(origin.task.key, row.due_at(due), replace)
 
     def _write_now(self, changes: Sequence[CallChange]) -> None:
-        if any(each.is_eager for each in changes):
+        if any(map(_is_eager, changes)):
             for each in changes:
                 each.origin.run_eagerly(each) if each.is_eager else self._write_now([each])
             return
-        left = puts = list(map(self.as_put, changes))
+        left = puts = list(map(self._as_put, changes))
         while left:
             left = left[self._call_client.write_for_user(partial(_put, left)) :]
         self._offer(self._first_dues(changes, puts))

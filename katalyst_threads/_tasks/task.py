@@ -23,6 +23,18 @@ A4 = TypeVar("A4")
 A5 = TypeVar("A5")
 A6 = TypeVar("A6")
 
+_OPTIONS_OF_SCHEDULE = (
+    "key",
+    "after",
+    "at",
+    "cron",
+    "every",
+    "time_zone",
+    "end_at",
+    "session",
+    "headers",
+)
+
 
 class Task(Generic[P, R]):
     """A function that can be scheduled with arguments. `Scheduler.task` makes one.
@@ -235,14 +247,17 @@ class Task(Generic[P, R]):
             >>> digest.schedule("acme", cron="0 0 9 * * ?", time_zone="Asia/Tokyo", key="acme")
             'acme'
         """
-        times = {"after": after, "at": at, "cron": cron, "every": every, "end_at": end_at}
-        others = {"key": key, "time_zone": time_zone, "session": session, "headers": headers}
-        options: Any = {name: e for name, e in (times | others).items() if e is not None}
+        values = (key, after, at, cron, every, time_zone, end_at, session, headers)
+        options: Any = {}
+        if values.count(None) < len(values):
+            given = zip(_OPTIONS_OF_SCHEDULE, values, strict=True)
+            options = {name: value for name, value in given if value is not None}
         if replace is not True:
             options["replace"] = replace
         if priority or type(priority) is not int:
             options["priority"] = priority
-        _refuse_unknown(self._job, "schedule", unknown)
+        if unknown:
+            _refuse_unknown(self._job, "schedule", unknown)
         calls: TaskCalls = self._calls()
         return calls.schedule(args, options)
 

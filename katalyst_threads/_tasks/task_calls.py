@@ -77,8 +77,8 @@ class TaskCalls:
         self._call_client = source.call_client
         self._store_clock = source.call_client.client.store_clock
         self._writer, self._bulk = source.writer, source.bulk
-        self._settings = settings
         self._zone = job.config.time_zone or settings.zone
+        self._backend = backend_of(source.call_client.client.store)
         self._host = host
         self._warnings = Warnings(job, settings.log)
         self._headers = HeaderWriter(settings, self._warnings)
@@ -190,14 +190,15 @@ class TaskCalls:
     def _submit(
         self, args: tuple[object, ...], kwargs: Mapping[str, object], options: CallOptions
     ) -> str:
-        what, revision = self.what, self._new_id()
+        what, asked, timing = self.what, self._store_clock.moment(), NOW
+        key = revision = new_id(asked.wall)
         if options:
             check_plain_options(options, what)
+            key = revision if (given := options.get("key")) is None else self._key(given)
+            timing = check_timing(options, self._zone, what)
         number, text = encode_arguments(args, kwargs, options.get("priority", 0), what)
-        key = revision if (given := options.get("key")) is None else self._key(given)
-        timing = check_timing(options, self._zone, what)
         self._host.check_can_run()
-        asked, transaction = self._store_clock.moment(), self._transaction(options.get("session"))
+        transaction = self._transaction(options.get("session"))
         if timing.repetition and not self._has_run_left(key, timing):
             return key
         headers = self._headers.write(options.get("headers"), is_one_off=not timing.repetition)
@@ -287,13 +288,13 @@ class TaskCalls:
         return new_id(self._wall_time())
 
     def _wall_time(self) -> Micros:
-        return self._settings.clock.wall_us() + self._store_clock.ahead
+        return self._store_clock.moment().wall
 
     def _now(self) -> Micros:
         return self._call_client.time(self.task).now
 
     def _transaction(self, session: object) -> Transaction | None:
-        return open_transaction(session, backend_of(self._call_client.client.store), self.what)
+        return open_transaction(session, self._backend, self.what)
 
     def _has_run_left(self, key: str, timing: Timing) -> bool:
         """Raise if not or, while an app loads, only warn: an error would keep it from loading."""

@@ -67,8 +67,8 @@ class CallRow(NamedTuple):
         return self.phase == WAITING or self.phase in LANES
 
     def due_at(self, due: Micros) -> "CallRow":
-        """Return this call as a new row with this `due`. `_replace` would take twice as long."""
-        return CallRow(*self[:6], due, self.lane, due, "", 0, 0, self.state)
+        """Return this row with another `due`. `_replace` would take three times as long."""
+        return tuple.__new__(CallRow, (*self[:6], due, *self[7:]))
 
 
 class Put(NamedTuple):

@@ -122,6 +122,39 @@ def on_postgres(cases):
     return rows
 
 
+def bulk_rows(stack):
+    from support.proxy import Proxy
+    from support.servers import SERVERS
+
+    rows = {f"katalyst-threads, {kind}": ["katalyst", url] for kind, (url,) in urls(stack).items()}
+    rows["huey, sqlite"] = ["huey", rows["katalyst-threads, sqlite"][1]]
+    for kind, address in (("postgres", "{}"), ("mysql", "django {}"), ("redis", "{}")):
+        server = stack.enter_context(closing(SERVERS[kind]()))
+        url = stack.enter_context(closing(Proxy(server, 0.02))).url
+        rows[f"katalyst-threads, {kind}, 20 ms away"] = ["distant", address.format(url)]
+    return rows
+
+
+def on_each_store(cases):
+    def rows(stack):
+        from support.servers import MariaDB
+
+        found = {kind: url for kind, (url,) in urls(stack).items()}
+        found["mariadb"] = f"django {stack.enter_context(closing(MariaDB())).url}"
+        return {
+            f"{kind}, {name}": [url, str(value)]
+            for kind, url in found.items()
+            for name, value in cases.items()
+        }
+
+    return rows
+
+
+OF_ARGUMENTS = {
+    "bulk": bulk_rows,
+    "priorities": on_each_store({"1,000 waiting": 1000, "1,000,000 waiting": 1_000_000}),
+    "large": on_each_store({"10 bytes": 10, "1 MiB": 2**20 - 10}),
+}
 ON_A_BUSY_DATABASE = {
     "distant": distant_rows,
     "idle": idle_rows,
@@ -176,18 +209,14 @@ ROWS = {
     "memory": lambda stack: {"1,000,000 runs": ["runs"], "100,000 one-time jobs": ["jobs"]},
     **OF_TASKS,
     **ON_A_BUSY_DATABASE,
+    **OF_ARGUMENTS,
 }
+SCRIPTS = {"calls.py": OF_TASKS, "busy.py": ON_A_BUSY_DATABASE, "arguments.py": OF_ARGUMENTS}
 
 
 def medians(measure, rows, rounds):
     """Take turns, so that a noisy minute falls on every contender alike."""
-    script = (
-        "calls.py"
-        if measure in OF_TASKS
-        else "busy.py"
-        if measure in ON_A_BUSY_DATABASE
-        else "measures.py"
-    )
+    script = next((name for name, own in SCRIPTS.items() if measure in own), "measures.py")
     samples = {name: [] for name in rows}
     for _ in range(rounds):
         for name, arguments in rows.items():

@@ -41,7 +41,10 @@ class RedisCalls:
     def put_many(self, puts: Sequence[Put]) -> int:
         some, characters = [], 0
         for _, row, replace in puts[:_MOST_PUTS]:  # A script holds up all of Redis while it runs.
-            some.append(_as_text(row._asdict()) | {"replace": replace})
+            times = {"end_at": _time(row.end_at), "due": _time(row.due)}
+            texts = {"key": row.key, "args": row.args, "schedule": row.schedule, "state": row.state}
+            others = {"format": str(row.format), "revision": row.revision, "replace": replace}
+            some.append(times | texts | others)
             if (characters := characters + len(row.args) + len(row.state)) > _MOST_CHARACTERS:
                 break
         self._run(scripts.PUT, [each.task for each in puts[: len(some)]], puts=some)

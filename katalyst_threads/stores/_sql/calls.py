@@ -48,15 +48,17 @@ class SQLCalls:
         self._run([(sql, put_values(task, self._storable(task, row)))], patient=False)
 
     def put_many(self, puts: Sequence[Put]) -> int:
-        storable = [
-            Put(task, self._storable(task, row), replace)
-            for task, row, replace in puts
-            if row.args or self._can_store(task, row.key)
-        ]
+        storable = puts
+        if self._encoding:
+            storable = [
+                Put(task, self._storable(task, row), replace)
+                for task, row, replace in puts
+                if row.args or self._can_store(task, row.key)
+            ]
         statements: list[Statement] = []
         for batch in in_batches(storable):
             task, first, replace = batch[0]
-            values = [value for each in batch for value in put_values(task, each.row)]
+            values = list(itertools.chain(*[put_values(task, each.row) for each in batch]))
             statements.append((self._sql.put(len(batch), bool(first.schedule), replace), values))
             if not first.args:  # The upsert has locked and emptied the rows.
                 keys = [each.row.key for each in batch]
