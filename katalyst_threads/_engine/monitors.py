@@ -1,6 +1,6 @@
 """Entering and leaving users' monitors, which watch a run and can change nothing about it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import TypeAlias
@@ -16,9 +16,13 @@ Monitor: TypeAlias = Callable[[Run], AbstractContextManager[object]]
 class TracingMonitor:
     """A monitor whose runs continue the trace in which their one-off call was scheduled."""
 
-    def trace_headers(self) -> Mapping[str, object]:
-        """Return the headers for a call that is being scheduled. The scheduler calls this."""
+    def _trace_headers(self) -> Mapping[str, object]:
         raise NotImplementedError
+
+
+def tracers_in(monitors: Iterable[object]) -> list[Callable[[], Mapping[str, object]]]:
+    """List the functions with which monitors add headers to a call that is being scheduled."""
+    return [e._trace_headers for e in monitors if isinstance(e, TracingMonitor)]  # noqa: SLF001
 
 
 class EnteredMonitors:

@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from .._base.errors import show
-from .._engine.monitors import TracingMonitor
+from .._engine.monitors import tracers_in
 from .._engine.settings import Settings, loaded
 from .mistakes import Warnings
 from .values import CannotStore, TooLarge, ValueWriter
@@ -40,8 +40,7 @@ class HeaderWriter:
         return f"[{','.join(kept)}]" if kept else ""
 
     def _found(self, is_one_off: bool) -> Iterator[Mapping[str, Any]]:
-        monitors: list[object] = loaded(self._settings.monitors if is_one_off else ())
-        tracers = [each.trace_headers for each in monitors if isinstance(each, TracingMonitor)]
+        tracers = tracers_in(loaded(self._settings.monitors)) if is_one_off else []
         for source in (*tracers, *loaded(self._settings.propagate)):
             if isinstance(source, ContextVar):
                 if (value := source.get(_UNSET)) is not _UNSET:

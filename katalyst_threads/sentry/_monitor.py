@@ -63,8 +63,7 @@ class SentryMonitor(TracingMonitor):
             return _WatchedRun(run, _CheckIn(run, config))
         return _WatchedRun(run, None)
 
-    def trace_headers(self) -> dict[str, object]:
-        """Return the current trace, for a call being scheduled. The scheduler calls this."""
+    def _trace_headers(self) -> dict[str, object]:
         if not sentry_sdk.get_client().is_active():
             return {}
         found = {"sentry-trace": sentry_sdk.get_traceparent(), "baggage": sentry_sdk.get_baggage()}

@@ -131,7 +131,10 @@ def bulk_rows(stack):
     for kind, address in (("postgres", "{}"), ("mysql", "django {}"), ("redis", "{}")):
         server = stack.enter_context(closing(SERVERS[kind]()))
         url = stack.enter_context(closing(Proxy(server, 0.02))).url
-        rows[f"katalyst-threads, {kind}, 20 ms away"] = ["distant", address.format(url)]
+        rows[f"katalyst-threads, {kind.replace('mysql', 'mariadb')}, 20 ms away"] = [
+            "distant",
+            address.format(url),
+        ]
     return rows
 
 

@@ -36,6 +36,7 @@ def test_a_pages_code_runs_from_top_to_bottom(page, spawn, tmp_path):
         "prometheus_client",
         "psycopg",
         "sqlalchemy",
+        "structlog",
         "svcs",
     } & set(re.findall(r"\w+", program(page))):
         needs(module)

@@ -1,10 +1,12 @@
-"""Format 1 of a task's calls and record must always open, and the release must run beside it."""
+"""Each format of a task's calls and record must always open, and the release must run beside it."""
 
 import json
 import queue
 import sqlite3
+import uuid
 from contextlib import closing
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, time, timedelta
+from decimal import Decimal
 
 import pytest
 
@@ -26,25 +28,27 @@ TABLE = """CREATE TABLE katalyst_calls (
     extra_runs BIGINT NOT NULL, state TEXT NOT NULL, PRIMARY KEY (task, key))"""
 
 
-def load(server):
+def load(server, fixture=FIXTURE):
     """Write the fixture as the manual describes it, without the library's code for calls."""
     with closing(backend_of(server.store()).connect()) as connection:
-        records = FIXTURE["records"].items()
+        records = fixture["records"].items()
         connection.swap([Write(key, None, "v1", json.dumps(each)) for key, each in records])
     if isinstance(server, Redis):
-        for row in FIXTURE["calls"]:
+        for row in fixture["calls"]:
             times = {name: f"{row[name]:019}" for name in ("end_at", "due", "wake")}
             fields = {**row, **times, "started": f"{row['started']:019}" if row["started"] else 0}
             task, key = f"katalyst:{fields.pop('task')}", row["key"]
             server.command("HSET", f"{task}\tcall\t{key}", *sum(fields.items(), ()))
             member = f"{times['wake']}{row['revision']} {key}"
-            server.command("ZADD", f"{task}\t{row['phase']}", 0, member)
+            if is_lane := row["phase"] > 1000:
+                server.command("ZADD", f"{task}\tlanes\t0", 0, row["phase"])
+            server.command("ZADD", f"{task}\t{row['phase']}" + "\t0" * is_lane, 0, member)
         return
     on_postgres = isinstance(server, Postgres)
     opened = server.driver.connect(server.url) if on_postgres else sqlite3.connect(server.path)
     with closing(opened) as database:
         database.execute(TABLE)
-        for row in FIXTURE["calls"]:
+        for row in fixture["calls"]:
             marks = ", ".join(["%s" if on_postgres else "?"] * len(row))
             insert = f"INSERT INTO katalyst_calls ({', '.join(row)}) VALUES ({marks})"
             database.execute(insert, list(row.values()))
@@ -136,3 +140,29 @@ def test_a_store_of_the_release_gains_calls_and_the_release_still_runs_on_it(
     restarted.expect("succeeded")
     assert "ERROR" not in restarted.terminate() and "run 1\n" not in restarted.output
     assert task.get("later").args == ("later",)
+
+
+def test_format_2_opens_and_runs(make, server):
+    load(server, json.loads((DATA / "calls-format-2.json").read_text()))
+    scheduler, ran, seven = make(clock=None, store=server.store()), queue.Queue(), uuid.UUID(int=7)
+    task = scheduler.task("task")(
+        lambda *args, **kwargs: ran.put((args, kwargs, current_run().headers))
+    )
+    assert {(e.priority, e.created_at) for e in task.calls()} == {(n, START) for n in (-10, 0, 10)}
+    scheduler.start()
+    typed = (
+        START,
+        START.date(),
+        time(9),
+        timedelta(1, 2, 3),
+        Decimal("1.50"),
+        seven,
+        b"\0",
+        {"$date": 1},
+    )
+    assert [ran.get(timeout=PATIENCE) for _ in range(4)] == [
+        ((), {}, {"tenant": seven}),
+        (typed, {"word": "ñ"}, {}),
+        ((1,), {}, {"id": 1}),
+        ((), {}, {}),
+    ]
