@@ -22,6 +22,7 @@ _COUNTERS = {
     "successes": "Runs that succeeded.",
     "failures": "Runs that raised.",
     "timeouts": "Runs that outlasted their time limit.",
+    "failed_attempts": "Attempts that raised or timed out, whether or not they were retried.",
     "skipped": "Ticks that were passed over.",
 }
 
@@ -46,6 +47,10 @@ _GAUGES: dict[str, tuple[str, Callable[[JobStatus], float | None]]] = {
     "last_success_timestamp_seconds": (
         "When the last success ended.",
         lambda job: job.last_success_at.timestamp() if job.last_success_at else None,
+    ),
+    "backlog_seconds": (
+        "How long a task's oldest due call has waited, or 0.",
+        lambda job: None if job.backlog is None else job.backlog.total_seconds(),
     ),
     "stale": (
         "1 if the store could not be read, so that the job's metrics are as last seen.",

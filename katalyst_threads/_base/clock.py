@@ -111,6 +111,10 @@ class Clock:
         """Make a waiter that follows this clock."""
         return Waiter(name)
 
+    def waiter_for_test(self, name: str) -> Waiter:
+        """Make a waiter for a test's own thread. On a virtual clock, its waits advance the time."""
+        return Waiter(name)
+
     def wait_for_poll(self, waiter: Waiter, poll_at: Micros) -> None:
         """Wait until it is time to poll a store. A virtual clock does not stop for each poll."""
         waiter.wait(poll_at)

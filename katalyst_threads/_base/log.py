@@ -125,18 +125,24 @@ class Log:
         error: BaseException,
         *,
         again: bool = False,
+        note: str = "",
+        always_report: bool = False,
         job: str | None = None,
         run: int | None = None,
         duration: float | None = None,
         stacklevel: int = 1,
     ) -> None:
-        """Log an ERROR with the traceback, or only a short WARNING if `again` marks a repeat."""
-        for report in () if again else ERROR_REPORTERS.get():
+        """Log an ERROR with the traceback, or only a short WARNING if `again` marks a repeat.
+
+        With `always_report`, the `ERROR_REPORTERS` hear of a repeat too.
+        """
+        for report in () if again and not always_report else ERROR_REPORTERS.get():
             deliver_now(partial(report, error))
         self.emit(
             "WARNING" if again else "ERROR",
-            "{}: {error} (again)" if again else "{}: {error}",
+            "{}: {error}{}",
             what,
+            note,
             job=job,
             run=run,
             duration=duration,

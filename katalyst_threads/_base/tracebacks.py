@@ -5,6 +5,7 @@ members. So it gets only errors that are ordinary and small. The others are read
 `BaseException`'s own descriptors, which a subclass cannot override, and get a shorter form.
 """
 
+import re
 import traceback
 from collections import deque
 from itertools import islice
@@ -15,6 +16,12 @@ from .errors import builtin_attribute, is_small, message_of, summarize
 _MOST_TEXT = 60_000
 _MOST_ERRORS, _MOST_FRAMES, _LONGEST_MESSAGE = 200, 3000, 20_000
 _SHORT_FORM_ERRORS, _SHORT_FORM_FRAMES = 10, 30
+_NEXT_ERROR = "\n\nCaused by, or grouping:\n\n"
+_LONGEST_STORED_MESSAGE = 1500
+# The members of a group are indented, behind a bar.
+_FRAME = re.compile(r'[ |]*File "')
+_OWN_FRAME = re.compile(r'[ |]*File "[^\n]*katalyst_threads._engine.(runner|user_code)\.py"')
+_HEADING = re.compile(r"[\s|+]*(Traceback \(|The above exception|During handling|Caused by|-+[+ ])")
 _READ_BY_TRACEBACK = (
     "__cause__",
     "__class__",
@@ -29,15 +36,24 @@ _READ_BY_TRACEBACK = (
 
 def traceback_of(error: BaseException) -> str:
     """Return an error's traceback as text, without local variables. It never raises."""
-    errors = _with_chained_errors(error)
-    try:
-        text = "".join(traceback.format_exception(error)) if _are_ordinary(errors) else ""
-    except BaseException:
-        text = ""
-    text = (text or _short_form(errors)).rstrip()
+    text = _as_text(_parts_of(error))
     if len(text) > _MOST_TEXT:
         text = f"{text[: _MOST_TEXT // 2]}\n[...]\n{text[-_MOST_TEXT // 2 :]}"
-    return text.encode(errors="backslashreplace").decode()
+    return text
+
+
+def short_traceback(error: BaseException) -> str:
+    """Return a body's traceback for storing: with long messages cut, and without our own frames."""
+    parts: list[str] = []
+    room = _LONGEST_STORED_MESSAGE
+    for part in _parts_of(error):
+        if _FRAME.match(part):
+            room = _LONGEST_STORED_MESSAGE
+            parts += [] if _OWN_FRAME.match(part) else [part]
+        elif room > 0 or _HEADING.match(part):  # A message and its notes may come line by line.
+            parts.append(part if len(part) <= max(room, 100) else f"{part[:room]}[...]\n")
+            room = _LONGEST_STORED_MESSAGE if _HEADING.match(part) else room - len(part)
+    return _as_text(parts)
 
 
 def exc_info_of(
@@ -99,19 +115,33 @@ def _is_ordinary(error: BaseException) -> bool:
     )
 
 
-def _short_form(errors: list[BaseException]) -> str:
-    parts = [_frames_of(each) + summarize(each) for each in errors[:_SHORT_FORM_ERRORS]]
+def _parts_of(error: BaseException) -> list[str]:
+    """List the pieces of a traceback, with each frame as one."""
+    errors = _with_chained_errors(error)
+    try:
+        parts = traceback.format_exception(error) if _are_ordinary(errors) else []
+    except BaseException:
+        parts = []
+    return parts or _short_form(errors)
+
+
+def _as_text(parts: list[str]) -> str:
+    return "".join(parts).rstrip().encode(errors="backslashreplace").decode()
+
+
+def _short_form(errors: list[BaseException]) -> list[str]:
+    parts = []
+    for each in errors[:_SHORT_FORM_ERRORS]:
+        parts += [_NEXT_ERROR, *_frames_of(each), summarize(each)]
     if len(errors) > _SHORT_FORM_ERRORS:
-        parts.append("More errors, which are left out.")
-    return "\n\nCaused by, or grouping:\n\n".join(parts)
+        parts += [_NEXT_ERROR, "More errors, which are left out."]
+    return parts[1:]
 
 
-def _frames_of(error: BaseException) -> str:
+def _frames_of(error: BaseException) -> list[str]:
     try:
         if entries := last_entries(error, _SHORT_FORM_FRAMES):
-            return "".join(
-                ["Traceback (most recent call last):\n", *traceback.format_tb(entries[0])]
-            )
+            return ["Traceback (most recent call last):\n", *traceback.format_tb(entries[0])]
     except BaseException:
         pass  # Reading the source calls the module's loader, which may be anyone's code.
-    return ""
+    return []

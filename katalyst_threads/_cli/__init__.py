@@ -95,7 +95,7 @@ def _schema(arguments: argparse.Namespace) -> Result:
         raise SchedulerConfigurationError(
             f"DIALECT must be one of {', '.join(DIALECTS)}; got {show(arguments.dialect)}."
         )
-    statements = [*dialect.create_jobs(), *dialect.create_calls()]
+    statements = [*dialect.create_jobs(), *dialect.create_calls(), *dialect.create_runs()]
     return Result("\n".join(f"{each};" for each in statements))
 
 

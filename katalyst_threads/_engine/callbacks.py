@@ -5,10 +5,11 @@ from functools import partial
 
 from .._base.time import as_timedelta
 from .._jobs.reports import run_record
-from .._rules.decisions import CallNotRun, RunLost
+from .._rules.decisions import CallFailed, CallNotRun, RunLost
 from .._rules.record import SUCCESS
 from .events import Events, RunEnded, RunRecorded
 from .job_context import JobContext
+from .monitors import report_failed_call
 from .run_context import Attempt, RunState
 from .settings import Settings
 from .user_code import invoke_callback, within
@@ -16,6 +17,8 @@ from .user_code import invoke_callback, within
 
 def subscribe_listeners(events: Events, settings: Settings) -> None:
     """Have the scheduler's listeners called for each run that is recorded."""
+    if settings.monitors:
+        events.subscribe(CallFailed, report_failed_call)
     if settings.listeners:
         events.subscribe(RunRecorded, _call_listeners)
         events.subscribe(RunLost, _call_listeners)

@@ -21,7 +21,7 @@ class RetryScheduled(NamedTuple):
     """The event of an attempt that failed, and is followed by another after `delay`."""
 
     claim: Claim
-    attempt: int
+    attempt: FinishedRun
     attempts: int
     error: BaseException
     delay: Micros
@@ -45,6 +45,9 @@ class RunRecorded(NamedTuple):
     """The event of a run that is in the job's history, and whose lease is released."""
 
     run: FinishedRun
+    claim: Claim
+    last_attempt: tuple[Micros, Micros] | None
+    """The start and the duration of its last attempt, unless that is all of the run."""
 
 
 class RunStuck(NamedTuple):

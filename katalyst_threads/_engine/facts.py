@@ -69,6 +69,14 @@ class JobFacts:
     failed_calls: int = 0
     stalled_calls: Micros | None = None
     """How long its oldest call has been due, if calls are late and none is starting."""
+    backlog: Micros | None = None
+    max_backlog: Micros | None = None
+    retried_attempts: int = 0
+    retrying: FinishedRun | None = None
+    failing_for: Micros = 0
+    """How long attempts have failed with no success, if one is being retried."""
+    streak_is_over: bool = False
+    """Whether a task's failures in a row are old, or the calls that failed have been dealt with."""
 
     runs_in: Sequence[str] = ()
     ended_in: Sequence[tuple[str, str]] = ()

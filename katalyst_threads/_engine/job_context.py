@@ -12,7 +12,7 @@ from .._base.clock import Waiter
 from .._base.log import Log
 from .._base.time import NEVER, Micros
 from .._jobs.options import ScheduleConfig
-from .._rules.rules import Schedule
+from .._rules.schedule import Schedule
 from .failure_log import FailureLog
 from .settings import Settings
 
@@ -89,7 +89,7 @@ class JobContext:
         self.log = log
         self.pid = os.getpid()
         self.cancellation = cancellation
-        self.failure_log = FailureLog(self.name, log, self.clock)
+        self.failure_log = FailureLog(self.name, log, self.clock, is_of_task=schedule is None)
         self.has_succeeded = False
         self.waiter = settings.clock.waiter(self.name)
         """The waiter on which the job's own thread waits."""
@@ -100,6 +100,11 @@ class JobContext:
     def must_repeat_if_cancelled(self) -> bool:
         """Whether a run that the job's cancellation cuts short is to be run again."""
         return self.config.at_least_once and self.cancellation.interrupts
+
+    @property
+    def keep(self) -> Micros | None:
+        """How long the job's finished work is remembered, if it is."""
+        return self.settings.keep_of(self.config)
 
     def goes_straight_on(self) -> bool:
         """Tell whether the next claim follows the release of a run at once."""

@@ -6,12 +6,11 @@ a `Ledger`, from which it claims a run and to which it hands the run's end.
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 from .._base.time import SECOND, Micros
 from .._rules.decisions import Finished, ScheduleEvent, WaitUntil
-from .._rules.record import FinishedRun, Outcome
+from .._rules.record import NO_FIELDS, FinishedRun, Outcome
 
 if TYPE_CHECKING:
     from .._base.clock import Deadline
@@ -20,7 +19,7 @@ if TYPE_CHECKING:
     from .._jobs.job import Job
     from .._rules.failures import Failures
     from .._rules.record import Tally
-    from .._rules.rules import Schedule
+    from .._rules.schedule import Schedule
     from .facts import JobFacts
     from .job_context import JobContext
     from .runtime import Gate
@@ -28,7 +27,6 @@ if TYPE_CHECKING:
 Found: TypeAlias = tuple[ScheduleEvent, ...]
 """The events that a ledger found as it claimed or released, for the log and the listeners."""
 
-NOTHING: Mapping[str, Any] = MappingProxyType({})
 OVERSLEPT = 5 * SECOND
 """How late a process must wake to count as having been frozen or suspended."""
 
@@ -63,8 +61,11 @@ class Claim(NamedTuple):
     args: tuple[object, ...] = ()
     is_suspect: bool = False
     """Whether the run has been lost so often that it may be what kills its process."""
-    kwargs: Mapping[str, Any] = NOTHING
-    headers: Mapping[str, Any] = NOTHING
+    kwargs: Mapping[str, Any] = NO_FIELDS
+    headers: Mapping[str, Any] = NO_FIELDS
+    is_one_off_call: bool = False
+    claimed_at: Micros = 0
+    """The start that a store holds for the lease, by which others would record the run as lost."""
 
     def __repr__(self) -> str:
         return f"<Claim {self.token}>"  # Error trackers show locals, `args` among them.
@@ -85,6 +86,11 @@ class Ending(NamedTuple):
     """The wait before the next attempt, for a ledger that `stores_retries`."""
     give_up: bool = False
     """Whether `on_error` returned `False`."""
+    result: object = None
+    """What the body returned."""
+
+    def __repr__(self) -> str:
+        return f"<Ending {self.run.outcome}>"  # Like arguments, a result is never shown.
 
 
 class Ledger(Protocol):
@@ -114,6 +120,9 @@ class Ledger(Protocol):
 
     def may_retry(self) -> bool:
         """Tell whether the call that failed is still wanted. Used only with `stores_retries`."""
+
+    def wait_for_retry(self, claim: Claim, attempt: FinishedRun, delay: Micros) -> None:
+        """Note a failed attempt that is tried again after `delay`. Not with `stores_retries`."""
 
     def begin_suspect(self) -> bool:
         """Store that a suspect run is beginning, so that losing it now counts as a death.

@@ -8,11 +8,12 @@ from .._base.clock import Clock, Deadline
 from .._base.log import Log
 from .._base.time import NEVER, Micros
 from .._jobs.job import Job, schedule_of
-from .._rules import rules
-from .._rules.decisions import Finished, Start, WaitUntil
+from .._rules import pauses, rules, waits
+from .._rules.decisions import Finished, Start, TicksSkipped, WaitUntil
 from .._rules.failures import Failures
-from .._rules.record import SUCCESS, Record, Tally
-from .._rules.rules import Claimant, Schedule
+from .._rules.record import SUCCESS, FinishedRun, Record, Tally
+from .._rules.rules import Claimant
+from .._rules.schedule import Schedule
 from .job_context import JobContext
 from .ledger import OVERSLEPT, Claim, Ending, Found, JobControl, Ledger
 from .runtime import Gate
@@ -109,7 +110,7 @@ class LocalLedger:
 
     def set_paused(self, paused: bool) -> bool:
         with self._lock:
-            rules.set_paused(self._record, self.schedule, self._now(), paused)
+            pauses.set_paused(self._record, self.schedule, self._now(), paused)
         return False
 
     def request_run(self) -> bool:
@@ -154,6 +155,8 @@ class LocalLedger:
                 decision = rules.claim_on_wall_clock(record, self.schedule, now, claimant)
             else:
                 decision = rules.claim(record, self.schedule, now, claimant)
+                if decision.events:
+                    decision.events = self._on_wall_clock(decision.events)
             claimant.may_have_missed_ticks = False
             if isinstance(decision, Start):
                 tick, number = decision.lease.tick, record.tally.runs + 1
@@ -195,6 +198,10 @@ class LocalLedger:
     def may_retry(self) -> bool:
         return True
 
+    def wait_for_retry(self, claim: Claim, attempt: FinishedRun, delay: Micros) -> None:
+        with self._lock:
+            waits.wait_for_retry(self._record, claim.token, attempt, delay)
+
     def begin_suspect(self) -> bool:
         return True
 
@@ -203,18 +210,25 @@ class LocalLedger:
 
     def enter_queue(self, claim: Claim, attempt: int) -> bool:
         with self._lock:
-            return rules.enter_queue(self._record, claim.token, attempt)
+            return waits.enter_queue(self._record, claim.token, attempt)
 
     def leave_queue(self, claim: Claim, attempt: int, waited: Micros) -> Micros | None:
         with self._lock:
             lease = self._record.lease
             # Before the first attempt the time is read again, as the clock may have been stepped.
             started = lease.started + waited if lease and attempt > 1 else self._now()
-            may_begin = rules.leave_queue(self._record, claim.token, attempt, started)
+            may_begin = waits.leave_queue(self._record, claim.token, attempt, started)
         return self._clock.wall_us() if may_begin else None
 
     def close(self) -> None:
         pass
+
+    def _on_wall_clock(self, events: Found) -> Found:
+        offset = self._clock.wall_offset()
+        return tuple(
+            each._replace(first=each.first + offset) if isinstance(each, TicksSkipped) else each
+            for each in events
+        )
 
     def _copy(self) -> tuple[Record, Failures]:
         with self._lock:

@@ -122,7 +122,7 @@ class JobLoop:
             events.emit(job, event)
         if ending.retry_after is None:
             if RunRecorded in events.subscribers:
-                events.emit(job, RunRecorded(ending.run))
+                events.emit(job, RunRecorded(ending.run, claim, run.last_attempt))
             self.finished_runs += 1
         if ending.give_up and self.ledger.give_up_ends_job:
             self.ended_by = "on_error"

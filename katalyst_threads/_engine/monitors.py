@@ -1,28 +1,48 @@
 """Entering and leaving users' monitors, which watch a run and can change nothing about it."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import TypeAlias
 
 from .._base.errors import builtin_attribute
+from .._rules.decisions import CallFailed
+from .._rules.record import FinishedRun
+from .job_context import JobContext
 from .run_context import Attempt, Run
-from .settings import Around
+from .settings import Around, Settings, loaded
 from .user_code import invoke_callback
 
 Monitor: TypeAlias = Callable[[Run], AbstractContextManager[object]]
 
 
-class TracingMonitor:
-    """A monitor whose runs continue the trace in which their one-off call was scheduled."""
+class TaskMonitor:
+    """A monitor of our own that also hears of calls outside their runs."""
 
     def _trace_headers(self) -> Mapping[str, object]:
+        """Return the headers for a one-off call that is being scheduled."""
+        raise NotImplementedError
+
+    def _report_failed_call(self, task: str, run: FinishedRun) -> None:
+        """Report a call that has failed for good, although its body raised no error."""
         raise NotImplementedError
 
 
-def tracers_in(monitors: Iterable[object]) -> list[Callable[[], Mapping[str, object]]]:
+def tracers_in(settings: Settings) -> list[Callable[[], Mapping[str, object]]]:
     """List the functions with which monitors add headers to a call that is being scheduled."""
-    return [e._trace_headers for e in monitors if isinstance(e, TracingMonitor)]  # noqa: SLF001
+    return [each._trace_headers for each in _task_monitors(settings)]  # noqa: SLF001
+
+
+def report_failed_call(job: JobContext, event: CallFailed) -> None:
+    """Pass the event on to the monitors that want it."""
+    for each in _task_monitors(job.settings):
+        report = partial(each._report_failed_call, job.name, event.run)  # noqa: SLF001
+        invoke_callback(job, "A monitor", report, event.run.number)
+
+
+def _task_monitors(settings: Settings) -> list[TaskMonitor]:
+    monitors: list[object] = loaded(settings.monitors)
+    return [each for each in monitors if isinstance(each, TaskMonitor)]
 
 
 class EnteredMonitors:

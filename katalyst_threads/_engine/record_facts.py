@@ -2,9 +2,10 @@
 
 from .._base.time import Micros
 from .._rules import rules
-from .._rules.record import Record
-from .._rules.rules import Schedule
+from .._rules.record import PendingRetry, Record
+from .._rules.schedule import Schedule
 from .._rules.triggers import Cron
+from .._rules.waits import pending_retry
 from .facts import JobFacts
 
 
@@ -17,6 +18,7 @@ def add_record_facts(facts: JobFacts, record: Record, schedule: Schedule) -> Non
         facts.is_queued, facts.running_for = facts.now < lease.until, None
     elif lease:
         facts.note_run(lease.token, lease.started, lease.until)
+    facts.retried_attempts = supplement.retried_attempts
     facts.has_ticked = record.last_tick is not None
     facts.run_requested |= supplement.run_requested
     facts.will_repeat = schedule.at_least_once and supplement.unfinished_tick is not None
@@ -51,12 +53,23 @@ def add_next_run(
     if facts.active and not record.tally.paused:
         start = _try_next_claim(facts, expected, schedule, may_have_missed_ticks)
         facts.next_run_at = None if start is None else start + wall_offset
+    if (pending := pending_retry(record)) and (facts.running_for is not None or facts.is_queued):
+        _add_retry(facts, pending, facts.now + wall_offset)
     missed = expected.supplement.missed_tick
     if missed is not None and missed == expected.last_tick:
         # If the following tick is due, it is about to run and make up for the missed one.
         following = schedule.next_tick(expected)
         if following is None or following > facts.now:
             facts.missed_at = missed + wall_offset
+
+
+def _add_retry(facts: JobFacts, pending: PendingRetry, now: Micros) -> None:
+    since, earlier_run = pending.failing_since, facts.failures.first_failure
+    if earlier_run:
+        since = min(since, earlier_run.started + earlier_run.duration)
+    facts.retrying, facts.failing_for = pending.attempt, now - since
+    if facts.active and now < pending.retry_at:
+        facts.next_run_at = pending.retry_at
 
 
 def _try_next_claim(

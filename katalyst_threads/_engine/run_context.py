@@ -157,13 +157,16 @@ def sleep(duration: Duration) -> None:
 class RunState:
     """A run in progress: its claim, and how far it has come. Only its own thread changes it."""
 
-    __slots__ = ("attempt", "claim", "queued_for")
+    __slots__ = ("attempt", "claim", "last_attempt", "queued_for", "result")
 
     def __init__(self, claim: Claim) -> None:
         self.claim = claim
         self.attempt = claim.first_attempt
         self.queued_for: Micros = 0
         """How long its later attempts have waited at the gate."""
+        self.last_attempt: tuple[Micros, Micros] | None = None
+        """The start on the wall clock and the duration of its latest attempt after the first."""
+        self.result: object = None
 
 
 class Attempt(Run):

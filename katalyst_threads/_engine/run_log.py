@@ -2,7 +2,14 @@
 
 from .._base.errors import show, summarize
 from .._base.time import SECOND, as_datetime, format_approximate, format_duration
-from .._rules.decisions import CallNotRun, RunGivenUp, RunLost, ScheduleRestarted, TicksMissed
+from .._rules.decisions import (
+    CallNotRun,
+    RunGivenUp,
+    RunLost,
+    ScheduleRestarted,
+    SkipCause,
+    TicksSkipped,
+)
 from .._rules.record import SUCCESS, Outcome
 from .events import Events, RetryScheduled, RunEnded, RunStuck
 from .job_context import JobContext
@@ -16,7 +23,7 @@ def subscribe_log(events: Events) -> None:
     events.subscribe(RunLost, _run_lost)
     events.subscribe(RunGivenUp, _run_given_up)
     events.subscribe(CallNotRun, _call_not_run)
-    events.subscribe(TicksMissed, _ticks_missed)
+    events.subscribe(TicksSkipped, _ticks_skipped)
     events.subscribe(ScheduleRestarted, _schedule_restarted)
 
 
@@ -29,7 +36,10 @@ def _run_ended(job: JobContext, event: RunEnded) -> None:
         level = "TRACE" if job.has_succeeded else "INFO"
         template, job.has_succeeded = 'Job "{job}" succeeded in {duration:.3f} s', True
     elif event.failure is not None:
-        job.failure_log.failed("", event.failure, run.number, run.duration / SECOND, run.key)
+        details = (run.number, run.duration / SECOND, run.key)
+        job.failure_log.failed(
+            "", event.failure, *details, always_report=event.claim.is_one_off_call
+        )
         return
     elif run.outcome is Outcome.LOST:
         level, template = "ERROR", 'Job "{job}" lost its run: {error}'
@@ -60,7 +70,7 @@ def _retry_scheduled(job: JobContext, event: RetryScheduled) -> None:
         "WARNING",
         _with_key('Job "{job}" failed attempt {1} of {2}, and tries again in {3}: {error}', key),
         show(key),
-        event.attempt,
+        event.attempt.attempt,
         event.attempts,
         format_duration(event.delay),
         job=job.name,
@@ -110,14 +120,18 @@ def _run_given_up(job: JobContext, event: RunGivenUp) -> None:
     )
 
 
-def _ticks_missed(job: JobContext, event: TicksMissed) -> None:
+def _ticks_skipped(job: JobContext, event: TicksSkipped) -> None:
+    if event.cause is SkipCause.LATE:
+        return
+    is_paused = event.cause is SkipCause.PAUSED
     job.log.emit(
         "WARNING",
-        'Job "{job}" skipped {} missed run(s), the first due {} ago, at {}. {}',
+        'Job "{job}" skipped {} {}, the first due {} ago, at {}. {}',
         event.ticks,
+        "run(s) while it was paused" if is_paused else "missed run(s)",
         format_approximate(event.lateness),
         as_datetime(event.first),
-        event.policy,
+        event.policy or "They are not made up.",
         job=job.name,
     )
 

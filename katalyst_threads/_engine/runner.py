@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 from .._base.errors import JobCancelled, JobTimeoutError, is_instance, summarize
 from .._base.time import NEVER, Micros, format_duration, micros
-from .._base.tracebacks import traceback_of
+from .._base.tracebacks import short_traceback
 from .._jobs.options import Retry, retry_delay
 from .._rules.record import SUCCESS, FinishedRun, Outcome
 from .callbacks import call_back
@@ -51,7 +51,7 @@ class _Unsuccessful(NamedTuple):
     def traceback(self) -> str | None:
         """Return the error's traceback, or else the stack at the time limit, if known."""
         if self.raised:
-            return traceback_of(self.error)[-_LONGEST_TRACEBACK:]
+            return short_traceback(self.error)[-_LONGEST_TRACEBACK:]
         if self.stack:
             text = f"At its time limit it was at:\n{self.stack}\n{summarize(self.error)}"
             return text[-_LONGEST_TRACEBACK:]
@@ -85,9 +85,9 @@ class Runner:
             body = within(job.settings.around, body)
         retry = config.retry
         result = self._retrying(state, body, retry) if retry else self._attempt(state, body)
-        duration, process = job.clock.monotonic_us() - began - state.queued_for, self._runtime.name
-        number, due, began, key = claim.number, claim.scheduled, claim.started, claim.key
-        run = FinishedRun(number, due, began, duration, SUCCESS, None, process, None, False, key)
+        run = self._succeeded(
+            state, claim.started, job.clock.monotonic_us() - began - state.queued_for
+        )
         error, retry_after, give_up = None, None, False
         if result:
             run, error, retry_after = (
@@ -103,7 +103,24 @@ class Runner:
         if monitors:
             monitors.exit(error)
         result = error = ended.error = None
-        return Ending(run, retry_after, give_up)
+        return Ending(run, retry_after, give_up, state.result)
+
+    def _succeeded(self, state: RunState, started: Micros, duration: Micros) -> FinishedRun:
+        claim = state.claim
+        return FinishedRun(
+            claim.number,
+            claim.scheduled,
+            started,
+            duration,
+            SUCCESS,
+            None,
+            self._runtime.name,
+            None,
+            False,
+            claim.key,
+            state.attempt,
+            claim.tick is None,
+        )
 
     def _with_outcome(self, run: FinishedRun, result: _Unsuccessful) -> FinishedRun:
         stopped = result.outcome is Outcome.CANCELLED and self._job.cancellation.interrupts
@@ -118,18 +135,30 @@ class Runner:
         job = self._job
         try:
             while True:
+                claim, began = state.claim, job.clock.monotonic_us()
                 result = self._attempt(state, body)
+                times = (
+                    claim.started + began - claim.started_monotonic,
+                    job.clock.monotonic_us() - began,
+                )
+                state.last_attempt = times if state.attempt > claim.first_attempt else None
                 if not (result and state.attempt < retry.attempts and self._retries(result, retry)):
                     return result
+                attempt = self._with_outcome(self._succeeded(state, *times), result)
                 delay = retry_delay(retry, state.attempt)
                 self._runtime.events.emit(
-                    job,
-                    RetryScheduled(state.claim, state.attempt, retry.attempts, result.error, delay),
+                    job, RetryScheduled(claim, attempt, retry.attempts, result.error, delay)
                 )
                 if self._ledger.stores_retries:
                     return result._replace(retry_after=delay)
+                retry_at = job.clock.monotonic_us() + delay
+                state.last_attempt = (
+                    sum(times),
+                    0,
+                )  # In case the run is cancelled before the next.
+                self._ledger.wait_for_retry(claim, attempt, delay)
                 job.note_idle()
-                if cause := Attempt(job, state).wait(job.waiter, job.clock.monotonic_us() + delay):
+                if cause := Attempt(job, state).wait(job.waiter, retry_at):
                     return _Unsuccessful(cause, JobCancelled(), raised=False)
                 state.attempt += 1
                 if self._gate and (cause := self._gate.enter_again(state, self._ledger)):
@@ -155,7 +184,7 @@ class Runner:
         if limit:
             self._runtime.watchdog.watch(attempt)
         try:
-            invoke(body, attempt)
+            state.result = invoke(body, attempt)
         except BaseException as error:
             cause = attempt.cause() or Outcome.FAILURE
             return _Unsuccessful(cause, self._timeout(error) if cause is Outcome.TIMEOUT else error)

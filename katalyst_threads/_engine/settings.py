@@ -11,9 +11,10 @@ import attrs
 from .._base.clock import Clock
 from .._base.errors import SchedulerConfigurationError, show
 from .._base.log import Log
+from .._base.time import Micros, micros
 from .._base.validation import as_tuple, check_callable
 from .._base.zones import Zone
-from .._jobs.options import ConcurrencyLimit
+from .._jobs.options import ConcurrencyLimit, ScheduleConfig
 from .._jobs.reports import RunRecord
 from ..stores._store import Store
 
@@ -76,6 +77,7 @@ class Settings:
     store: Store | None
     concurrency: ConcurrencyLimit | None
     propagate: tuple[Propagated, ...]
+    keep: timedelta | None
     scheduler: "Scheduler"
     on_idle: tuple[Callable[[], object], ...] = attrs.field(init=False)
     """The `on_idle` functions of the `HostContext`s in `around`."""
@@ -83,6 +85,11 @@ class Settings:
     @on_idle.default
     def _find_on_idle(self) -> tuple[Callable[[], object], ...]:
         return tuple(e.on_idle for e in self.around if isinstance(e, HostContext) and e.on_idle)
+
+    def keep_of(self, config: ScheduleConfig) -> Micros | None:
+        """Return how long a job's finished work is remembered, if it is."""
+        keep = config.keep or self.keep
+        return micros(keep) if keep else None
 
     @property
     def host_contexts(self) -> list[Around]:

@@ -80,6 +80,7 @@ class Worker:
             thread = JobContext(self.job.config, control.schedule, settings, self.cancellation, log)
             if loops:
                 thread.other_waiters = loops[0].context.other_waiters
+                thread.failure_log = loops[0].context.failure_log
             gate = runtime.gate_for(thread)
             ledger = control.ledger(thread, gate)
             loops.append(JobLoop(self.job.fn, thread, ledger, runtime, self.request, gate))

@@ -14,7 +14,7 @@ from .._base.validation import check_callable
 from .._base.zones import Zone, locate
 from .._cron.dialects import Dialect
 from .._cron.expression import CronExpression
-from .._rules.rules import Schedule
+from .._rules.schedule import Schedule
 from .._rules.triggers import (
     MAX_LATENESS,
     Cron,

@@ -130,6 +130,7 @@ class TaskOptions(TypedDict, total=False):
     description: str | None
     concurrency: ConcurrencyLimit | None
     start_paused: bool
+    keep: Duration | None
 
 
 class JobOptions(TaskOptions, total=False):
@@ -164,6 +165,8 @@ class ScheduleConfig:
         description: A line for people, of at most 500 characters, shown wherever the job is.
         concurrency: The limit that it shares with other jobs. By default it is the scheduler's.
         start_paused: Register it paused, unless it has a stored record or replaces another job.
+        keep: How long its history and a task's finished calls are remembered. By default it is the
+            scheduler's.
 
     Raises:
         SchedulerConfigurationError: If an argument is wrong.
@@ -183,6 +186,7 @@ class ScheduleConfig:
     description: str | None
     concurrency: ConcurrencyLimit | None
     start_paused: bool
+    keep: timedelta | None
 
     def __init__(
         self,
@@ -201,6 +205,7 @@ class ScheduleConfig:
         description: str | None = None,
         concurrency: ConcurrencyLimit | None = None,
         start_paused: bool = False,
+        keep: Duration | None = None,
     ) -> None:
         name = check_label(task_name, "A job's name")
         job = f'Job "{name}":'
@@ -241,7 +246,13 @@ class ScheduleConfig:
             _description(description, f"{job} description"),
             check_concurrency(concurrency, f"{job} concurrency"),
             start_paused,
+            optional_duration(keep, f"{job} keep"),
         )
+
+
+def optional_duration(value: object, what: str) -> timedelta | None:
+    """Check a duration that is above zero, or `None`."""
+    return None if value is None else duration(value, what, positive=True)
 
 
 _NO_TAGS: frozenset[str] = frozenset()

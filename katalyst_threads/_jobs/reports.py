@@ -6,12 +6,14 @@ still equal to the real one.
 
 from datetime import datetime, timedelta
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import attrs
 
 from .._base.time import as_datetime, as_timedelta
 from .._rules.record import FinishedRun, Outcome
+
+CallStateName: TypeAlias = Literal["waiting", "running", "failed", "succeeded", "cancelled"]
 
 
 class JobState(StrEnum):
@@ -38,7 +40,9 @@ class JobState(StrEnum):
 
 @attrs.frozen
 class RunRecord:
-    """One finished run, all its attempts included. Its datetimes are in UTC.
+    """One finished run with all its attempts or, in `history` and `retrying`, one attempt.
+
+    Its datetimes are in UTC.
 
     Attributes:
         name: The job's name.
@@ -49,9 +53,11 @@ class RunRecord:
         outcome: How it ended.
         error: The error's type and message, as one line of at most 500 characters.
         process: Where it ran, as "host:pid". A store does not keep that for a success.
-        traceback: The error's last 8,000 characters of traceback, without local variables. For a
+        traceback: Up to 8,000 characters of the error's traceback, without local variables. For a
             timeout, it says where the body was.
         key: The key of the call, if it was a run of a task.
+        attempt: Which attempt of the run it was, or ended with, from 1.
+        manual: Whether it was an extra run, as from `run_now()`.
     """
 
     name: str
@@ -64,6 +70,8 @@ class RunRecord:
     process: str | None = attrs.field(default=None, eq=False)
     traceback: str | None = attrs.field(default=None, eq=False)
     key: str | None = None
+    attempt: int = attrs.field(default=1, eq=False)
+    manual: bool = attrs.field(default=False, eq=False)
 
 
 @attrs.frozen
@@ -75,13 +83,13 @@ class JobStatus:
         schedule: Its schedule in words, such as "every 10 s".
         tags: Its tags.
         state: What it is doing.
-        next_run_at: When it runs next, in UTC. `None` if it is paused or has ended.
+        next_run_at: When it runs or retries next, in UTC. `None` if it is paused or has ended.
         running_for: How long the run in flight has lasted, if there is one.
         runs: How many runs have finished, with any outcome.
         successes: How many succeeded.
         failures: How many raised.
         timeouts: How many outlasted `max_execution_time`.
-        skipped: How many ticks did not run, because of downtime or a slow run.
+        skipped: How many ticks did not run, because of downtime, a slow run or a pause.
         consecutive_failures: The failures and timeouts since the last success.
         history: The latest 20 runs, oldest first.
         description: The line that the job was declared with.
@@ -92,6 +100,10 @@ class JobStatus:
         waiting_calls: How many calls of a task are waiting, counted up to 100,000.
         failed_calls: How many are failed, counted up to 100,000.
         stale: Whether the store could not be read, so that all this is as it was last seen.
+        failed_attempts: How many attempts raised or timed out, whether or not they were retried.
+        retrying: The latest failed attempt, until one succeeds or nothing waits for a retry.
+        backlog: How long a task's oldest due call has waited, or zero. `None` for a job.
+        first_failure: The first failure or timeout since the last success, with its traceback.
     """
 
     name: str
@@ -115,6 +127,10 @@ class JobStatus:
     waiting_calls: int = 0
     failed_calls: int = 0
     stale: bool = attrs.field(default=False, eq=False)
+    failed_attempts: int = attrs.field(default=0, eq=False)
+    retrying: RunRecord | None = attrs.field(default=None, eq=False)
+    backlog: timedelta | None = attrs.field(default=None, eq=False)
+    first_failure: RunRecord | None = attrs.field(default=None, eq=False)
 
 
 @attrs.frozen
@@ -142,25 +158,27 @@ class Call:
         key: Its name within the task.
         args: The function's positional arguments. They are left out of its `repr`.
         schedule: "once", or how it repeats.
-        state: "waiting", "running" or "failed".
-        next_run_at: When it runs next, in UTC. `None` if it is failed, or in its last run.
+        state: "waiting", "running" or "failed" or, with `keep`, "succeeded" or "cancelled".
+        next_run_at: When it runs next, in UTC. `None` if it has ended, or is in its last run.
         last_run: Its latest run or failed attempt, if it has had one.
         kwargs: The function's keyword arguments. They are left out of its `repr`.
         priority: From -100 to 100. Of a task's due calls, the highest starts first.
         created_at: When it was scheduled, in UTC, to the millisecond.
         attempts: How many attempts its present run has made, with the one in progress.
+        result: What the function returned, if the call has succeeded. It is left out of its `repr`.
     """
 
     key: str
     args: tuple[Any, ...] = attrs.field(repr=False)
     schedule: str
-    state: Literal["waiting", "running", "failed"]
+    state: CallStateName
     next_run_at: datetime | None
     last_run: RunRecord | None
     kwargs: dict[str, Any] = attrs.field(factory=dict, eq=False, repr=False)
     priority: int = attrs.field(default=0, eq=False)
     created_at: datetime | None = attrs.field(default=None, eq=False)
     attempts: int = attrs.field(default=0, eq=False)
+    result: Any = attrs.field(default=None, eq=False, repr=False)
 
 
 @attrs.frozen
@@ -196,4 +214,6 @@ def run_record(name: str, run: FinishedRun) -> RunRecord:
         run.process,
         run.traceback,
         run.key,
+        run.attempt,
+        run.manual,
     )

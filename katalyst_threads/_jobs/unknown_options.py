@@ -10,7 +10,7 @@ _OWN = {
     "fixed_rate": ("overrun", "start_at", "end_at"),
     "fixed_delay": ("start_at", "end_at"),
     "one_time": ("at", "max_lateness"),
-    "task": ("threads", "max_lateness"),
+    "task": ("threads", "max_lateness", "max_backlog"),
 }
 
 # The keywords of APScheduler, `schedule` and Celery, by our name for them.
@@ -51,7 +51,7 @@ _ADVICE = {
     "retries max_retries autoretry_for retry_backoff retry_backoff_max retry_jitter retry_kwargs "
     "retry_policy default_retry_delay": "Use retry=Retry(attempts=..., delay=..., on=...).",
     "bind": "Drop it, and call current_run() in the body.",
-    "ignore_result": "No result is kept, so drop it.",
+    "ignore_result result_expires result_ttl": "Results are kept only with keep=, for that long.",
 }
 
 _FOR_CALLS = (

@@ -13,10 +13,10 @@ from .._engine.ledger import JobControl, Ledger
 from .._engine.record_facts import add_next_run, add_record_facts
 from .._engine.runtime import Gate
 from .._jobs.job import Job, schedule_of
-from .._rules import rules
+from .._rules import pauses, rules
 from .._rules.failures import Failures
 from .._rules.record import Record, Tally
-from .._rules.rules import Schedule
+from .._rules.schedule import Schedule
 from .._shared.document import Change, Document, Snapshot
 from .._shared.shared_store import SharedStore
 from .._shared.stored_failures import StoredFailures
@@ -123,7 +123,7 @@ class RecordControl:
     def set_paused(self, paused: bool) -> bool:
         def rule(record: Record, now: Micros) -> None:
             self.record.inherits_pause = False
-            rules.set_paused(record, self.schedule, now, paused)
+            pauses.set_paused(record, self.schedule, now, paused)
 
         change = Change(self.record.document, rule, urgent=True, must_write=paused)
         self._client.apply_for_user(self.schedule.name, change)

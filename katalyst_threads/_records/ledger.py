@@ -15,10 +15,11 @@ import attrs
 from .._base.time import NEVER, SECOND, Micros
 from .._engine.job_context import JobContext
 from .._engine.ledger import OVERSLEPT, Claim, Ending, Found
-from .._rules import rules
+from .._rules import rules, waits
 from .._rules.decisions import Decision, Finished, RunLost, Start, WaitUntil
-from .._rules.record import SUCCESS, Lease, Record
-from .._rules.rules import Claimant, Schedule
+from .._rules.record import SUCCESS, FinishedRun, Lease, Record
+from .._rules.rules import Claimant
+from .._rules.schedule import Schedule
 from .._shared.document import Change, Document, raise_faults
 from .._shared.lease_keeper import HeldLease, LeaseKeeper, Renewable
 from .._shared.store_client import StoreClient
@@ -185,6 +186,11 @@ class RecordLedger:
     def may_retry(self) -> bool:
         return True
 
+    def wait_for_retry(self, claim: Claim, attempt: FinishedRun, delay: Micros) -> None:
+        self._change_lease(
+            lambda record, _: waits.wait_for_retry(record, claim.token, attempt, delay)
+        )
+
     def begin_suspect(self) -> bool:
         assert self._running is not None
         token = self._running[0].token
@@ -195,14 +201,14 @@ class RecordLedger:
         self._postponed_until = self._clock.monotonic_us() + delay
 
     def enter_queue(self, claim: Claim, attempt: int) -> bool:
-        return self._change_lease(lambda record, _: rules.enter_queue(record, claim.token, attempt))
+        return self._change_lease(lambda record, _: waits.enter_queue(record, claim.token, attempt))
 
     def leave_queue(self, claim: Claim, attempt: int, waited: Micros) -> Micros | None:
         # Before the first attempt the time is read again, as the clock may have been stepped.
         now = self._client.store_clock.estimate()
         started = self._started = now if attempt == 1 else self._started + waited
         may_begin = self._change_lease(
-            lambda record, _: rules.leave_queue(record, claim.token, attempt, started)
+            lambda record, _: waits.leave_queue(record, claim.token, attempt, started)
         )
         return now if may_begin else None
 
@@ -300,6 +306,7 @@ class RecordLedger:
             started_monotonic=now,
             is_repeat=lease.is_repeat,
             lease=held,
+            claimed_at=lease.started,
             is_suspect=change.snapshot.value.supplement.excused_token == lease.token,
         )
         self._running, self._started = (claim, held), lease.started
@@ -336,7 +343,7 @@ class RecordLedger:
             return None
         record = seen.value
         repeats = self._schedule.at_least_once and record.supplement.unfinished_tick is not None
-        if repeats or record.supplement.run_requested:
+        if repeats or record.supplement.run_requested or record.supplement.paused_ticks:
             return None
         tick = None if record.anchor is None else self._schedule.next_tick(record)
         if tick is None or tick <= now + self._store_offset:

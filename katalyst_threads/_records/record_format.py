@@ -4,12 +4,13 @@ Its shape must never change. Released versions call a record with one more field
 field would stop the old processes in a rolling deploy, and rule out a rollback.
 """
 
+from contextlib import suppress
 from typing import Any
 
 import attrs
 
 from .._rules.record import FinishedRun, Lease, Outcome, Record, Tally
-from .._shared.json_format import dump, load
+from .._shared.json_format import DAMAGED, dump, load
 from .supplement_format import decode_supplement, encode_supplement
 
 _STORED_NAMES = {
@@ -20,6 +21,8 @@ _STORED_NAMES = {
 }
 _LEASE_FIELDS, _TALLY_FIELDS = attrs.fields_dict(Lease), attrs.fields_dict(Tally)
 _OUTCOMES = {outcome.value: outcome for outcome in Outcome}
+_MARKS = "marked_runs"
+"""The supplement's field for the `attempt` and `manual` of the runs in the record."""
 
 
 def encode(record: Record) -> str:
@@ -43,14 +46,29 @@ def decode(text: str | None) -> Record:
 
 def encode_with_supplement(record: Record) -> tuple[str, str | None]:
     """Write a record, and the supplement that is stored beside it."""
-    return encode(record), encode_supplement(record.supplement, record.anchor)
+    supplement = record.supplement
+    history = record.tally.history
+    if marks := [(e.number, e.attempt, e.manual) for e in history if e.attempt > 1 or e.manual]:
+        supplement = attrs.evolve(supplement, unknown={**supplement.unknown, _MARKS: marks})
+    return encode(record), encode_supplement(supplement, record.anchor)
 
 
 def decode_with_supplement(text: str | None, supplement: str | None) -> Record:
     """Read a record, and the supplement that is stored beside it."""
     record = decode(text)
     record.supplement = decode_supplement(text and supplement, record.anchor)
+    if _MARKS in (unknown := record.supplement.unknown):
+        record.supplement.unknown = {name: each for name, each in unknown.items() if name != _MARKS}
+        with suppress(*DAMAGED):
+            _add_marks(record.tally, unknown[_MARKS])
     return record
+
+
+def _add_marks(tally: Tally, marks: list[Any]) -> None:
+    changes: dict[int, dict[str, Any]] = {
+        n: {"attempt": int(tries), "manual": bool(manual)} for n, tries, manual in marks
+    }
+    tally.history = [run._replace(**changes.get(run.number, {})) for run in tally.history]
 
 
 def _from_fields(fields: dict[str, Any]) -> Record:

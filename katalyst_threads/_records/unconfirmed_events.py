@@ -6,7 +6,7 @@ were kept, they would never be reported.
 
 from collections.abc import Iterable
 
-from .._rules.decisions import RunGivenUp, RunLost, ScheduleEvent, TicksMissed
+from .._rules.decisions import RunGivenUp, RunLost, ScheduleEvent, SkipCause, TicksSkipped
 from .._rules.record import Record
 
 
@@ -33,15 +33,18 @@ class UnconfirmedEvents:
 def _each_once(events: list[ScheduleEvent]) -> tuple[ScheduleEvent, ...]:
     """Remove duplicate events, keeping the last of each.
 
-    Missed ticks are matched by their first tick, because their lateness grows between findings.
+    Skipped ticks are matched by their first tick, because their lateness grows between findings.
     """
-    unique = {each.first if isinstance(each, TicksMissed) else each: each for each in events}
+    unique = {each.first if isinstance(each, TicksSkipped) else each: each for each in events}
     return tuple(unique.values())
 
 
 def _is_recorded(event: ScheduleEvent, record: Record) -> bool:
     if isinstance(event, RunLost):
-        return event.run.without_details() in record.tally.history
-    if isinstance(event, TicksMissed):
-        return event.first <= (record.supplement.missed_tick or 0)
+        return any(run[:6] == event.run[:6] for run in record.tally.history)
+    if isinstance(event, TicksSkipped):
+        is_missed = event.cause is SkipCause.MISSED
+        return event.first <= (
+            (record.supplement.missed_tick if is_missed else record.last_tick) or 0
+        )
     return isinstance(event, RunGivenUp) and event.tick == record.supplement.given_up_tick

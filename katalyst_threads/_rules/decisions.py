@@ -1,5 +1,6 @@
 """The decisions that the rules return when a process asks for a run, and their events."""
 
+from enum import Enum
 from typing import NamedTuple, TypeAlias
 
 import attrs
@@ -8,13 +9,25 @@ from .._base.time import Micros
 from .record import FinishedRun, Lease
 
 
-class TicksMissed(NamedTuple):
-    """The event of ticks that passed while no process could run them, and will not be made up."""
+class SkipCause(Enum):
+    """Why ticks were skipped, as the history says it."""
+
+    MISSED = "missed"
+    """They passed while no process could run them, and are past what the job makes up."""
+    LATE = "passed over, in downtime or behind a slow run"
+    """The job's own policy passes them over, so they are not logged."""
+    PAUSED = "dropped by a pause"
+
+
+class TicksSkipped(NamedTuple):
+    """The event of a stretch of ticks that will not run."""
 
     ticks: int
     first: Micros
     lateness: Micros
-    policy: str
+    """How long ago the first was due."""
+    cause: SkipCause
+    policy: str = ""
     """A sentence that says which missed ticks the job makes up."""
 
 
@@ -47,9 +60,19 @@ class CallNotRun(NamedTuple):
     """The failure that this counts as, unless the call was only skipped or put off."""
     is_summed_up: bool = False
     """Whether the log counts it with others of its kind, instead of giving it a line."""
+    skipped_tick: Micros | None = None
+    """The tick of a repeating call, if that was skipped."""
 
 
-ScheduleEvent: TypeAlias = TicksMissed | ScheduleRestarted | RunLost | RunGivenUp | CallNotRun
+class CallFailed(NamedTuple):
+    """The event of a call that has failed for good, although its body raised no error."""
+
+    run: FinishedRun
+
+
+ScheduleEvent: TypeAlias = (
+    TicksSkipped | ScheduleRestarted | RunLost | RunGivenUp | CallNotRun | CallFailed
+)
 
 
 @attrs.define

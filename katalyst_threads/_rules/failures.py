@@ -33,6 +33,10 @@ class Failures:
         """Make a copy that can be updated."""
         return attrs.evolve(self)
 
+    def known_runs(self) -> list[FinishedRun]:
+        """List all that it holds, for another's `update`."""
+        return [*filter(None, (self.last_success, self.first_failure)), *self.runs]
+
     def update(self, runs: Iterable[FinishedRun]) -> None:
         """Merge in runs, in any order. Of two versions of a run, keep the more detailed."""
         by_number = {run.number: run for run in self.runs}
@@ -45,7 +49,7 @@ class Failures:
                 self.last_success = run
         ordered = [by_number[number] for number in sorted(by_number)]
         since = self.last_success.number if self.last_success else 0
-        candidates = [self.first_failure, *ordered]
+        candidates = [*ordered, self.first_failure]
         failed = [run for run in candidates if run and run.failed and run.number > since]
-        self.first_failure = min(failed, key=lambda run: run.number, default=None)
+        self.first_failure = min(failed, key=lambda e: (e.number, not e.traceback), default=None)
         self.runs = tuple(ordered[-HISTORY:])

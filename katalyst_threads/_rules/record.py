@@ -28,6 +28,7 @@ class Outcome(StrEnum):
         CANCELLED: The body raised after its job was cancelled, replaced or stopped. With
             `at_least_once`, so is one that saw a stop or a replacement and returned.
         LOST: Its process died, or could not renew its lease in the store.
+        SKIPPED: No run began. Only `Scheduler.history` has this, for a stretch of ticks.
     """
 
     SUCCESS = "success"
@@ -35,6 +36,7 @@ class Outcome(StrEnum):
     TIMEOUT = "timeout"
     CANCELLED = "cancelled"
     LOST = "lost"
+    SKIPPED = "skipped"
 
 
 SUCCESS = Outcome.SUCCESS  # Looking up an enum's member is slow enough to show in the benchmark.
@@ -55,6 +57,8 @@ class FinishedRun(NamedTuple):
     interrupted: bool = False
     """Whether its process stopped, died or lost the lease, or the job was replaced."""
     key: str | None = None
+    attempt: int = 1
+    manual: bool = False
 
     @property
     def failed(self) -> bool:
@@ -120,6 +124,17 @@ class Lease:
         return tick is not None and previous is not None and previous >= tick
 
 
+class PendingRetry(NamedTuple):
+    """The failed attempt of a job's run that is going to be tried again."""
+
+    token: str
+    """The token of the run's lease. This is void once that has ended."""
+    attempt: FinishedRun
+    retry_at: Micros
+    """When the next attempt is due. This and the next are on the wall clock."""
+    failing_since: Micros
+
+
 @attrs.define
 class Supplement:
     """The part of a record that `at_least_once`, `missed` and the warnings need.
@@ -156,6 +171,12 @@ class Supplement:
     """The token of the lease whose holder is waiting under a concurrency limit now."""
     queued_attempt: int = 0
     """The number of the attempt that the holder of `queued_token` is waiting to begin."""
+    retried_attempts: int = 0
+    """How many failed attempts were to be followed by another."""
+    pending_retry: PendingRetry | None = None
+    paused_ticks: int = 0
+    """How many ticks a pause has dropped, from `first_paused_tick`, until a claim reports them."""
+    first_paused_tick: Micros | None = None
     unknown: Mapping[str, Any] = NO_FIELDS
     """Stored fields that a later release wrote."""
 

@@ -5,11 +5,9 @@ I/O, clock or lock. So a store can apply a rule again after a conflict, and a te
 through any order of events.
 """
 
-import re
-
 import attrs
 
-from .._base.time import HOUR, NEVER, SECOND, Micros
+from .._base.time import HOUR, NEVER, Micros
 from .decisions import (
     Decision,
     Finished,
@@ -17,12 +15,16 @@ from .decisions import (
     RunLost,
     ScheduleEvent,
     ScheduleRestarted,
+    SkipCause,
     Start,
-    TicksMissed,
+    TicksSkipped,
     WaitUntil,
 )
-from .record import FinishedRun, Lease, Outcome, Record, Supplement, Tally
-from .triggers import MAX_LATENESS, FixedRate, Trigger
+from .pauses import next_check_in_pause, report_paused_ticks
+from .record import FinishedRun, Lease, Outcome, Record, Supplement
+from .schedule import Schedule
+from .triggers import MAX_LATENESS, FixedRate
+from .waits import count_retries, pending_retry
 
 LONGEST_STEP_BACK = 3 * HOUR
 MOST_TRIES = 5
@@ -30,54 +32,6 @@ SUSPECT_AFTER = 2
 """How many times a run must be lost to be a suspect. A process starts suspects one at a time."""
 
 LOST = "The process that held this run died, froze or lost the store, and its lease ran out."
-
-
-@attrs.frozen
-class Schedule:
-    """A job's trigger, with the options that shift its ticks."""
-
-    name: str
-    trigger: Trigger
-    initial_delay: Micros = 0
-    jitter: Micros = 0
-    at_least_once: bool = False
-    starts_paused: bool = False
-    """Whether the job counts as paused until it has a record."""
-    identity: str | None = attrs.field(
-        init=False, default=attrs.Factory(lambda self: self.trigger.identity, takes_self=True)
-    )
-    """The trigger's `identity`, cached because it is too slow to compute at every run."""
-    _in_words: str | None = attrs.field(init=False, default=None, eq=False)
-
-    @property
-    def in_words(self) -> str:
-        """The trigger as text, the same in every process. Each poll asks, so it is cached."""
-        if self._in_words is None:
-            # A tzinfo without a name prints its address, which is another in each process.
-            object.__setattr__(self, "_in_words", re.sub(r" at 0x\w+", "", str(self.trigger)))
-        return self._in_words or ""
-
-    @property
-    def makes_up_ticks(self) -> bool:
-        """Whether the job has asked for the ticks that were missed in downtime."""
-        return self.at_least_once or self.trigger.runs_all_missed
-
-    def new_record(self) -> Record:
-        """Return the record of a job that has none yet."""
-        return Record(tally=Tally(paused=self.starts_paused))
-
-    def next_tick(self, record: Record) -> Micros | None:
-        """Return the first tick that is not used up. The record must have its anchor."""
-        return self.trigger.next(record, (record.anchor or 0) + self.initial_delay)
-
-    def start_of(self, record: Record, tick: Micros) -> Micros:
-        """Return a tick plus its jitter. The jitter is a hash, so all processes agree on it."""
-        if not self.jitter:
-            return tick
-        import hashlib  # It loads OpenSSL, which is slow, and few jobs have jitter.
-
-        digest = hashlib.sha256(f"{self.name} {record.anchor} {tick}".encode()).digest()
-        return tick + int.from_bytes(digest) % self.jitter
 
 
 @attrs.define
@@ -108,6 +62,8 @@ def claim(record: Record, schedule: Schedule, now: Micros, claimant: Claimant) -
         if now < lease.until or not claimant.may_take_over:
             return WaitUntil(lease.until)
         events, may_have_missed_ticks = _end_expired_lease(record, lease), True
+    if record.supplement.paused_ticks:
+        events += report_paused_ticks(record, now)
     tick = None
     if record.supplement.run_requested:
         record.supplement.run_requested, record.supplement.request_token = False, claimant.token
@@ -115,10 +71,10 @@ def claim(record: Record, schedule: Schedule, now: Micros, claimant: Claimant) -
         if record.anchor is None:
             record.anchor = now
         if record.tally.paused:
-            at = _next_check_in_pause(record, schedule, now)
+            at = next_check_in_pause(record, schedule, now)
             return Finished(events) if at is None else WaitUntil(at, events)
-        tick, start, missed = skip_late_ticks(record, schedule, now, may_have_missed_ticks)
-        events += missed
+        tick, start, skipped = skip_late_ticks(record, schedule, now, may_have_missed_ticks)
+        events += skipped
         if schedule.at_least_once and (unfinished := record.supplement.unfinished_tick) is not None:
             if record.supplement.tries < MOST_TRIES:
                 return Start(_lease_for_repeat(record, unfinished, now, claimant), events)
@@ -198,28 +154,30 @@ def register_dates(record: Record, schedule: Schedule, now: Micros) -> None:
 
 def skip_late_ticks(
     record: Record, schedule: Schedule, now: Micros, may_have_missed_ticks: bool
-) -> tuple[Micros | None, Micros, tuple[TicksMissed, ...]]:
+) -> tuple[Micros | None, Micros, tuple[TicksSkipped, ...]]:
     """Use up the late ticks that will not run.
 
-    Return the next tick, its start with jitter, and the events for any ticks that were missed.
+    Return the next tick, its start with jitter, and the events for any ticks that were skipped.
     """
-    missed: tuple[TicksMissed, ...] = ()
+    skipped: tuple[TicksSkipped, ...] = ()
     trigger, earliest = schedule.trigger, (record.anchor or 0) + schedule.initial_delay
     while (tick := trigger.next(record, earliest)) is not None:
         start = schedule.start_of(record, tick) if schedule.jitter else tick
         if tick == record.supplement.queued_tick and trigger.has_max_lateness:
             # It was on time when it was queued, so waiting has not made it too late.
-            return tick, start, missed
+            return tick, start, skipped
         if now < start or not (
             skip := trigger.skip(record, tick, now, start - tick, may_have_missed_ticks)
         ):
-            return tick, start, missed
+            return tick, start, skipped
         record.last_tick = skip.through
         record.tally.skipped += skip.ticks
+        event = TicksSkipped(skip.ticks, tick, now - tick, SkipCause.LATE)
         if skip.missed:
             record.supplement.missed_tick = skip.through
-            missed += (TicksMissed(skip.ticks, tick, now - tick, trigger.missed_rule()),)
-    return None, NEVER, missed
+            event = event._replace(cause=SkipCause.MISSED, policy=trigger.missed_rule())
+        skipped += (event,)
+    return None, NEVER, skipped
 
 
 def renew(record: Record, token: str, until: Micros) -> bool:
@@ -248,8 +206,10 @@ def release(record: Record, token: str, ended: Micros, run: FinishedRun | None) 
     lease = record.lease
     if lease is None or lease.token != token:
         return
+    if run and run.attempt > 1:
+        count_retries(record, run.attempt - 1)  # In case the store was away during a wait.
     record.lease, supplement = None, record.supplement
-    supplement.excused_token = None
+    supplement.excused_token = supplement.pending_retry = None
     if lease.tick is not None and lease.tick == supplement.unfinished_tick:
         _note_end_of_try(supplement, lease, ended, run)
     if supplement.request_token or supplement.queued_token or supplement.queued_tick is not None:
@@ -263,38 +223,6 @@ def release(record: Record, token: str, ended: Micros, run: FinishedRun | None) 
         record.last_tick = lease.previous_tick
 
 
-def enter_queue(record: Record, token: str, attempt: int) -> bool:
-    """Note that the lease's holder waits under a concurrency limit.
-
-    Return false if `token` no longer holds the lease.
-    """
-    lease, supplement = record.lease, record.supplement
-    if lease is None or lease.token != token:
-        return False
-    supplement.queued_token, supplement.queued_attempt = token, attempt
-    if attempt == 1 and lease.tick is not None and not lease.is_repeat:
-        supplement.queued_tick = lease.tick
-    return True
-
-
-def leave_queue(record: Record, token: str, attempt: int, started: Micros) -> bool:
-    """End a wait under a concurrency limit, and tell whether the attempt may begin.
-
-    `started` is the lease's new start, moved forward so that its duration excludes the waits.
-    """
-    lease = record.lease
-    if lease is None or lease.token != token:
-        return False
-    if record.tally.paused and attempt == 1 and lease.tick is not None:
-        return False
-    lease.started, record.supplement.queued_token, record.supplement.queued_attempt = (
-        started,
-        None,
-        0,
-    )
-    return True
-
-
 def request_run(record: Record, schedule: Schedule) -> bool:
     """Store a request for an extra run, which any process may start.
 
@@ -304,13 +232,6 @@ def request_run(record: Record, schedule: Schedule) -> bool:
         return False
     record.supplement.run_requested = True
     return True
-
-
-def set_paused(record: Record, schedule: Schedule, now: Micros, paused: bool) -> None:
-    """Pause, or resume and drop the ticks that have passed."""
-    if record.tally.paused and not paused:
-        _drop_passed_ticks(record, schedule, now)
-    record.tally.paused = paused
 
 
 def _restart_after_step_back(
@@ -404,30 +325,8 @@ def _end_expired_lease(record: Record, lease: Lease) -> tuple[RunLost, ...]:
     scheduled = lease.started if lease.tick is None else lease.tick
     duration = lease.until - lease.started
     run = FinishedRun(record.tally.runs + 1, scheduled, lease.started, duration, Outcome.LOST, LOST)
-    record.tally.add(run)
-    record.lease = None
+    pending = pending_retry(record)
+    attempt = pending.attempt.attempt + (pending.retry_at < lease.until) if pending else 1
+    record.tally.add(run := run._replace(attempt=attempt, manual=lease.tick is None))
+    record.lease = record.supplement.pending_retry = None
     return (RunLost(run._replace(process=lease.process, interrupted=True)),)
-
-
-def _drop_passed_ticks(record: Record, schedule: Schedule, now: Micros) -> None:
-    """Use up the ticks that should have started by now."""
-    if record.anchor is None or not schedule.trigger.repeats:
-        return
-    tick = schedule.next_tick(record)
-    if tick is not None and schedule.start_of(record, tick) <= now:
-        last = schedule.trigger.latest(tick, now)
-        delayed_by_jitter = schedule.start_of(record, last) > now
-        record.last_tick = schedule.trigger.latest(tick, last - 1) if delayed_by_jitter else last
-
-
-def _next_check_in_pause(record: Record, schedule: Schedule, now: Micros) -> Micros | None:
-    """Return the first time at which the job would run, if another process resumed it now."""
-    if schedule.at_least_once and record.supplement.unfinished_tick is not None:
-        return now + 5 * SECOND
-    resumed = record.copy()
-    _drop_passed_ticks(resumed, schedule, now)
-    tick = schedule.next_tick(resumed)
-    if tick is None:
-        return None
-    start = schedule.start_of(resumed, tick)
-    return start if start > now else now + 5 * SECOND

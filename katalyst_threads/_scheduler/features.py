@@ -4,7 +4,7 @@ Stores, tasks and limits are imported when first needed, which halves the time o
 """
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from .._base.helper_thread import HelperThread
@@ -22,6 +22,7 @@ from ..stores._store import Store
 if TYPE_CHECKING:
     from .._fleet.directory import ProcessDirectory
     from .._fleet.poller import Poller
+    from .._history.log import HistoryLog
     from .._limits.concurrency import Limiters
     from .._shared.shared_store import SharedStore
     from .._shared.store_client import StoreClient
@@ -38,7 +39,7 @@ class Features(Runtime):
         self.store = store
         """The store of the settings, or `None` while the scheduler is under test."""
         self.memory: MemoryStore | None = None
-        """Holds the calls of tasks if there is no store."""
+        """Holds the calls of tasks and the long history if there is no store."""
         self.client: StoreClient | None = None
         self.directory: ProcessDirectory | None = None
         self.poller: Poller | None = None
@@ -49,6 +50,8 @@ class Features(Runtime):
         self._records: Source = self._local
         self._tasks: TaskSource | None = None
         self._limiters: Limiters | None = None
+        self.history_log: HistoryLog | None = None
+        self._in_memory: SharedStore | None = None
         self._making = threading.Lock()
         if store:
             self._use_store(store)
@@ -83,6 +86,23 @@ class Features(Runtime):
                 self._tasks = self._tasks or self._make_task_source()
         return self._tasks
 
+    def history(self) -> "HistoryLog":
+        """Return the long history, which is made on first use."""
+        if self.history_log is None:
+            from .._history.log import HistoryLog
+
+            with self._making:
+                most = 1_000_000 if self._shared else 10_000
+                self.history_log = self.history_log or HistoryLog(self._store_or_memory(), most)
+        return self.history_log
+
+    def prepare(self, worker: Worker) -> Sequence[HelperThread]:
+        """Prepare for a job that starts here, and return the threads it needs beside its own."""
+        if not (keep := worker.context.keep):
+            return worker.source.helpers
+        self.history().pruner.begin(worker.name, keep)
+        return [*worker.source.helpers, self.history().outbox]
+
     def store_helpers(
         self, list_workers: Callable[[], tuple[list[Worker], list[Worker]]], *, has_heartbeat: bool
     ) -> list[HelperThread]:
@@ -108,13 +128,18 @@ class Features(Runtime):
         self._records = RecordSource(shared, self.settings.zone, self.name)
 
     def _make_task_source(self) -> "TaskSource":
-        from .._shared.shared_store import SharedStore
         from .._tasks.control import TaskSource
+
+        shared, log = self._store_or_memory(), self.settings.log
+        return TaskSource(shared, self.name, log, is_shared=shared is self._shared)
+
+    def _store_or_memory(self) -> "SharedStore":
+        from .._shared.shared_store import SharedStore
         from ..stores._sqlite.memory import MemoryStore
 
-        if self._shared:
-            return TaskSource(self._shared, self.name, self.settings.log, is_shared=True)
+        if shared := self._shared or self._in_memory:
+            return shared
         self.memory = self.memory or MemoryStore()
-        in_memory = SharedStore(self.memory, self.settings.clock, self.log_thread)
-        in_memory.client.keep_connections()
-        return TaskSource(in_memory, self.name, self.settings.log, is_shared=False)
+        self._in_memory = SharedStore(self.memory, self.settings.clock, self.log_thread)
+        self._in_memory.client.keep_connections()
+        return self._in_memory

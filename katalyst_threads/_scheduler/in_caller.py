@@ -18,7 +18,7 @@ from .._engine.loop import JobLoop, RunRequest
 from .._engine.run_context import RunState
 from .._engine.settings import HostContext
 from .._rules.decisions import CallNotRun
-from .._tasks.call_format import decode_call
+from .._tasks.call_format import failed_attempt
 from .._tasks.call_writer import CallChange
 from .._tasks.declaration import TaskJob, is_task
 from .._tasks.state import TaskState
@@ -26,6 +26,8 @@ from .._tasks.transactions.django import commit_in_test
 from ..stores._calls import WAITING, CallRow
 from .features import Features
 from .supervisor import Supervisor
+
+_MOST_ATTEMPTS = 100_000
 
 _Found: TypeAlias = tuple[TaskJob, CallRow]
 
@@ -61,11 +63,16 @@ def run_eagerly(supervisor: Supervisor, job: TaskJob, change: CallChange) -> Non
         process = Features(supervisor.settings, supervisor.events, None)
     source = process.tasks()
     task = source.call_client.task(job.name)
-    row = change.row.due_at(change.timing.first_due(change.asked.wall))
-    source.call_client.write(lambda table: table.put(task.key, row, change.replace))
+    row = (put := source.writer.as_put(change)).row
+    source.call_client.write(lambda table: table.put(*put))
     source.call_client.has_seen_priorities |= bool(row.lane)
-    if not task.history.paused:
-        _attempt(process, attrs.evolve(job, config=attrs.evolve(job.config, retry=None)), row)
+    job = attrs.evolve(job, config=attrs.evolve(job.config, retry=None))
+    while not task.history.paused and _attempt(process, job, row):
+        # The body may have enqueued its own key again, which had to wait for its end.
+        again = source.call_client.get(task, row.key)
+        if not again or again.schedule or again.due > source.call_client.time(task).now:
+            break
+        row = again
 
 
 def run_recorded(supervisor: Supervisor, until: Micros | None) -> int:
@@ -74,7 +81,7 @@ def run_recorded(supervisor: Supervisor, until: Micros | None) -> int:
     store_clock = process.tasks().call_client.client.store_clock
     ahead = store_clock.ahead
     try:
-        while True:
+        while attempts < _MOST_ATTEMPTS:
             commit_in_test()
             tasks = _unpaused_tasks(supervisor)
             if found := _first_due(process, tasks, max(until or 0, store_clock.estimate())):
@@ -88,6 +95,10 @@ def run_recorded(supervisor: Supervisor, until: Micros | None) -> int:
                 return attempts
     finally:
         store_clock.ahead = ahead
+    raise SchedulerStateError(
+        f"run_calls() has made {attempts:,} attempts, and calls are still due. A call that "
+        "schedules itself needs after=, because until= does not move datetime.now()."
+    )
 
 
 def _unpaused_tasks(supervisor: Supervisor) -> dict[TaskState, TaskJob]:
@@ -109,16 +120,12 @@ def _first_retry(process: Features, tasks: dict[TaskState, TaskJob]) -> _Found |
         for task, job in tasks.items()
         if job.config.retry
         for row in process.tasks().call_client.rows(task, WAITING)
-        if _waits_for_retry(row)
+        if failed_attempt(row)
     )
 
 
 def _earliest(calls: Iterable[_Found]) -> _Found | None:
     return min(calls, key=lambda found: (found[1].wake, found[1].revision), default=None)
-
-
-def _waits_for_retry(row: CallRow) -> bool:
-    return bool(row.state and decode_call(row, with_args=False).state.failed_attempts)
 
 
 def _attempt(process: Features, job: TaskJob, row: CallRow | None) -> bool:
@@ -130,6 +137,7 @@ def _attempt(process: Features, job: TaskJob, row: CallRow | None) -> bool:
     ]
     settings = attrs.evolve(settings, around=tuple(around), monitors=(*settings.monitors, catcher))
     thread = _Caller(job.config, None, settings, Cancellation(), settings.log)
+    thread.waiter = settings.clock.waiter_for_test(job.name)
     thread.has_succeeded = True  # Or each call would be logged as the task's first success.
     ledger = process.tasks().ledger_for_test(job, thread)
     try:

@@ -25,6 +25,8 @@ class Host(NamedTuple):
     """Whether this process forks the workers, which inherit the calls that it has in memory."""
     is_eager: Callable[[], bool] = lambda: False
     """Tells whether a call that is due now runs on the thread that schedules it."""
+    is_recording: bool = False
+    """Whether an `atomic()` block that has ended counts as committed, even in a `TestCase`."""
 
 
 class Placement(NamedTuple):

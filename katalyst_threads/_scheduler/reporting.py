@@ -18,17 +18,22 @@ from .._tasks.declaration import is_task
 from .supervisor import Supervisor
 
 
-def report_on(supervisor: Supervisor, *, in_command: bool = False) -> Report:
-    """Read the store, and report on every job. A command's process will never run them."""
+def report_on(
+    supervisor: Supervisor, *, in_command: bool = False, only: str | None = None
+) -> Report:
+    """Read the store, and report on every job or `only` one. A command will never run them."""
     process, stale = supervisor.process(), set[str]()
     with process.lock:
-        workers, live = list(supervisor.registry.latest.values()), supervisor.registry.live.copy()
+        registry, live = supervisor.registry, supervisor.registry.live.copy()
+        workers = list(registry.latest.values()) if only is None else [registry.named(only)]
     with process.client.pool.reusing_connections() if process.client else nullcontext():
         for source, controls in by_source(workers).items():
             stale |= source.refresh(controls)
         processes, warnings = _read_processes(supervisor)
     if process.client and (clock_warning := process.client.clock_warning):
         warnings += (clock_warning,)
+    if process.history_log and (refusal := process.history_log.refusal):
+        warnings += (f"No history is kept. {refusal}",)
     by_job = whereabouts_of([worker.name for worker in workers], processes or ())
     starts_by_hand = not (in_command or supervisor.host.is_web_app or supervisor.started)
     jobs = []

@@ -2,9 +2,9 @@
 
 import multiprocessing
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
-from datetime import tzinfo
+from datetime import datetime, tzinfo
 from types import EllipsisType
 from typing import TYPE_CHECKING, Self, TypedDict, Unpack
 
@@ -19,8 +19,10 @@ from .._engine.monitors import Monitor
 from .._engine.run_context import CURRENT_ATTEMPT
 from .._engine.settings import Around, Listener, Propagated, Settings, as_propagated
 from .._jobs.job import Job, as_jobs
-from .._jobs.options import ConcurrencyLimit, check_concurrency
-from .._jobs.reports import Health, JobStatus, ProcessStatus
+from .._jobs.options import ConcurrencyLimit, check_concurrency, optional_duration
+from .._jobs.reports import Health, JobStatus, ProcessStatus, RunRecord
+from .._rules.record import Outcome
+from .._tasks.call_options import Key
 from .._tasks.declaration import TaskJob
 from .._tasks.decorators import Decorators
 from ..stores._store import Store, backend_of
@@ -57,6 +59,7 @@ class SchedulerOptions(TypedDict, total=False):
     skip_tags: str | Iterable[str] | None
     concurrency: ConcurrencyLimit | None
     propagate: Iterable[Propagated]
+    keep: Duration | None
 
 
 class Scheduler(Decorators):
@@ -81,6 +84,7 @@ class Scheduler(Decorators):
         concurrency: The limit of every job that has none of its own.
         propagate: `ContextVar`s whose values travel with a task's calls, and functions that each
             return a dict of further headers.
+        keep: How long finished work is remembered, for every job that has no `keep` of its own.
 
     Raises:
         SchedulerConfigurationError: If an option is wrong, or two jobs have the same name.
@@ -108,6 +112,7 @@ class Scheduler(Decorators):
         skip_tags: str | Iterable[str] | None = None,
         concurrency: ConcurrencyLimit | None = None,
         propagate: Iterable[Propagated] = (),
+        keep: Duration | None = None,
     ) -> None:
         if not isinstance(clock, Clock | None):
             raise SchedulerConfigurationError(f"clock must be a VirtualClock; got {show(clock)}.")
@@ -122,6 +127,7 @@ class Scheduler(Decorators):
             monitors=as_monitors(monitors),
             concurrency=check_concurrency(concurrency, "concurrency"),
             propagate=as_propagated(propagate),
+            keep=optional_duration(keep, "keep"),
             scheduler=self,
         )
         for factory in settings.around:
@@ -307,6 +313,7 @@ class Scheduler(Decorators):
             "skip_tags": self._supervisor.placement.skip,
             "concurrency": settings.concurrency,
             "propagate": settings.propagate,
+            "keep": settings.keep,
         }
         copy = Scheduler(jobs, **(options | overrides))
         copy._copied_from = (*self._copied_from, self)
@@ -320,6 +327,39 @@ class Scheduler(Decorators):
         from .reporting import report_on
 
         return tuple(job.status for job in report_on(self._supervisor).jobs)
+
+    def history(
+        self,
+        name: str,
+        *,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        key: Key | None = None,
+        outcome: Outcome | str | None = None,
+    ) -> Iterator[RunRecord]:
+        """Iterate over what a job has done, newest first, reading a page at a time.
+
+        With `keep` that is every attempt and each stretch of skipped ticks. Without, it is the runs
+        that `status` knows.
+
+        Args:
+            name: The job's name.
+            since: Only what started at this time or later. A naive one is in the job's zone.
+            until: Only what started before this time.
+            key: Only the runs of the call with this key.
+            outcome: Only what ended in this way, such as "failure".
+
+        Raises:
+            JobNotFoundError: If there is no such job.
+            SchedulerConfigurationError: If a filter is wrong.
+            SchedulerStateError: From the iterator, if the store is unavailable.
+
+        Example:
+            >>> next(scheduler.history("invoice", key=customer_id, outcome="success"), None)
+        """
+        from .history import history_of
+
+        return history_of(self._supervisor, name, since, until, key, outcome)
 
     def health(self) -> Health:
         """Say what needs attention, if anything. Like `status`, it reads the store."""

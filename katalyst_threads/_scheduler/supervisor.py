@@ -62,7 +62,7 @@ class Supervisor:
         self._process = Features(settings, self.events, settings.store)
         self._next_process: dict[tuple[int, bool], Features] = {}
         self._started_in: int | None = None
-        self._asked_to_start = False
+        self._asked_to_start = self._keeps_history = False
         self._threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
         subscribe_log(self.events)
         subscribe_listeners(self.events, settings)
@@ -123,6 +123,8 @@ class Supervisor:
                 )
                 for job in jobs
             ]
+            if not self._keeps_history and any(worker.context.keep for worker in workers):
+                self._subscribe_history()
             if self.started:
                 self._start_workers(workers, spawn)
             for worker in replaced.values():
@@ -298,6 +300,12 @@ class Supervisor:
             if self.stopped:
                 self.stop()  # stop() ran during the block, and missed these jobs.
 
+    def _subscribe_history(self) -> None:
+        from .._history.recorder import subscribe_history
+
+        self._keeps_history = True
+        subscribe_history(self.events, lambda: self._process.history())
+
     def _cancel_with_predecessors(self, worker: Worker, reason: CancelReason) -> None:
         """Cancel a job, and any job that it replaced whose run was left to finish."""
         if worker.active:
@@ -312,7 +320,7 @@ class Supervisor:
         process, threads = self._process, []
         workers = [each for each in workers if self.placement.includes(each.job)]
         needed = dict.fromkeys(
-            [*helpers, *(e for worker in workers for e in worker.source.helpers)]
+            [*helpers, *(e for worker in workers for e in process.prepare(worker))]
         )
         new_helpers = [each for each in needed if each not in process.running_helpers]
         for helper in new_helpers:

@@ -26,7 +26,11 @@ def task_calls(supervisor: Supervisor, job: TaskJob) -> "TaskCalls":
         host = _TaskHost(supervisor, job, process)
         calls = TaskCalls(job, process.tasks(), supervisor.settings, host)
         process.task_calls[job.name] = calls
-    if process.client and not supervisor.stopped:
+    if supervisor.host.is_recording:
+        from .._tasks.transactions.django import commit_in_test
+
+        commit_in_test()
+    elif process.client and not supervisor.stopped:
         process.client.keep_connections()
     return calls
 

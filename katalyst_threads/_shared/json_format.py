@@ -19,7 +19,7 @@ Fields: TypeAlias = dict[str, Any]
 
 FORMAT = 1
 
-DAMAGED = (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError)
+DAMAGED = (ValueError, TypeError, KeyError, AttributeError, RecursionError, ArithmeticError)
 """What reading a damaged text can raise."""
 
 to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode

@@ -24,6 +24,7 @@ class Outbox(HelperThread):
         super().__init__("katalyst-outbox", "makes delayed writes", client.clock, client.log)
         self._pool = client.pool
         self._lock = threading.Lock()
+        self._last_requests: list[Request] = []
         self._due: dict[Request, Micros] = {}
 
     def send_by(self, request: Request, when: Micros) -> None:
@@ -36,6 +37,10 @@ class Outbox(HelperThread):
     def send_after(self, request: Request, delay: Micros) -> None:
         """Call `request` after `delay`, unless it is due earlier already."""
         self.send_by(request, self._clock.monotonic_us() + delay)
+
+    def send_at_end(self, request: Request) -> None:
+        """Call `request` once more as the outbox stops, after the last job has ended."""
+        self._last_requests.append(request)
 
     def send_and_wait(self, request: Request, deadline: Deadline) -> None:
         """Have `request` called now, and wait for that until the deadline at most."""
@@ -52,6 +57,8 @@ class Outbox(HelperThread):
         """Send requests, and keep the store's connections open, for as long as that is `needed`."""
         self._pool.keep_connections(True)
         super().serve(needed)
+        for request in self._last_requests:
+            request()
         self._pool.keep_connections(False)
 
     def _work(self) -> Micros:

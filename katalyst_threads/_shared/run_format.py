@@ -18,10 +18,7 @@ def encode_failures(failures: Failures) -> str:
             "anchor": failures.anchor,
             "total": failures.total,
             "runs": [run_to_json(run) for run in failures.runs],
-            **{
-                name: run and run_to_json(run._replace(traceback=None))
-                for name, run in marks.items()
-            },
+            **{name: run and run_to_json(run) for name, run in marks.items()},
         }
     )
 
@@ -45,10 +42,13 @@ def _failures_from(fields: dict[str, Any]) -> Failures:
 
 def run_to_json(run: FinishedRun) -> dict[str, Any]:
     """Return a run with all its details, as JSON's types."""
-    return run._asdict()
+    fields = run._asdict()
+    if run.attempt == 1 and not run.manual:
+        del fields["attempt"], fields["manual"]
+    return fields
 
 
 def run_from_json(fields: dict[str, Any]) -> FinishedRun:
     """Read what `run_to_json` returned, or raise `TypeError`, `KeyError` or `ValueError`."""
-    fields = fields | {"outcome": Outcome(fields["outcome"])}
+    fields = {"attempt": 1, "manual": False} | fields | {"outcome": Outcome(fields["outcome"])}
     return FinishedRun(*(take(fields, name, kind) for name, kind in _RUN_TYPES.items()))

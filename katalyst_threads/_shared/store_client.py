@@ -16,7 +16,7 @@ from .._base.clock import Clock, Deadline
 from .._base.errors import SchedulerConfigurationError, SchedulerStateError
 from .._base.log_thread import LogThread
 from .._base.time import SECOND, format_approximate, micros
-from ..stores._store import Store, backend_of
+from ..stores._store import Store, backend_of, key_in
 from .batch import AnyChange, Batch, DocumentLocked
 from .connection_pool import ConnectionPool, StoreUnavailable
 from .document import Change, Document
@@ -102,6 +102,13 @@ class StoreClient:
         if change.error is not None:
             raise change.error
         return change.result
+
+    def read_time(self) -> None:
+        """Bring the estimate of the store's time up to date, if it is not."""
+        document = Document[dict[str, str]](
+            key_in(self.store, "\ttime"), lambda *_: {}, lambda _: ("", None)
+        )
+        self.store_clock.now(lambda: self.apply_or_raise([document.read()]))
 
     def recheck_locks(self, documents: Iterable[Document[Any]]) -> None:
         """Find out whether documents that were locked still are, which only a write can show."""

@@ -30,9 +30,11 @@ class StoredFailures:
             lambda failures: (encode_failures(failures), None),
         )
 
-    def add(self, run: FinishedRun) -> None:
-        """Keep a run that did not succeed, until it is saved."""
-        self.unsaved = (*self.unsaved[-19:], run)
+    def add(self, *runs: FinishedRun) -> None:
+        """Keep runs that did not succeed until they are saved, with the success before them."""
+        merged = Failures()
+        merged.update((*self.unsaved, *runs))
+        self.unsaved = tuple(merged.known_runs())
 
     def write(self, tally: Tally, anchor: Micros | None) -> Change[Failures, None] | None:
         """Return the change that saves the unsaved runs which are in the record, if any are."""

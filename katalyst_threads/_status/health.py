@@ -2,13 +2,22 @@
 
 from collections.abc import Iterator
 
-from .._base.time import MINUTE, Micros, as_datetime, format_approximate, micros
+from .._base.time import (
+    MINUTE,
+    NEVER,
+    Micros,
+    as_datetime,
+    format_approximate,
+    format_duration,
+    micros,
+)
 from .._engine.facts import JobFacts
 from .._fleet.poller import BY_HANDLE
 from .._rules.record import FinishedRun, Outcome
 from .._rules.rules import MOST_TRIES
 
 _FAILURES_IN_A_ROW = 3
+_LONG_BACKLOG = 15 * MINUTE
 _GIVEN_UP_SHOWS_FOR = 10 * MINUTE
 """The least time for which a given-up tick is reported, so that the next success cannot hide it."""
 _TIME_FOR_MONITORS = MINUTE
@@ -44,7 +53,7 @@ def _problems(job: JobFacts, here: str) -> Iterator[str]:
     needs_process = job.is_shared and _is_wanted(job) and not job.has_no_run_left
     if needs_process and not (job.is_run or job.is_stale):
         yield "is run by no live process"
-    if tally.consecutive_failures >= _FAILURES_IN_A_ROW:
+    if tally.consecutive_failures >= _FAILURES_IN_A_ROW and not job.streak_is_over:
         yield f"has failed {tally.consecutive_failures} times in a row"
     if (tick := _given_up_tick(job)) is not None:
         yield f"gave up its run for {_when(tick)}, after losing it {MOST_TRIES} times"
@@ -52,6 +61,8 @@ def _problems(job: JobFacts, here: str) -> Iterator[str]:
         yield "lost its last run"
     if late := job.stalled_calls:
         yield f"has calls {format_approximate(late)} overdue, and none has started for a minute"
+    if job.max_backlog is not None and (job.backlog or 0) > job.max_backlog:
+        yield f"{_about_backlog(job)}, past its max_backlog of {format_duration(job.max_backlog)}"
     # A time limit says how long a run may take, so only a run without one makes its job overdue.
     should_run = job.is_run and _is_wanted(job) and not (tally.paused or job.is_queued)
     if should_run and time_left is None and job.lateness >= MINUTE:
@@ -69,6 +80,13 @@ def _warnings(job: JobFacts) -> Iterator[str]:
     history, running_for = job.history, job.running_for
     if history and (warning := _about_last_run(job, history[-1])):
         yield warning
+    if job.retrying and job.failing_for >= MINUTE:
+        yield (
+            f"has had attempts fail for {format_approximate(job.failing_for)} with no success, "
+            f"and is retrying: {str(job.retrying.error).rstrip('.')}"
+        )
+    if _LONG_BACKLOG < (job.backlog or 0) <= (job.max_backlog or NEVER):
+        yield _about_backlog(job)
     if job.failed_calls:
         yield f"has {job.failed_calls:,} failed call(s)"
     if job.missed_at is not None:
@@ -82,6 +100,11 @@ def _warnings(job: JobFacts) -> Iterator[str]:
             )
     if where := [name for name, cause in job.ended_in if cause == BY_HANDLE]:
         yield f"was cancelled in {', '.join(where)}"
+
+
+def _about_backlog(job: JobFacts) -> str:
+    words = "is paused, and has" if job.tally.paused else "has"
+    return f"{words} a backlog: a due call has waited for {format_approximate(job.backlog or 0)}"
 
 
 def _about_last_run(job: JobFacts, run: FinishedRun) -> str | None:

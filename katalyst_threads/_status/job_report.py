@@ -104,6 +104,10 @@ def _status(job: JobFacts) -> JobStatus:
         waiting_calls=job.waiting_calls,
         failed_calls=job.failed_calls,
         stale=job.is_stale,
+        failed_attempts=tally.failures + tally.timeouts + job.retried_attempts,
+        retrying=job.retrying and run_record(name, job.retrying),
+        backlog=None if job.backlog is None else as_timedelta(job.backlog),
+        first_failure=failure and run_record(name, failure),
     )
 
 

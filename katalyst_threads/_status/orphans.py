@@ -6,8 +6,9 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from .._base.errors import JobNotFoundError, SchedulerStateError, show
-from .._base.time import MINUTE, Micros, as_datetime, format_approximate
+from .._base.time import MINUTE, NEVER, Micros, as_datetime, format_approximate
 from .._records.record_format import decode_with_supplement, encode_with_supplement
+from .._shared.connection_pool import StoreRefused
 from .._shared.document import Document
 from .._shared.store_client import StoreClient
 from .._tasks.record_format import decode_task, encode_task
@@ -38,7 +39,7 @@ class Orphans:
         keys, surveys = _keys_by_name(client), _undeclared_tasks(client, declared)
         records = _read_records(client, {name: keys[name] for name in keys.keys() - declared})
         orphans = []
-        for name in sorted({*records, *surveys}):
+        for name in sorted({*records, *surveys, *(_names_with_history(client) - declared)}):
             counts = surveys[name].counts if name in surveys else (0, 0, 0)
             runs = [
                 run.started for each in records.get(name, ()) for run in each.tally.history[-1:]
@@ -51,7 +52,7 @@ class Orphans:
         return orphans
 
     def remove(self, name: str) -> Orphan:
-        """Delete an orphan's records and calls, and return it as it was."""
+        """Delete an orphan's records, calls and history, and return it as it was."""
         client = self._client
         orphans = {each.name: each for each in self.find()}
         if name in (declared := self._declared()):
@@ -75,10 +76,15 @@ class Orphans:
                 "was removed. Stop that process first."
             )
         task = key_in(client.store, name)
-        has_calls = bool(orphans[name].waiting_calls or orphans[name].failed_calls)
+        has_calls = survey is not None or f"{task}\ttask" in keys
         while has_calls:
             has_calls = client.pool.use(
                 lambda connection: connection.call_table.clear(task), urgent=False
+            )
+        has_history = name in _names_with_history(client)
+        while has_history:
+            has_history = client.pool.use(
+                lambda connection: connection.run_table.delete_before(task, NEVER), urgent=False
             )
         client.pool.use(lambda connection: connection.delete(keys), urgent=False)
         if name in _keys_by_name(client):
@@ -110,6 +116,14 @@ def _undeclared_tasks(client: StoreClient, declared: set[str]) -> dict[str, Surv
         lambda each: each.call_table.survey(tasks, True), urgent=False, writes=False
     )
     return {task.removeprefix(prefix): each for task, each in zip(tasks, found, strict=True)}
+
+
+def _names_with_history(client: StoreClient) -> set[str]:
+    prefix = key_in(client.store, "")
+    with suppress(StoreRefused):  # This user has no access to a table that it does not need.
+        jobs = client.pool.use(lambda each: each.run_table.jobs(prefix), urgent=False, writes=False)
+        return {job.removeprefix(prefix) for job in jobs}
+    return set()
 
 
 def _keys_by_name(client: StoreClient) -> dict[str, list[str]]:

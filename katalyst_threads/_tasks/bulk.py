@@ -115,7 +115,11 @@ class Block:
                 self._groups[None].changes += changes
 
     def _write_group(self, scope: Hashable) -> None:
-        if (group := self._groups.pop(scope, None)) and (changes := group.unwritten()):
+        if not (group := self._groups.pop(scope, None)):
+            return
+        # Django refuses any query after `set_rollback(True)`, as at the end of a dry run.
+        is_doomed = group.transaction and getattr(group.transaction.owner, "needs_rollback", False)
+        if not is_doomed and (changes := group.unwritten()):
             self._pass_on_with_earlier(changes, group.transaction)
 
     def _pass_on_with_earlier(
@@ -147,6 +151,10 @@ class OpenBlocks(threading.local):
     def submit(self, changes: Sequence[CallChange], transaction: Transaction | None) -> None:
         """Give changes to this thread's innermost block or, outside any, write them."""
         (self.blocks[-1].submit if self.blocks else self._write)(changes, transaction)
+
+    def holds(self, task_key: str, key: str) -> bool:
+        """Tell whether this thread has gathered a change to a call."""
+        return any(block.holds(task_key, key) for block in self.blocks)
 
     @contextmanager
     def gathering(self) -> Iterator[None]:

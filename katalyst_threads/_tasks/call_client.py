@@ -12,7 +12,7 @@ from .._shared.connection_pool import RowLocked, StoreRefused
 from .._shared.document import Change
 from .._shared.store_client import StoreClient
 from .._shared.store_clock import Moment, StoreTime
-from ..stores._calls import ARGS_NOT_READ, WAITING, CallRow, CallTable, Survey
+from ..stores._calls import ARGS_NOT_READ, KEPT_PHASES, WAITING, CallRow, CallTable, Survey
 from ..stores._store import backend_of
 from .hints import HintSender
 from .state import TaskState
@@ -22,6 +22,8 @@ T = TypeVar("T")
 _SHORTEST_PAGE, _LONGEST_PAGE = 10, 200
 _LONGEST_LISTED_ARGS = 64 * 1024
 _LOCK_PATIENCE = 1.5
+_HAS_PRIORITIES = "priorities"
+"""A hint in place of a task's key. Without it, a process's first such call would need a poll."""
 
 
 class CallClient:
@@ -100,7 +102,7 @@ class CallClient:
     def rows(self, task: TaskState, phase: int, *, with_args: bool = False) -> Iterator[CallRow]:
         """Iterate over a task's rows in a phase, soonest first, reading a page at a time."""
         if phase != WAITING:
-            return self._pages(task, phase, with_args)
+            return self._pages(task, phase, with_args or phase in KEPT_PHASES)
         lanes = self.read(lambda table: table.lanes(task.key))
         return heapq.merge(
             *(self._pages(task, each, with_args) for each in (WAITING, *lanes)),
@@ -110,6 +112,10 @@ class CallClient:
     def get(self, task: TaskState, key: str) -> CallRow | None:
         """Return a call's row."""
         return self.read(lambda table: table.get(task.key, key))
+
+    def peek(self, calls: Sequence[tuple[str, str]]) -> list[CallRow | None]:
+        """Return the rows of calls, each given by its task's key and its own, without arguments."""
+        return self.read(lambda table: table.peek(calls)) if calls else []
 
     def read_records(self, tasks: Sequence[TaskState]) -> list[bool]:
         """Read the tasks' records together, and tell of each whether that worked."""
@@ -149,10 +155,13 @@ class CallClient:
             and self.hint_sender
             and due <= self.client.store_clock.estimate() + SECOND
         ):
+            if self.has_seen_priorities:
+                self.hint_sender.send(_HAS_PRIORITIES, 0)
             self.hint_sender.send(task.key, due)
 
     def note_hint(self, task_key: str, due: Micros) -> None:
         """Wake a thread for a call that another process has scheduled."""
+        self.has_seen_priorities |= task_key == _HAS_PRIORITIES
         task = self._tasks.get(task_key.partition(":")[2])
         if task and task.key == task_key and not task.history.paused:
             task.position.note_due(due)

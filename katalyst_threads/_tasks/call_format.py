@@ -20,10 +20,11 @@ from .._base.time import NEVER, Micros, as_datetime, as_datetime_if_possible
 from .._base.zones import stored_zone
 from .._cron.expression import CronExpression
 from .._jobs.reports import run_record
+from .._rules.record import FinishedRun
 from .._rules.triggers import Cron, FixedRate
 from .._shared.json_format import DAMAGED, take, to_json
 from .._shared.run_format import run_from_json, run_to_json
-from ..stores._calls import LANES, PRIORITY_ZERO, CallRow
+from ..stores._calls import FAILED, LANES, PRIORITY_ZERO, CallRow
 from .call_options import Timing
 from .rules import CallState, StoredCall
 from .values import CannotStore, TooLarge, ValueWriter, read_values
@@ -108,7 +109,7 @@ def decode_call(row: CallRow, *, with_args: bool = True) -> StoredCall:
     """Read a row of a format that this release knows."""
     part = "arguments"
     try:
-        args, kwargs = _decode_arguments(row) if with_args else ((), {})
+        args, kwargs = decode_arguments(row) if with_args else ((), {})
         part = "schedule"
         schedule = _decode_schedule(row.schedule) if row.schedule else None
         part = "state"
@@ -117,7 +118,7 @@ def decode_call(row: CallRow, *, with_args: bool = True) -> StoredCall:
         headers = _decode_headers(row.state, state) if row.state else {}
         part = "due time"
         stored_number(row.due)
-    except (*DAMAGED, ArithmeticError):
+    except DAMAGED:
         pass  # Raised below, as a JSON error holds the whole text.
     else:
         repetition, unknown = (None, schedule) if isinstance(schedule, str) else (schedule, None)
@@ -126,7 +127,8 @@ def decode_call(row: CallRow, *, with_args: bool = True) -> StoredCall:
     raise DamagedCall(f"Its row in the store is damaged: the {part} cannot be read.")
 
 
-def _decode_arguments(row: CallRow) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def decode_arguments(row: CallRow) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Read what `encode_arguments` wrote."""
     args, keywords = read_values(row.args) if row.format > 1 else (_from_json(row.args), ())
     if type(args) is not list or (keywords and any(type(name) is not str for name, _ in keywords)):
         raise TypeError
@@ -188,6 +190,23 @@ def without_headers(state: str) -> str:
 def has_state(row: CallRow) -> bool:
     """Tell whether anything but its headers has been written to a call's state."""
     return without_headers(row.state) not in ("", _FRESH_STATE)
+
+
+def failed_attempt(row: CallRow) -> FinishedRun | None:
+    """Return the attempt for which a call is being retried, if it is."""
+    with suppress(*DAMAGED):
+        if row.args and row.phase != FAILED and (state := decode_state(row.state)).failed_attempts:
+            return state.last_run if state.last_run and state.last_run.failed else None
+    return None
+
+
+def state_after_move(row: CallRow, due: Micros) -> str:
+    """Return the new state of a repeating call whose unfinished run is moved, or else ""."""
+    with suppress(*DAMAGED):
+        state = decode_state(row.state)
+        if row.schedule and state.tick is not None and state.resume_at is None:
+            return encode_state(attrs.evolve(state, tick=due))  # Its later ticks follow this one.
+    return ""
 
 
 def with_state(row: CallRow, **changes: bool) -> CallRow:

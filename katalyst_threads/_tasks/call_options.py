@@ -35,6 +35,7 @@ class CallOptions(TypedDict, total=False):
     time_zone: str | tzinfo | None
     end_at: datetime | None
     replace: bool
+    once: bool
     session: object
     priority: int
     headers: Mapping[str, object] | None
@@ -85,11 +86,17 @@ def check_key(key: object, what: str) -> str:
     raise SchedulerConfigurationError(f"{what} key must be {wanted}; got {show(key)}.")
 
 
-def check_plain_options(options: CallOptions, what: str) -> None:
+def check_plain_options(options: CallOptions, has_keep: bool, what: str) -> None:
     """Check the options that are stored or used as they are."""
     priority = options.get("priority", 0)
     if not isinstance(replace := options.get("replace", True), bool):
         fault = f"replace must be True or False; got {show(replace)}"
+    elif not isinstance(once := options.get("once", False), bool):
+        fault = f"once must be True or False; got {show(once)}"
+    elif once and options.get("key") is None:
+        fault = "once=True needs a key=, which says what must happen only once"
+    elif once and not has_keep:
+        fault = "once=True needs keep= on the task, which says for how long a key is remembered"
     elif isinstance(priority, bool) or not (
         isinstance(priority, int) and abs(priority) <= _HIGHEST_PRIORITY
     ):

@@ -2,22 +2,27 @@
 
 from contextlib import suppress
 from functools import partial
-from typing import Literal
 
 from .._base.time import NEVER, Micros, as_datetime_if_possible
-from .._jobs.reports import Call, run_record
+from .._jobs.reports import Call, CallStateName, run_record
 from .._rules.window import NO_END
-from ..stores._calls import ARGS_NOT_READ, FAILED, RUNNING, CallRow
+from .._shared.json_format import DAMAGED
+from ..stores._calls import ARGS_NOT_READ, FAILED, KEPT_PHASES, RUNNING, SUCCEEDED, CallRow
 from . import rules
 from .call_format import DamagedCall, decode_call, decode_state, made_at, priority_of
+from .kept_calls import KeptCall, decode_kept
 from .rules import StoredCall
 
 
 def as_call(task: str, row: CallRow | None, now: Micros) -> Call | None:
     """Convert a row to the public type, unless its call is gone."""
-    if row is None or not row.args or (row.phase == FAILED and row.wake <= now):
+    if row is None or (row.phase in (FAILED, *KEPT_PHASES) and row.wake <= now):
         return None
-    state: Literal["waiting", "running", "failed"] = "failed" if row.phase == FAILED else "waiting"
+    if row.phase in KEPT_PHASES:
+        return _kept_call(task, row)
+    if not row.args:
+        return None
+    state: CallStateName = "failed" if row.phase == FAILED else "waiting"
     if row.phase == RUNNING and row.started and now < row.wake:
         state = "running"
     next_run = NEVER if state == "failed" else row.wake if row.is_waiting else row.due
@@ -51,6 +56,25 @@ def as_call(task: str, row: CallRow | None, now: Micros) -> Call | None:
         next_run_at=as_datetime_if_possible(next_run),
         last_run=last_run and run_record(task, last_run),
         attempts=attempts,
+    )
+
+
+def _kept_call(task: str, row: CallRow) -> Call:
+    kept, schedule = KeptCall((), {}, None, None), "damaged"
+    with suppress(*DAMAGED):
+        kept, schedule = decode_kept(row), "once"
+    return Call(
+        row.key,
+        kept.args,
+        schedule,
+        "succeeded" if row.phase == SUCCEEDED else "cancelled",
+        next_run_at=None,
+        last_run=kept.last_run and run_record(task, kept.last_run),
+        kwargs=kept.kwargs,
+        priority=priority_of(row),
+        created_at=made_at(row.revision),
+        attempts=kept.last_run.attempt if kept.last_run else 0,
+        result=kept.result,
     )
 
 

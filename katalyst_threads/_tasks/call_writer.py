@@ -17,7 +17,7 @@ from ..stores._store import RequestRefused, backend_of
 from .call_client import CallClient
 from .call_options import NOW, Timing
 from .state import TaskState
-from .transactions.transaction import OnceAfterCommit, Transaction
+from .transactions.transaction import AfterCommit, Callback, Transaction
 
 _MOST_CHECKED = 20
 _is_eager = attrgetter("is_eager")
@@ -49,6 +49,7 @@ class CallChange(NamedTuple):
     asked: Moment
     """The moment from which its `after` counts."""
     replace: bool = True
+    once: bool = False
     is_eager: bool = False
 
 
@@ -64,19 +65,21 @@ class CallWriter:
         if transaction is None:
             self._write_now(changes)
         elif table := self.table_in(transaction):
-            puts = list(map(self._as_put, changes))
+            puts = list(map(self.as_put, changes))
             try:
                 _put(puts, table)
             except RequestRefused as refusal:
                 raise SchedulerStateError(f"{changes[0].origin.what} {refusal}.") from None
             self._check_times(changes, lambda read: read(table))
-            transaction.on_commit(partial(self._offer, self._first_dues(changes, puts)))
+            offer = partial(self._offer, self._first_dues(changes, puts))
+            transaction.on_commit(AfterCommit(offer, _holder_of(changes)))
         else:
             origin, row = changes[0][:2]
             others = f", like {len(changes) - 1:,} other change(s)," if changes[1:] else ""
             undone = f"{others} was not {'scheduled' if row.args else 'unscheduled'}"
-            write = partial(self._write_if_they_can_run, changes)
-            self.after_commit(transaction, write, origin, f"call {show(row.key)}{undone}")
+            write: Callback = partial(self._write_if_they_can_run, changes)
+            write = self.logging_failure(write, origin, f"call {show(row.key)}{undone}")
+            transaction.on_commit(AfterCommit(write, _holder_of(changes)))
 
     def table_in(self, transaction: Transaction) -> CallTable | None:
         """Return a `CallTable` inside the transaction, or `None` if the store is elsewhere."""
@@ -88,10 +91,8 @@ class CallWriter:
             )
         return None
 
-    def after_commit(
-        self, transaction: Transaction, write: Callable[[], object], origin: Origin, failure: str
-    ) -> None:
-        """Call `write` after the commit. If it fails then, log the words `failure`."""
+    def logging_failure(self, write: Callback, origin: Origin, failure: str) -> Callback:
+        """Wrap a write that comes after a commit, so that an error is logged, with these words."""
 
         def write_or_log() -> None:
             try:
@@ -100,22 +101,21 @@ class CallWriter:
                 what = f"{origin.what} {failure} after the commit"
                 self._log.failure(what, error, job=origin.task.name)
 
-        transaction.on_commit(OnceAfterCommit(write_or_log))
+        return write_or_log
 
-    def _as_put(self, change: CallChange) -> Put:
-        """Return a change as the store takes it, with its due time on the store's clock."""
-        origin, row, timing, asked, replace, _ = change
-        due = self._call_client.time_at(origin.task, asked)
-        if timing is not NOW:
-            due = first_due(timing, due, origin.what)
-        return Put(origin.task.key, row.due_at(due), replace)
+    def as_put(self, change: CallChange) -> Put:
+        """Return a change as the store takes it, with its times on the store's clock."""
+        origin, row, timing, asked, replace, once, _ = change
+        now = self._call_client.time_at(origin.task, asked)
+        due = now if timing is NOW else first_due(timing, now, origin.what)
+        return Put(origin.task.key, row.due_at(due), replace, now if once else 0)
 
     def _write_now(self, changes: Sequence[CallChange]) -> None:
         if any(map(_is_eager, changes)):
             for each in changes:
                 each.origin.run_eagerly(each) if each.is_eager else self._write_now([each])
             return
-        left = puts = list(map(self._as_put, changes))
+        left = puts = list(map(self.as_put, changes))
         while left:
             left = left[self._call_client.write_for_user(partial(_put, left)) :]
         self._offer(self._first_dues(changes, puts))
@@ -130,7 +130,7 @@ class CallWriter:
         self, changes: Sequence[CallChange], puts: list[Put]
     ) -> dict[TaskState, Micros]:
         dues: dict[TaskState, Micros] = {}
-        for change, (_, row, _) in zip(changes, puts, strict=True):
+        for change, (_, row, _, _) in zip(changes, puts, strict=True):
             if row.args and row.due < dues.get(change.origin.task, NEVER):
                 dues[change.origin.task] = row.due
             if row.lane:
@@ -164,6 +164,11 @@ def first_due(timing: Timing, now: Micros, what: str) -> Micros:
             "was changed. To remove a call, use unschedule(key)."
         )
     return due
+
+
+def _holder_of(changes: Sequence[CallChange]) -> Callable[[str, str], bool]:
+    calls = {(each.origin.task.key, each.row.key) for each in changes}
+    return lambda *call: call in calls
 
 
 def _put(puts: list[Put], table: CallTable) -> int:

@@ -16,6 +16,7 @@ from .call_format import (
 )
 from .call_leases import CallLease
 from .declaration import TaskJob
+from .kept_calls import encode_kept
 from .not_run_log import Obstacle
 from .rules import CallState, Next, StoredCall, Turn
 
@@ -27,25 +28,25 @@ class ClaimedCall(NamedTuple):
     row: CallRow
     call: StoredCall
     turn: Turn
+    keep: Micros | None
 
     def finish(self, after: Next, now: Micros) -> Finish:
         """Return the write that ends the lease, and does what the rules have decided."""
-        row = self.row
-        phase, state = FAILED if after.failed else WAITING, encode_state(after.state)
-        served = self.turn.extra_runs_served
-        return Finish(
-            self.task_key,
-            row.key,
-            row.token,
-            NEVER,
-            now,
-            row.revision,
-            after.tick,
-            phase,
-            after.due,
-            served,
-            state,
+        phase, due = WAITING, after.due
+        if after.failed:
+            phase, due = FAILED, max(due, now + (self.keep or 0))
+        return self._finish(now, after.tick, phase, due, encode_state(after.state))
+
+    def finish_by_keeping(self, phase: int, run: FinishedRun, result: str, now: Micros) -> Finish:
+        """Return the write that ends the lease, and keeps the call as finished."""
+        return self._finish(
+            now, 0, phase, now + (self.keep or 0), encode_kept(self.row, run, result)
         )
+
+    def _finish(self, now: Micros, tick: Micros, phase: int, due: Micros, state: str) -> Finish:
+        row, served = self.row, self.turn.extra_runs_served
+        lease = (self.task_key, row.key, row.token, NEVER)
+        return Finish(*lease, now, row.revision, tick, phase, due, served, state)
 
 
 class PutOff(NamedTuple):
@@ -57,13 +58,14 @@ class PutOff(NamedTuple):
     why: str = ""
     failure: FinishedRun | None = None
     """The failed run that it counts as, if any."""
-    skips_tick: bool = False
+    skipped_tick: Micros | None = None
 
 
 class Screening(NamedTuple):
     """The checks between the claim of a call and its run."""
 
     job: TaskJob
+    keep: Micros | None
     lease: CallLease
     failed_run: Callable[[str, Micros, str], FinishedRun]
     """A function that makes a failed run for the history from a key, a tick and a reason."""
@@ -78,14 +80,12 @@ class Screening(NamedTuple):
         except DamagedCall as error:
             call = StoredCall(row.key, (), None, row.end_at, now, 0, CallState())
             return self._refuse(
-                ClaimedCall(task_key, row, call, Turn(now, False)), Obstacle.DAMAGED, str(error)
+                ClaimedCall(task_key, row, call, Turn(now, False), self.keep),
+                Obstacle.DAMAGED,
+                str(error),
             )
-        claimed = ClaimedCall(
-            task_key,
-            row,
-            call,
-            turn := rules.turn_at(call, late_from if call.due <= late_from else now),
-        )
+        turn = rules.turn_at(call, late_from if call.due <= late_from else now)
+        claimed = ClaimedCall(task_key, row, call, turn, self.keep)
         if rules.has_ended(call):
             return PutOff(claimed.finish(Next(call.due, call.due, call.state), now))
         if call.unknown_schedule:
@@ -109,7 +109,9 @@ class Screening(NamedTuple):
         if not call.repetition:
             return self._refuse(claimed, Obstacle.LATE, why)
         after = rules.move_on(call, claimed.turn, call.state.last_run)
-        return PutOff(claimed.finish(after, now), Obstacle.LATE, why, skips_tick=True)
+        return PutOff(
+            claimed.finish(after, now), Obstacle.LATE, why, skipped_tick=claimed.turn.tick
+        )
 
     def _offer_again(self, claimed: ClaimedCall, misfit: str) -> PutOff:
         why = f"Its arguments do not fit the task's signature in this process: {misfit}."

@@ -6,30 +6,32 @@ from contextlib import suppress
 from .._base.clock import Deadline
 from .._base.helper_thread import HelperThread
 from .._base.log import Log
-from .._base.time import MINUTE, NEVER, Micros
+from .._base.time import HOUR, MINUTE, NEVER, Micros
 from .._engine.facts import JobFacts
 from .._engine.job_context import JobContext
 from .._engine.ledger import JobControl, Ledger
 from .._engine.runtime import Gate
 from .._jobs.job import Job
 from .._rules.failures import Failures
-from .._rules.record import Tally
+from .._rules.record import FinishedRun, Tally
 from .._shared.connection_pool import StoreUnavailable
 from .._shared.document import Change
 from .._shared.shared_store import SharedStore
 from ..stores._calls import FAILED, RUNNING, WAITING, CallRow
 from .bulk import OpenBlocks
 from .call_client import CallClient
-from .call_format import has_state
+from .call_format import failed_attempt, has_state
 from .call_leases import CallLeases
 from .call_writer import CallWriter
 from .claims import Claims
 from .declaration import TaskJob, is_task
 from .hints import HintReceiver
 from .history import HistorySaver, TaskHistory
-from .ledger import TaskLedger, TaskServices
+from .kept_calls import KeptCallPruner
+from .ledger import TaskLedger
 from .not_run_log import NotRunLog
 from .record_format import TaskRecord
+from .services import TaskServices
 from .state import TaskState
 
 
@@ -50,6 +52,7 @@ class TaskSource:
             leases,
             HistorySaver(shared),
             NotRunLog(shared.outbox, shared.client.log),
+            KeptCallPruner(self.call_client, shared.outbox),
         )
         self.helpers: list[HelperThread] = [leases.keeper, shared.outbox]
         if self.call_client.hint_sender:
@@ -72,6 +75,7 @@ class TaskSource:
             if not self._client.pool.outage:
                 self._refresh_failures([task.history for task in tasks])
                 self._refresh_calls(controls)
+                self._refresh_retries(controls)
                 return {
                     task.name
                     for task, was_read in zip(tasks, were_read, strict=True)
@@ -140,6 +144,20 @@ class TaskSource:
                 claimed.get(control.task.key, []),
             )
 
+    def _refresh_retries(self, controls: Sequence["TaskControl"]) -> None:
+        """Read the calls that were last known to be retried, as they may be gone by now."""
+        calls = [
+            (e, key) for e in controls for key in e.task.history.with_unsaved()[0].retrying_keys
+        ]
+        rows = self.call_client.peek([(control.task.key, key) for control, key in calls])
+        attempts = {
+            control: attempt
+            for (control, _), row in zip(calls, rows, strict=True)
+            if row and (attempt := failed_attempt(row))
+        }
+        for control in controls:
+            control.retrying = attempts.get(control)
+
 
 class TaskControl:
     """The `JobControl` of a task."""
@@ -155,6 +173,7 @@ class TaskControl:
         # The task's rows, as `TaskSource.refresh` last read them.
         self.counts_by_phase: tuple[int, ...] = (0, 0, 0)
         self.claimed: list[CallRow] = []
+        self.retrying: FinishedRun | None = None
         self._job = job
         self._services = services
         self._call_client = services.call_client
@@ -193,6 +212,18 @@ class TaskControl:
         # Processes that do not poll have no heartbeat, so nothing shows that none is left.
         facts.is_run |= self.is_shared and self._client.store.poll is None
         self._add_call_facts(facts, record)
+        self._add_failure_facts(facts, record)
+
+    def _add_failure_facts(self, facts: JobFacts, record: TaskRecord) -> None:
+        facts.retried_attempts = record.retried_attempts
+        if self.retrying and record.retrying_since:
+            since, first = record.retrying_since, facts.failures.first_failure
+            since = min(since, first.started + first.duration) if first else since
+            facts.retrying, facts.failing_for = self.retrying, facts.now - since
+        if last := next((run for run in reversed(record.tally.history) if run.failed), None):
+            # A repeating call that fails goes on, and leaves no failed call to be dealt with.
+            is_dealt_with = not facts.failed_calls and last.started <= record.call_failed_at
+            facts.streak_is_over = is_dealt_with or facts.now - last.started - last.duration >= HOUR
 
     def _add_call_facts(self, facts: JobFacts, record: TaskRecord) -> None:
         now, next_due = facts.now, self.task.first_wakes[WAITING]
@@ -210,6 +241,7 @@ class TaskControl:
         facts.waiting_calls = self.counts_by_phase[WAITING] + sum(
             not row.started for row in claimed
         )
+        facts.backlog, facts.max_backlog = max(now - next_due, 0), self._job.max_backlog
         facts.failed_calls = self.counts_by_phase[FAILED]
         if not facts.tally.paused:
             facts.next_run_at = next_due if facts.active else None

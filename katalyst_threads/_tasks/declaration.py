@@ -7,10 +7,10 @@ from typing import TypeGuard, cast
 import attrs
 
 from .._base.errors import SchedulerConfigurationError, show
-from .._base.time import Duration, Micros
+from .._base.time import Duration, Micros, micros
 from .._base.validation import check_callable, signature
 from .._jobs.job import Job, configure, lateness_limit
-from .._jobs.options import JobOptions, ScheduleConfig, TaskOptions
+from .._jobs.options import JobOptions, ScheduleConfig, TaskOptions, optional_duration
 
 MOST_THREADS = 1000
 METHOD_ADVICE = (
@@ -27,6 +27,7 @@ class TaskJob(Job):
 
     threads: int
     max_lateness: Micros
+    max_backlog: Micros | None
     asked_for_at_least_once: bool
     """Whether the user wrote that option, which is otherwise on by default."""
     signature: Signature | None
@@ -66,7 +67,11 @@ def is_task(job: Job) -> TypeGuard[TaskJob]:
 
 
 def task_job(
-    name: str | ScheduleConfig, threads: int, max_lateness: Duration | None, options: TaskOptions
+    name: str | ScheduleConfig,
+    threads: int,
+    max_lateness: Duration | None,
+    max_backlog: Duration | None,
+    options: TaskOptions,
 ) -> Callable[[Callable[..., object]], TaskJob]:
     """Check a task's options, and return a function that makes its job from its body."""
     job = f"Task {show(getattr(name, 'task_name', name))}:"
@@ -82,12 +87,13 @@ def task_job(
             f"{job} threads must be a whole number from 1 to {MOST_THREADS:,}; got {show(threads)}."
         )
     config = attrs.evolve(given, at_least_once=options.get("at_least_once", True))
-    limit = lateness_limit(max_lateness, job)
+    backlog = optional_duration(max_backlog, f"{job} max_backlog")
+    limits = lateness_limit(max_lateness, job), micros(backlog) if backlog else None
 
     def make(fn: Callable[..., object]) -> TaskJob:
         parameters = check_callable(fn, f"{job} the body", any_arguments=True)
         if is_method(fn, follow_wrapped=False):
             raise SchedulerConfigurationError(f"{job} its body is a method. {METHOD_ADVICE}")
-        return TaskJob(config, fn, None, threads, limit, given.at_least_once, parameters)
+        return TaskJob(config, fn, None, threads, *limits, given.at_least_once, parameters)
 
     return make

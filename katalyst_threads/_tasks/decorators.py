@@ -27,6 +27,7 @@ class Decorators(JobDecorators):
         *,
         threads: int = 1,
         max_lateness: Duration | None = None,
+        max_backlog: Duration | None = None,
         **options: Unpack[TaskOptions],
     ) -> Callable[[Callable[P, R]], Task[P, R]]:
         """Register the decorated function as a task, whose calls are scheduled at run time.
@@ -35,6 +36,7 @@ class Decorators(JobDecorators):
             name: The job's name, or a `ScheduleConfig`. Stored calls find their task by it.
             threads: How many of its calls each process runs at once.
             max_lateness: A call that is later than this does not run. By default any does.
+            max_backlog: It is a health problem if a due call has waited for longer than this.
             **options: Those of `ScheduleConfig`, except `initial_delay`, `jitter` and
                 `per_process`. Here `at_least_once` is on by default.
 
@@ -45,7 +47,7 @@ class Decorators(JobDecorators):
             >>> @scheduler.task("remind", max_execution_time=30)
             ... def remind(user_id: int) -> None: ...
         """
-        make_job = task_job(name, threads, max_lateness, options)
+        make_job = task_job(name, threads, max_lateness, max_backlog, options)
 
         def register(fn: Callable[P, R]) -> Task[P, R]:
             self._register(job := make_job(fn))

@@ -40,7 +40,7 @@ class HeaderWriter:
         return f"[{','.join(kept)}]" if kept else ""
 
     def _found(self, is_one_off: bool) -> Iterator[Mapping[str, Any]]:
-        tracers = tracers_in(loaded(self._settings.monitors)) if is_one_off else []
+        tracers = tracers_in(self._settings) if is_one_off else []
         for source in (*tracers, *loaded(self._settings.propagate)):
             if isinstance(source, ContextVar):
                 if (value := source.get(_UNSET)) is not _UNSET:
@@ -67,6 +67,8 @@ class HeaderWriter:
                 return len(text.encode()), name, text
         except CannotStore as fault:
             why = _NO_ROOM if isinstance(fault, TooLarge) else f"it is or holds {fault}"
+        except Exception as error:  # A proxy or a lazy value runs the user's code.
+            why = f"reading it raised {type(error).__name__}"
         self._leave_out(name, why)
         return None
 

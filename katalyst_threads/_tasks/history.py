@@ -10,64 +10,18 @@ import secrets
 import threading
 from collections.abc import Callable, Sequence
 
-import attrs
-
 from .._base.time import SECOND, Micros
 from .._rules.failures import Failures
-from .._rules.record import HISTORY, SUCCESS, FinishedRun, Tally
+from .._rules.record import FinishedRun, Tally
 from .._shared.batch import AnyChange
 from .._shared.connection_pool import RETRY_INTERVAL
 from .._shared.document import Change, Document, raise_faults
 from .._shared.shared_store import SharedStore
 from .._shared.stored_failures import StoredFailures, save_failures
 from .record_format import TaskRecord, decode_task, encode_task
+from .run_batch import RunBatch
 
-_COUNTS = ("runs", "successes", "failures", "timeouts", "skipped")
 _SAVE_INTERVAL = SECOND // 5
-_MOST_WRITERS = 100
-"""How many processes' latest batches a record remembers."""
-
-
-@attrs.define
-class _Batch:
-    """A batch of runs that are not in the record yet. Until then they are numbered from 1."""
-
-    writer: str
-    id: str
-    """The batch's unique id, which begins with `writer`."""
-    tally: Tally = attrs.Factory(Tally)
-    unsuccessful: list[FinishedRun] = attrs.Factory(list)
-    last_started: Micros = 0
-    given_up: tuple[Micros, Micros] | None = None
-    queued_since: Micros | None = None
-    written: list[FinishedRun] = attrs.Factory(list)
-    """The unsuccessful runs as the latest write numbered them, kept in case its reply was lost."""
-
-    def write_to(self, record: TaskRecord, now: Micros) -> None:
-        """Add the batch to the record. This is the rule of the `Change` that saves it."""
-        self.written = self.add_to(record) or self.written
-
-    def add_to(self, record: TaskRecord) -> list[FinishedRun]:
-        """Add the batch to a record, unless it is there already.
-
-        Return the unsuccessful runs that this added, with their final numbers.
-        """
-        if self.id in record.batches:
-            return []
-        ours, tally, before = self.tally, record.tally, record.tally.runs
-        others = [each for each in record.batches if not each.startswith(self.writer)]
-        record.batches = [*others, self.id][-_MOST_WRITERS:]
-        record.last_started = max(record.last_started, self.last_started)
-        if self.queued_since is not None:
-            record.queued_since = self.queued_since
-        if self.given_up:
-            record.given_up_tick, record.given_up_at = self.given_up
-        for name in _COUNTS:
-            setattr(tally, name, getattr(tally, name) + getattr(ours, name))
-        earlier = 0 if ours.successes else tally.consecutive_failures
-        tally.consecutive_failures = earlier + ours.consecutive_failures
-        tally.history = [*tally.history, *_renumbered(ours.history, before)][-HISTORY:]
-        return _renumbered(self.unsuccessful, before)
 
 
 class TaskHistory:
@@ -82,8 +36,8 @@ class TaskHistory:
         self._batch_numbers = itertools.count()
         self._lock = threading.Lock()
         """Guards the three attributes below."""
-        self._open: _Batch | None = None
-        self._sealed: _Batch | None = None
+        self._open: RunBatch | None = None
+        self._sealed: RunBatch | None = None
         """The batch that is being written, or whose write has failed."""
         self._last_number = 0
 
@@ -112,15 +66,19 @@ class TaskHistory:
             self._last_number = max(known + is_first_attempt, 1)
             return self._last_number
 
-    def add(self, run: FinishedRun, *, given_up_at: Micros | None = None) -> None:
-        """Count a finished run."""
+    def add(self, run: FinishedRun, *, given_up_at: Micros | None, has_failed: bool) -> None:
+        """Count a finished run. `has_failed` says that it has left a failed call."""
         with self._lock:
-            batch = self._batch()
-            batch.tally.add(run := FinishedRun(batch.tally.runs + 1, *run[1:]))
-            if run.outcome is not SUCCESS:
-                batch.unsuccessful = [*batch.unsuccessful, run][-HISTORY:]
+            (batch := self._batch()).add(run)
             if given_up_at is not None:
                 batch.given_up = (run.scheduled, given_up_at)
+            if has_failed:
+                batch.call_failed_at = max(batch.call_failed_at, run.started)
+
+    def add_retry(self, attempt: FinishedRun) -> None:
+        """Count a failed attempt that is tried again."""
+        with self._lock:
+            self._batch().add_retry(attempt)
 
     def set_queued_since(self, since: Micros) -> None:
         """Note since when a due call has waited under a concurrency limit. 0 means none waits."""
@@ -152,8 +110,8 @@ class TaskHistory:
         """Note that the change from `write` has been made."""
         with self._lock:
             assert self._sealed is not None
-            for run in self._sealed.written:
-                self.failures.add(run)
+            if self._sealed.written:
+                self.failures.add(*self._sealed.written)
             self._sealed = None
 
     def with_unsaved(self) -> tuple[TaskRecord, Failures]:
@@ -176,9 +134,9 @@ class TaskHistory:
             return TaskRecord(Tally(paused=self.starts_paused))
         return decode_task(text, extra)
 
-    def _batch(self) -> _Batch:
+    def _batch(self) -> RunBatch:
         if self._open is None:
-            self._open = _Batch(self._writer, f"{self._writer}{next(self._batch_numbers):x}")
+            self._open = RunBatch(self._writer, f"{self._writer}{next(self._batch_numbers):x}")
         return self._open
 
 
@@ -235,7 +193,3 @@ class HistorySaver:
         ]
         save_failures(self._client, [(own, at.value.tally, None) for own, at in seen if at])
         raise_faults(list(writes.values()))
-
-
-def _renumbered(runs: list[FinishedRun], before: int) -> list[FinishedRun]:
-    return [run._replace(number=before + run.number) for run in runs]

@@ -1,39 +1,31 @@
 """The ledger of one of a task's threads: it claims calls where a job's ledger claims ticks."""
 
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
+from .._base.errors import show
 from .._base.time import NEVER, SECOND, Micros, micros
 from .._engine.job_context import JobContext
 from .._engine.ledger import Claim, Ending, Found
 from .._engine.runtime import Gate
-from .._rules.decisions import CallNotRun, RunGivenUp, RunLost, ScheduleEvent, WaitUntil
-from .._rules.record import FinishedRun, Outcome
-from .._rules.rules import LOST, MOST_TRIES, SUSPECT_AFTER
+from .._rules.decisions import CallNotRun, ScheduleEvent, WaitUntil
+from .._rules.record import SUCCESS, FinishedRun, Outcome
+from .._rules.rules import SUSPECT_AFTER
 from .._shared.connection_pool import RETRY_INTERVAL, StoreUnavailable
-from ..stores._calls import FAILED, RUNNING, WAITING, CallRow, Finish
+from ..stores._calls import FAILED, KEPT_PHASES, SUCCEEDED, WAITING, CallRow, Finish
 from . import rules
-from .call_client import CallClient
-from .call_format import DamagedCall, decode_call, is_of_later_release, with_state
-from .call_leases import CallLease, CallLeases
+from .call_format import with_state
+from .call_leases import CallLease
 from .claimed_call import ClaimedCall, PutOff, Screening, postponed
-from .claims import Claims, Exchange
+from .claims import Exchange
+from .clean_up import CleanUp
 from .declaration import TaskJob
-from .history import HistorySaver
-from .not_run_log import NotRunLog
+from .kept_calls import encode_result
 from .queue_mark import QueueMark
+from .rules import Next
+from .services import TaskServices
 from .state import TaskState
-
-
-class TaskServices(NamedTuple):
-    """What the threads of a process's tasks share."""
-
-    process: str
-    call_client: CallClient
-    claims: Claims
-    leases: CallLeases
-    histories: HistorySaver
-    not_run_log: NotRunLog
 
 
 class _Running(NamedTuple):
@@ -62,14 +54,11 @@ class TaskLedger:
     ) -> None:
         self._job = job
         self._task = task
-        (
-            self._process,
-            self._call_client,
-            self._claims,
-            self._leases,
-            self._histories,
-            self._not_run_log,
-        ) = services
+        self._services = services
+        self._call_client, self._claims = services.call_client, services.claims
+        self._leases, self._histories = services.leases, services.histories
+        self._keep = thread.keep
+        self._clean_up = CleanUp(task, services, job.config.at_least_once, self._keep)
         self._thread = thread
         self._gate = gate
         self._clock = thread.clock
@@ -84,7 +73,7 @@ class TaskLedger:
         self._has_failed = False
 
     def begin(self) -> None:
-        pass
+        self._services.pruner.begin(self._keep)
 
     def note_delay(self) -> None:
         pass
@@ -124,7 +113,7 @@ class TaskLedger:
                 lease, postponed(lease, 0) if self._marks_runs(lease) else lease.as_it_was(now)
             )
             return ()
-        run, retry_after, give_up = ending
+        run, retry_after, give_up, result = ending
         if retry_after is not None:
             after = rules.retry(call, turn, run, now + retry_after)
         elif give_up:
@@ -143,11 +132,28 @@ class TaskLedger:
             self._leases.keeper.drop(lease)
         else:
             counts = retry_after is None
-            self._finish(lease, claimed.finish(after, now), take_next=self._may_take_next(now))
+            if self._keep and run.outcome is SUCCESS and not call.repetition:
+                text = encode_result(result, partial(self._warn_of_result, run))
+                finish = claimed.finish_by_keeping(SUCCEEDED, run, text, now)
+                self._services.pruner.prune_after(self._keep)
+            else:
+                finish = claimed.finish(after, now)
+            self._finish(lease, finish, take_next=self._may_take_next(now))
         if counts:
-            return self._record(run, after.given_up, now)
+            return self._services.record(self._task, run, after, now, has_raised=run.failed)
+        if retry_after is not None:
+            self._task.history.add_retry(run)
         self._histories.save_soon(self._task.history)
         return ()
+
+    def _warn_of_result(self, run: FinishedRun, fault: str) -> None:
+        template = (
+            'Call {} of job "{job}" has succeeded, but its result is not kept: it is or holds {}.'
+        )
+        self._thread.log.emit("WARNING", template, show(run.key), fault, job=self._task.name)
+
+    def wait_for_retry(self, claim: Claim, attempt: FinishedRun, delay: Micros) -> None:
+        pass
 
     def postpone(self, claim: Claim, delay: Micros) -> None:
         assert self._running is not None
@@ -186,7 +192,7 @@ class TaskLedger:
         self._give_back()
         self._leases.write_ends()
         self._histories.save_now()
-        self._not_run_log.write_summaries()
+        self._services.not_run_log.write_summaries()
 
     def _claim(self, hinted_due: Micros) -> Claim | WaitUntil:
         task, changes = self._task, self._task.changes
@@ -199,8 +205,8 @@ class TaskLedger:
             self._leases.undo_claims(task)
             self._has_failed = False
         time = self._call_client.time(task)
-        if self._needs_clean_up(time.now):
-            if events := self._clean_up(time.now):
+        if self._clean_up.is_due(time.now):
+            if events := self._clean_up.run(time.now):
                 return WaitUntil(0, events)
             time = self._call_client.time(task)
         if not task.history.paused and (
@@ -242,14 +248,10 @@ class TaskLedger:
         read_at = self._task.record_read_at
         return read_at is None or self._clock.monotonic_us() - read_at > self._record_goes_stale
 
-    def _needs_clean_up(self, now: Micros) -> bool:
-        wakes = self._task.first_wakes
-        return wakes[RUNNING] <= now or wakes[FAILED] <= now
-
     def _may_take_next(self, now: Micros) -> bool:
         """Tell whether a call that is claimed now would start at once."""
         is_held_up = (
-            self._task.history.paused or self._record_is_stale() or self._needs_clean_up(now)
+            self._task.history.paused or self._record_is_stale() or self._clean_up.is_due(now)
         )
         if is_held_up or not self._thread.goes_straight_on():
             return False
@@ -265,7 +267,7 @@ class TaskLedger:
         may_have_queued = self._gate or self._job.max_lateness != NEVER
         late_from = (self._queue_mark.clear() if may_have_queued else None) or time.now
         try:
-            claimed = Screening(self._job, lease, self._failed_run).decide(late_from)
+            claimed = Screening(self._job, self._keep, lease, self._failed_run).decide(late_from)
         except BaseException:
             self._leases.keeper.drop(lease)
             raise
@@ -289,6 +291,8 @@ class TaskLedger:
             args=claimed.call.args,
             kwargs=claimed.call.kwargs,
             headers=claimed.call.headers,
+            is_one_off_call=not claimed.call.repetition,
+            claimed_at=lease.row.started,
             is_suspect=state.deaths >= SUSPECT_AFTER,
         )
         self._running = _Running(claim, claimed, lease)
@@ -313,13 +317,15 @@ class TaskLedger:
         now, events = lease.time.now, list[ScheduleEvent]()
         self._finish(lease, put_off.finish, take_next=self._may_take_next(now))
         if put_off.obstacle:
-            is_summed_up = self._not_run_log.sums_up(
+            is_summed_up = self._services.not_run_log.sums_up(
                 self._task.name, put_off.obstacle, bool(put_off.failure)
             )
-            events.append(CallNotRun(lease.row.key, put_off.why, put_off.failure, is_summed_up))
+            details = (put_off.why, put_off.failure, is_summed_up, put_off.skipped_tick)
+            events.append(CallNotRun(lease.row.key, *details))
         if put_off.failure:
-            events += self._record(put_off.failure, False, now)
-        elif put_off.skips_tick:
+            after = Next(0, 0, None, failed=put_off.finish.phase == FAILED)
+            events += self._services.record(self._task, put_off.failure, after, now)
+        elif put_off.skipped_tick is not None:
             self._task.history.add_skipped()
             self._histories.save_soon(self._task.history)
         return tuple(events)
@@ -327,55 +333,9 @@ class TaskLedger:
     def _failed_run(self, key: str, tick: Micros, why: str) -> FinishedRun:
         now = self._store_clock.estimate()
         number = self._task.history.start_run(now, is_first_attempt=True)
-        return FinishedRun(number, tick, now, 0, Outcome.FAILURE, why, self._process, key=key)
-
-    def _record(self, run: FinishedRun, is_given_up: bool, now: Micros) -> Found:
-        self._task.history.add(run, given_up_at=now if is_given_up else None)
-        self._histories.save_soon(self._task.history)
-        return (RunGivenUp(run.scheduled, MOST_TRIES, run.key),) if is_given_up else ()
-
-    def _clean_up(self, now: Micros) -> Found:
-        """Delete old failed calls, and take back the calls whose lease has run out."""
-        task, events = self._task, list[ScheduleEvent]()
-        with suppress(StoreUnavailable):  # The events so far must still be reported.
-            if task.first_wakes[FAILED] <= now:
-                self._call_client.write(lambda table: table.purge(task.key, now))
-            if task.first_wakes[RUNNING] <= now and self._call_client.may_take_over(task):
-                extended = task.lease_extensions.live_tokens()
-                for row in self._call_client.rows(task, RUNNING):
-                    if (
-                        row.wake <= now
-                        and row.token not in extended
-                        and not self._leases.holds(row)
-                    ):
-                        events += self._take_back(row, now)
-            self._claims.survey(task)
-        return tuple(events)
-
-    def _take_back(self, row: CallRow, now: Micros) -> Found:
-        """End a lease that has run out, unless it is renewed first, and record its run as lost."""
-        call, task = None, self._task
-        # A replacement has not started.
-        if 0 < row.started <= row.wake and not is_of_later_release(row):
-            with suppress(DamagedCall):
-                call = decode_call(row, with_args=False)
-        if call is None or call.unknown_schedule:
-            self._exchange(Finish(task.key, row.key, row.token, row.wake, now), wants_call=False)
-            return ()
-        turn, number = rules.turn_at(call, row.started), task.history.start_run(0, True)
-        run = FinishedRun(
-            number, turn.tick, row.started, row.wake - row.started, Outcome.LOST, LOST
+        return FinishedRun(
+            number, tick, now, 0, Outcome.FAILURE, why, self._services.process, key=key
         )
-        run = run._replace(process=row.token.rpartition("/")[0], interrupted=True, key=row.key)
-        after = rules.after_run(call, turn, run, now, at_least_once=self._job.config.at_least_once)
-        finish = (
-            ClaimedCall(task.key, row, call, turn)
-            .finish(after, now)
-            ._replace(latest_lease_end=row.wake)
-        )
-        if not self._exchange(finish, wants_call=False):
-            return ()
-        return (RunLost(run), *self._record(run, after.given_up, now))
 
     def _give_back(self) -> None:
         if lease := self._taken:
@@ -396,8 +356,8 @@ class TaskLedger:
                 self._leases.keeper.drop(lease)
         if self._gate and not self._taken:
             self._gate.leave()
-        if finish.tick != NEVER:
-            # Unless the call is removed, tell an idle thread of it, as this thread may be busy when
+        if finish.tick != NEVER and finish.phase not in KEPT_PHASES:
+            # Unless the call is over, tell an idle thread of it, as this thread may be busy when
             # the call is next due.
             self._call_client.wake_for(self._task, finish.wake or finish.due or lease.row.due)
 

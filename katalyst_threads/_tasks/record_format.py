@@ -12,6 +12,7 @@ from .call_format import stored_number
 
 _TALLY_NUMBERS = [name for name in attrs.fields_dict(Tally) if name != "history"]
 _TASK_NUMBERS = ("last_started", "given_up_tick", "given_up_at")
+_OPTIONAL_NUMBERS = ("queued_since", "retried_attempts", "retrying_since", "call_failed_at")
 
 
 @attrs.define
@@ -24,6 +25,13 @@ class TaskRecord:
     given_up_at: Micros = 0
     queued_since: Micros = 0
     """Since when a call has been due and has waited under a concurrency limit, or else 0."""
+    retried_attempts: int = 0
+    retrying_keys: tuple[str, ...] = ()
+    """The latest few calls whose attempt has failed since the last success, oldest first."""
+    retrying_since: Micros = 0
+    """When the first of those attempts ended, or else 0."""
+    call_failed_at: Micros = 0
+    """The start of the latest run that left a failed call, or else 0."""
     batches: list[str] = attrs.Factory(list)
     """The id of each process's latest batch, so that none is added twice."""
     unknown: dict[str, Any] = attrs.Factory(dict)
@@ -49,7 +57,11 @@ def encode_task(record: TaskRecord) -> tuple[str, None]:
         **record.unknown,
         **{name: getattr(record.tally, name) for name in _TALLY_NUMBERS},
         **{name: getattr(record, name) for name in _TASK_NUMBERS},
-        **({"queued_since": record.queued_since} if record.queued_since else {}),
+        **{
+            name: value
+            for name in (*_OPTIONAL_NUMBERS, "retrying_keys")
+            if (value := getattr(record, name))
+        },
         "batches": record.batches,
         "history": [run_to_json(run._replace(traceback=None)) for run in record.tally.history],
     }
@@ -67,6 +79,7 @@ def _record_from(fields: Fields) -> TaskRecord:
     counts: dict[str, Any] = {name: stored_number(fields.pop(name)) for name in _TALLY_NUMBERS}
     tally = Tally(**counts, history=[run_from_json(run) for run in fields.pop("history")])
     numbers = {name: stored_number(fields.pop(name)) for name in _TASK_NUMBERS}
-    numbers["queued_since"] = stored_number(fields.pop("queued_since", 0))
+    numbers |= {name: stored_number(fields.pop(name, 0)) for name in _OPTIONAL_NUMBERS}
+    keys = tuple(map(str, fields.pop("retrying_keys", ())))
     batches = [str(each) for each in fields.pop("batches")]
-    return TaskRecord(tally, **numbers, batches=batches, unknown=fields)
+    return TaskRecord(tally, **numbers, retrying_keys=keys, batches=batches, unknown=fields)

@@ -3,11 +3,11 @@
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime, tzinfo
-from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, Self, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
 from .._base.time import Duration
 from .._cron.expression import CronExpression
-from .._jobs.reports import Call
+from .._jobs.reports import Call, CallStateName
 from .call_options import CallOptions, Key
 from .declaration import TaskJob
 
@@ -208,6 +208,7 @@ class Task(Generic[P, R]):
         session: object = None,
         priority: int = 0,
         headers: Mapping[str, object] | None = None,
+        once: bool = False,
         **unknown: object,
     ) -> str:
         """Store a call with arguments by position. With no time given, it is due now.
@@ -232,6 +233,8 @@ class Task(Generic[P, R]):
                 must commit.
             priority: From -100 to 100. Of this task's due calls, the highest starts first.
             headers: Values for `current_run().headers`, beside those of `propagate`.
+            once: Leave alone a call with this key that is waiting, running, or succeeded and still
+                kept. It needs `key`, and `keep` on the task.
             **unknown: Any other keyword raises `TypeError`, with what to write instead.
 
         Returns:
@@ -254,6 +257,8 @@ class Task(Generic[P, R]):
             options = {name: value for name, value in given if value is not None}
         if replace is not True:
             options["replace"] = replace
+        if once is not False:
+            options["once"] = once
         if priority or type(priority) is not int:
             options["priority"] = priority
         if unknown:
@@ -320,19 +325,40 @@ class Task(Generic[P, R]):
         Args:
             key: The call's key.
         """
-        return self._calls().get(key)
+        return self._calls().reader.get(key)
 
-    def calls(self, state: Literal["waiting", "running", "failed"] | None = None) -> Iterator[Call]:
+    def wait(self, key: Key, timeout: Duration | None) -> Call | None:
+        """Wait until a call has succeeded, failed or been cancelled. The task needs `keep`.
+
+        Args:
+            key: The call's key.
+            timeout: How long to wait at most, in real time. `None` is no limit.
+
+        Returns:
+            The call, or `None` at the timeout.
+
+        Raises:
+            JobNotFoundError: If no call has that key.
+            SchedulerStateError: Inside the transaction or `bulk()` that holds the call.
+            SchedulerConfigurationError: If the task has no `keep`.
+
+        Example:
+            >>> call = export.wait(export.enqueue(report_id), timeout=30)
+            >>> call and call.result
+        """
+        return self._calls().reader.wait(key, timeout)
+
+    def calls(self, state: CallStateName | None = None) -> Iterator[Call]:
         """Iterate over the calls, soonest first, reading a few hundred at a time.
 
         It is no snapshot. Calls that this process schedules meanwhile are left out, and one whose
         time changes otherwise may be missed or given twice.
 
         Args:
-            state: Only those that are "waiting", "running" or "failed". By default it is all:
-                the running first, and the failed last.
+            state: Only those in this state. By default it is the running, the waiting and the
+                failed, in that order. Those that `keep` has kept are "succeeded" or "cancelled".
         """
-        return self._calls().in_state(state, with_args=True)
+        return self._calls().reader.in_state(state, with_args=True)
 
     def _calls(self) -> "TaskCalls":
         return self._calls_of(self._job)

@@ -1,16 +1,16 @@
 """What the methods of a `Task` do, on the scheduler that it addresses."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from operator import methodcaller
 from typing import Protocol
 
-from .._base.errors import JobNotFoundError, SchedulerConfigurationError, SchedulerStateError, show
+from .._base.errors import SchedulerConfigurationError, SchedulerStateError, show
 from .._base.time import Micros, as_datetime
 from .._engine.settings import Settings
 from .._jobs.reports import Call
-from ..stores._calls import FAILED, RUNNING, WAITING, CallRow, CallTable
+from ..stores._calls import CallRow, CallTable
 from ..stores._store import backend_of
 from . import rules
 from .call_format import (
@@ -19,25 +19,20 @@ from .call_format import (
     encode_arguments,
     encode_schedule,
     first_state,
-    is_made_here_since,
     new_id,
+    state_after_move,
 )
-from .call_options import NOW, CallOptions, Timing, check_key, check_plain_options, check_timing
+from .call_options import NOW, CallOptions, Timing, check_plain_options, check_timing
+from .call_reader import CallReader
 from .call_report import as_call
 from .call_writer import CallChange, first_due
 from .control import TaskSource
 from .declaration import TaskJob
 from .headers import HeaderWriter
 from .mistakes import Warnings, advice_on_misfit
-from .transactions import open_transaction
-from .transactions.transaction import Transaction
-
-_PHASES_OF = {
-    None: (RUNNING, WAITING, FAILED),
-    "running": (RUNNING,),
-    "waiting": (RUNNING, WAITING),  # A call that replaces a running one waits in a RUNNING row.
-    "failed": (FAILED,),
-}
+from .transactions import is_uncommitted, open_transaction
+from .transactions.django import commit_in_test
+from .transactions.transaction import AfterCommit, Transaction
 
 
 class CallHost(Protocol):
@@ -79,8 +74,11 @@ class TaskCalls:
         self._writer, self._bulk = source.writer, source.bulk
         self._zone = job.config.time_zone or settings.zone
         self._backend = backend_of(source.call_client.client.store)
+        self._is_shared = source.is_shared
         self._host = host
         self._warnings = Warnings(job, settings.log)
+        self._has_keep = settings.keep_of(job.config) is not None
+        self.reader = CallReader(self.task, source, self._warnings, self._has_keep)
         self._headers = HeaderWriter(settings, self._warnings)
 
     def schedule(self, args: tuple[object, ...], options: CallOptions) -> str:
@@ -98,10 +96,9 @@ class TaskCalls:
 
     def unschedule(self, given: object, session: object) -> Call | None:
         """Remove a call now or with the app's transaction, and return it as it was."""
-        key, transaction = self._key(given), self._transaction(session)
-        removal = CallChange(
-            self, CallRow(key, 1, "", "", 0, self._new_id(), 0), NOW, self._store_clock.moment()
-        )
+        key, transaction = self.reader.key(given), self._transaction(session)
+        asked = self._store_clock.moment()
+        removal = CallChange(self, CallRow(key, 1, "", "", 0, new_id(asked.wall), 0), NOW, asked)
         if not transaction and self._host.defers(key, methodcaller("write_now", removal)):
             return None
         self._host.note_change(key)
@@ -111,7 +108,7 @@ class TaskCalls:
         now, table = self._now(), transaction and self._writer.table_in(transaction)
         if transaction is None:
             row = self._call_client.write_for_user(methodcaller("remove", self.task.key, key))
-        elif table and not self._is_gathered(key):
+        elif table and not self._bulk.holds(self.task.key, key):
             row = table.remove(self.task.key, key)
         else:
             row = self._get(key, table)
@@ -127,7 +124,7 @@ class TaskCalls:
         key, now = self._written_key(given, "run_now"), self._now()
         self._host.check_can_run()
         if not self._call_client.write_for_user(methodcaller("run_now", self.task.key, key, now)):
-            raise self._not_found(key)
+            raise self.reader.not_found(key)
         self._call_client.offer(self.task, now)
 
     def reschedule(self, given: object, options: CallOptions) -> None:
@@ -136,38 +133,26 @@ class TaskCalls:
         if not (timing := check_timing(options, self._zone, self.what)).has_start:
             raise SchedulerConfigurationError(f"{self.what} reschedule needs after= or at=.")
         due, transaction = timing.first_due(self._now()), self._transaction(options.get("session"))
-        move = methodcaller("reschedule", self.task.key, key, due)
+
+        def move(table: CallTable) -> None:
+            if row := table.get(self.task.key, key):
+                table.reschedule(self.task.key, key, due, state_after_move(row, due))
 
         def move_now() -> None:
             self._call_client.write_for_user(move)
             self._call_client.offer(self.task, due)
 
         table = transaction and self._writer.table_in(transaction)
-        self._check_can_move(key, self._get(key, table), due)
+        if table or not is_uncommitted(self.task.key, key):
+            self._check_can_move(key, self._get(key, table), due)
         if transaction is None:
             move_now()
         elif table:
             move(table)
             transaction.on_commit(partial(self._call_client.offer, self.task, due))
         else:
-            self._writer.after_commit(
-                transaction, move_now, self, f"call {show(key)} was not moved"
-            )
-
-    def get(self, given: object) -> Call | None:
-        """Look a call up."""
-        return as_call(self.job.name, self._get(self._key(given), None), self._now())
-
-    def in_state(self, state: object, *, with_args: bool = False) -> Iterator[Call]:
-        """Check `state` now, and read the calls as they are asked for."""
-        wanted = None if state is None else str(state).strip().lower()
-        if wanted not in _PHASES_OF:
-            raise SchedulerConfigurationError(
-                f"{self.what} state must be 'waiting', 'running', 'failed' or None; "
-                f"got {show(state)}."
-            )
-        calls = self._read(_PHASES_OF[wanted], with_args)
-        return (call for call in calls if wanted in (None, call.state))
+            write = self._writer.logging_failure(move_now, self, f"call {show(key)} was not moved")
+            transaction.on_commit(AfterCommit(write))
 
     def check_can_run(self) -> None:
         self._host.check_can_run()
@@ -193,8 +178,8 @@ class TaskCalls:
         what, asked, timing = self.what, self._store_clock.moment(), NOW
         key = revision = new_id(asked.wall)
         if options:
-            check_plain_options(options, what)
-            key = revision if (given := options.get("key")) is None else self._key(given)
+            check_plain_options(options, self._has_keep, what)
+            key = revision if (given := options.get("key")) is None else self.reader.key(given)
             timing = check_timing(options, self._zone, what)
         number, text = encode_arguments(args, kwargs, options.get("priority", 0), what)
         self._host.check_can_run()
@@ -209,7 +194,9 @@ class TaskCalls:
             and not timing.repetition
             and timing.first_due(asked.wall) <= asked.wall
         )
-        change = CallChange(self, row, timing, asked, options.get("replace", True), is_eager)
+        once = options.get("once", False)
+        replace = options.get("replace", True) and not once
+        change = CallChange(self, row, timing, asked, replace, once, is_eager)
         may_wait_for_store = timing.repetition and not transaction
         if not (may_wait_for_store and self._host.defers(key, methodcaller("write_now", change))):
             self._host.note_change(key)
@@ -231,12 +218,12 @@ class TaskCalls:
 
     def _check_can_move(self, key: str, row: CallRow | None, due: Micros) -> None:
         if not (row and (call := as_call(self.job.name, row, self._now()))):
-            raise self._not_found(key)
-        if call.state != "waiting" or row.started:
-            remedy = "Use run_now(key)" if call.state == "failed" else "Try again after its run"
+            raise self.reader.not_found(key)
+        if (state := "running" if row.started else call.state) != "waiting":
+            remedy = {"failed": ", or use run_now(key)", "running": ", or try again after its run"}
             raise SchedulerStateError(
-                f"{self.what} call {show(key)} is not waiting, so it cannot be moved. {remedy}, "
-                "or schedule it again."
+                f"{self.what} call {show(key)} is {state}, so it cannot be moved. "
+                f"Schedule it again{remedy.get(state, '')}."
             )
         if due > row.end_at:
             raise SchedulerConfigurationError(
@@ -244,57 +231,25 @@ class TaskCalls:
                 "time. Schedule it again with a later end_at first."
             )
 
-    def _read(self, phases: tuple[int, ...], with_args: bool) -> Iterator[Call]:
-        now, began = self._now(), self._new_id()
-        held: list[Call] = []  # These wait in a running row, and belong among the waiting.
-        for phase in phases:
-            # A loop that postpones each call would otherwise meet it again, and never end.
-            rows = self._call_client.rows(self.task, phase, with_args=with_args)
-            rows = (e for e in rows if not is_made_here_since(began, e.revision, self._wall_time()))
-            for call in filter(None, (as_call(self.job.name, row, now) for row in rows)):
-                if phase == RUNNING and call.state == "waiting":
-                    held = sorted([*held, call], key=_soonest)
-                    continue
-                while held and phase != RUNNING and _soonest(held[0]) <= _soonest(call):
-                    yield held.pop(0)
-                yield call
-        yield from held
-
     def _get(self, key: str, table: CallTable | None) -> CallRow | None:
         return table.get(self.task.key, key) if table else self._call_client.get(self.task, key)
 
-    def _key(self, given: object) -> str:
-        self._warnings.check_key(given)
-        return check_key(given, self.what)
-
     def _written_key(self, given: object, method: str) -> str:
-        if self._is_gathered(key := self._key(given)):
+        if self._bulk.holds(self.task.key, key := self.reader.key(given)):
             raise SchedulerStateError(
                 f"{self.what} bulk() has yet to write its change to call {show(key)}. Call "
                 f"{method} after the block."
             )
         return key
 
-    def _is_gathered(self, key: str) -> bool:
-        return any(block.holds(self.task.key, key) for block in self._bulk.blocks)
-
-    def _not_found(self, key: str) -> JobNotFoundError:
-        return JobNotFoundError(
-            f'Task "{self.job.name}" has no call with the key {show(key)}. A one-off call '
-            "is removed once it has succeeded; schedule it again."
-        )
-
-    def _new_id(self) -> str:
-        return new_id(self._wall_time())
-
-    def _wall_time(self) -> Micros:
-        return self._store_clock.moment().wall
-
     def _now(self) -> Micros:
         return self._call_client.time(self.task).now
 
     def _transaction(self, session: object) -> Transaction | None:
-        return open_transaction(session, self._backend, self.what)
+        transaction = open_transaction(session, self._backend, self.what)
+        if transaction is None and not self._is_shared:
+            commit_in_test()  # Earlier changes, which a `TestCase` has held back, must come first.
+        return transaction
 
     def _has_run_left(self, key: str, timing: Timing) -> bool:
         """Raise if not or, while an app loads, only warn: an error would keep it from loading."""
@@ -306,7 +261,3 @@ class TaskCalls:
             self._warnings.has_no_run_left(key, timing)
             return False
         return True
-
-
-def _soonest(call: Call) -> float:
-    return call.next_run_at.timestamp() if call.next_run_at else float("inf")

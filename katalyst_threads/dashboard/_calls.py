@@ -30,7 +30,7 @@ def call_sections(context: Context, job: JobReport, view: View) -> Iterator[Html
     try:
         calls = calls_of(context.supervisor, status.name)
         for heading, state, total in lists:
-            if first := list(islice(calls.in_state(state), _MOST_CALLS)):
+            if first := list(islice(calls.reader.in_state(state), _MOST_CALLS)):
                 more = tag("p", f"And {total - len(first):,} more.") if total > len(first) else None
                 yield section(heading, _table(context, job, heading, first, view), more)
     except SchedulerError as error:
@@ -51,7 +51,7 @@ def _look_up_form(job: JobReport, key: str, view: View) -> Html:
 
 def _look_up(context: Context, job: JobReport, key: str, view: View) -> Html:
     try:
-        call = calls_of(context.supervisor, job.status.name).get(key)
+        call = calls_of(context.supervisor, job.status.name).reader.get(key)
     except SchedulerError as error:
         return tag("p.sentence.bad", str(error))
     if call is None:

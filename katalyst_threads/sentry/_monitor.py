@@ -20,9 +20,9 @@ from .._base.errors import (
 from .._base.log import ERROR_REPORTERS
 from .._base.time import SECOND
 from .._base.tracebacks import exc_info_of, traceback_of
-from .._engine.monitors import TracingMonitor
+from .._engine.monitors import TaskMonitor
 from .._engine.run_context import Attempt, Run
-from .._rules.record import Outcome
+from .._rules.record import FinishedRun, Outcome
 from .._rules.triggers import FixedDelay
 from ._schedules import Inexpressible, monitor_config, slug_of
 
@@ -30,12 +30,12 @@ if TYPE_CHECKING:
     from sentry_sdk._types import Event, Hint, MonitorConfig
 
 
-class SentryMonitor(TracingMonitor):
+class SentryMonitor(TaskMonitor):
     """A monitor that reports runs to Sentry. Pass it in `monitors`, and call `sentry_sdk.init`.
 
     Each run gets a scope of its own, tagged with the job's name. Each failure in it that is logged
-    as an ERROR becomes one event, with the real exception. A one-off call's run continues the
-    trace in which the call was scheduled.
+    as an ERROR becomes one event, with the real exception, and so does each call that fails
+    for good. A one-off call's run continues the trace in which the call was scheduled.
 
     Args:
         check_ins: Whether scheduled runs also send cron check-ins, so that Sentry notices a run
@@ -68,6 +68,14 @@ class SentryMonitor(TracingMonitor):
             return {}
         found = {"sentry-trace": sentry_sdk.get_traceparent(), "baggage": sentry_sdk.get_baggage()}
         return {name: value for name, value in found.items() if value}
+
+    def _report_failed_call(self, task: str, run: FinishedRun) -> None:
+        with sentry_sdk.isolation_scope() as scope:
+            scope.set_tag("job", task)
+            scope.set_context("job", {"name": task, "run": run.number, "key": run.key})
+            scope.fingerprint = [task, run.outcome.value]
+            why = run.error or "Its run was cancelled."
+            sentry_sdk.capture_message(f'A call of task "{task}" failed for good: {why}', "error")
 
     def _config_to_send(self, run: Attempt) -> "MonitorConfig | None":
         """Return the job's description for Sentry, if this run is to check in."""

@@ -17,6 +17,8 @@ from typing import NamedTuple, Protocol
 from .._base.time import Micros
 
 WAITING, RUNNING, FAILED = PHASES = range(3)
+SUCCEEDED, CANCELLED = KEPT_PHASES = (3, 4)
+"""The phases of finished calls. Their `args` is empty, so an older release takes them for gone."""
 LANES, PRIORITY_ZERO = range(1900, 2101), 2000
 """A call's lane is `PRIORITY_ZERO` plus its priority. With priority 0 it waits in `WAITING`."""
 MOST_COUNTED = 100_000
@@ -32,9 +34,9 @@ class CallRow(NamedTuple):
     format: int
     """The format's number or, for a call with a priority, its lane."""
     args: str
-    """The arguments as JSON, or empty once a running call is unscheduled.
+    """The arguments as JSON, or empty once the call is kept, or is unscheduled as it runs.
 
-    The row of such a call stays until its run ends, so that no second run can overlap.
+    The row of an unscheduled call stays until its run ends, so that no second run can overlap.
     """
     schedule: str
     """The call's encoded schedule, or empty for a one-off call."""
@@ -77,6 +79,8 @@ class Put(NamedTuple):
     task: str
     row: CallRow
     replace: bool = True
+    once_at: Micros = 0
+    """If it is set, a succeeded call that is still kept at this time is not replaced either."""
 
 
 class Position(NamedTuple):
@@ -160,10 +164,10 @@ class CallTable(Protocol):
     wait for it need not occupy a connection.
     """
 
-    def put(self, task: str, row: CallRow, replace: bool) -> None:
+    def put(self, task: str, row: CallRow, replace: bool, once_at: Micros = 0) -> None:
         """Add a call, or replace the one with its key. A running row keeps its lease.
 
-        Without `replace`, only a failed or unscheduled call is replaced. A repeating call with the
+        Without `replace`, a waiting or running call stays as it is. A repeating call with the
         same schedule, unless it is failed, takes only the arguments, end, priority and headers.
         """
 
@@ -176,11 +180,17 @@ class CallTable(Protocol):
     def run_now(self, task: str, key: str, now: Micros) -> bool:
         """Make a one-off or failed call due, or add an extra run. Return false for no such call."""
 
-    def reschedule(self, task: str, key: str, due: Micros) -> None:
-        """Set when a call is due, unless it is running or failed, or would end before that."""
+    def reschedule(self, task: str, key: str, due: Micros, state: str) -> None:
+        """Set when a call is due, unless it is running or failed, or would end before that.
+
+        Its state is changed too, unless `state` is empty.
+        """
 
     def get(self, task: str, key: str) -> CallRow | None:
         """Return a call's row."""
+
+    def peek(self, calls: Sequence[tuple[str, str]]) -> list[CallRow | None]:
+        """Return the rows of calls, each given by task and key, without arguments or results."""
 
     def lanes(self, task: str) -> list[int]:
         """List the lanes in which the task may have rows."""
@@ -190,7 +200,8 @@ class CallTable(Protocol):
     ) -> list[CallRow]:
         """List the rows of a phase or lane that follow `after`, by `wake` and then by `revision`.
 
-        Arguments that are longer than `longest_args` are left out. With 0, none is read.
+        Arguments or a state that are longer than `longest_args` are left out. With 0, no arguments
+        are read, except those in the state of a kept call.
         """
 
     def advance(
@@ -223,5 +234,8 @@ class CallTable(Protocol):
     def survey(self, tasks: Sequence[str], counting: bool) -> list[Survey]:
         """Return a `Survey` of each task's rows, with their counts if `counting`."""
 
-    def purge(self, task: str, now: Micros) -> None:
-        """Delete some of the failed rows that are old enough."""
+    def first_kept(self, tasks: Sequence[str]) -> list[list[Micros]]:
+        """Return the earliest `wake` in each of the `KEPT_PHASES` of each task, or `NEVER`."""
+
+    def purge(self, task: str, now: Micros, phase: int = FAILED) -> None:
+        """Delete up to a thousand of the failed or kept rows that are old enough."""

@@ -2,7 +2,7 @@
 
 A `Store` holds what the user configured. Its `Backend` opens `Connection`s, which read and write
 text under keys and know nothing of jobs. To add a store, subclass `Store` and implement `Backend`,
-`Connection` and `CallTable`.
+`Connection`, `CallTable` and `RunTable`.
 """
 
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from urllib.parse import quote
 from .._base.errors import SchedulerConfigurationError, show
 from .._base.time import SECOND, Duration, Micros, duration, micros
 from ._calls import CallTable
+from ._runs import RunTable
 
 TIMEOUT = 2
 """Seconds that any one request may take."""
@@ -85,6 +86,10 @@ class Connection(Protocol):
     @property
     def call_table(self) -> CallTable:
         """The calls of tasks, through this connection."""
+
+    @property
+    def run_table(self) -> RunTable:
+        """The long history of jobs, through this connection."""
 
     def read(self, keys: Sequence[str]) -> tuple[dict[str, Row], Micros | None]:
         """Return the rows of the keys that exist, and the store's time if it has a clock."""

@@ -5,8 +5,9 @@ from contextlib import contextmanager, nullcontext
 from datetime import datetime
 
 from .._base.errors import SchedulerStateError
-from .._scheduler.scheduler import Scheduler, supervisor_of
+from .._scheduler.scheduler import Scheduler, jobs_to_copy, supervisor_of
 from .._tasks.call_options import instant
+from .._tasks.declaration import is_task
 from ._under_test import afresh, idle_supervisor
 
 
@@ -27,9 +28,13 @@ def recording(scheduler: Scheduler) -> Iterator[Scheduler]:
         ...     self.enterContext(recording(scheduler))
     """
     own = idle_supervisor(scheduler, "recording")
+    known = {job.name for job in jobs_to_copy(own)}
     with afresh(scheduler, own.settings) as fresh:
-        fresh.host = fresh.host._replace(is_eager=own.host.is_eager)
-        yield scheduler
+        fresh.host = fresh.host._replace(is_eager=own.host.is_eager, is_recording=True)
+        try:
+            yield scheduler
+        finally:  # A module that was first imported in the block will not declare its tasks again.
+            own.add([e for e in jobs_to_copy(fresh) if is_task(e) and e.name not in known], False)
 
 
 @contextmanager
@@ -54,7 +59,9 @@ def eager(scheduler: Scheduler) -> Iterator[Scheduler]:
     with recording(scheduler) if uses_store else nullcontext():
         supervisor = supervisor_of(scheduler)
         host = supervisor.host
-        supervisor.host = host._replace(is_under_test=lambda: True, is_eager=lambda: True)
+        supervisor.host = host._replace(
+            is_under_test=lambda: True, is_eager=lambda: True, is_recording=True
+        )
         try:
             yield scheduler
         finally:

@@ -126,6 +126,10 @@ class VirtualClock(Clock):
         """Read the monotonic clock in microseconds, for the scheduler."""
         return self._timeline.now
 
+    def waiter_for_test(self, name: str) -> Waiter:
+        """Make a waiter for the thread that moves this clock."""
+        return _AdvancingWaiter(self)
+
     def waiter(self, name: str) -> Waiter:
         """Make a waiter that follows this clock, for the scheduler."""
         return _VirtualWaiter(name, self._timeline)
@@ -294,3 +298,14 @@ class _VirtualWaiter(Waiter):
         with self._timeline.lock:
             self._timeline.busy.pop(self, None)
             self._timeline.step()
+
+
+class _AdvancingWaiter(Waiter):
+    """The waiter of a test's own thread, for which nobody else would move the clock."""
+
+    def __init__(self, clock: VirtualClock) -> None:
+        super().__init__()
+        self._clock = clock
+
+    def wait(self, until: Micros = NEVER, urgent: bool = False) -> None:
+        self._clock.advance(as_timedelta(until - self._clock.monotonic_us()))

@@ -63,10 +63,24 @@ TESTS = """
                 self.assertEqual((run_calls(scheduler), seen), (2, [(1, None)] * 2))
             self.assertEqual(run_calls(scheduler), 0)
 
+        def test_an_ended_block_counts_as_committed(self):
+            with transaction.atomic():
+                count.schedule(key="seen"), count.schedule(key="removed")
+            self.assertEqual(len(list(count.calls())), 2)
+            count.unschedule("removed")
+            self.assertEqual(run_calls(scheduler), 1)
+
         def test_simulate(self):
             with self.assertLogs("katalyst_threads", "WARNING") as logs, simulate(scheduler, VirtualClock()):
                 pass
             self.assertRegex(logs.output[0], r"eager\\(\\) or run_calls\\(\\)")
+
+    class WithoutRecording(TestCase):
+        def test_changes_keep_their_order(self):
+            with transaction.atomic():
+                count.schedule(key="removed")
+            count.unschedule("removed")
+            self.assertEqual(run_calls(scheduler), 0)
 """
 SETTINGS = """
 INSTALLED_APPS += ["django.contrib.contenttypes"]
@@ -81,7 +95,7 @@ def test_in_djangos_test_case(site):
     with (site.folder / "settings.py").open("a") as file:
         file.write(SETTINGS)
     output = site.command("test", "shop.tests").finish()
-    assert "Ran 4 tests" in output and not (site.folder / "jobs.db").exists()
+    assert "Ran 6 tests" in output and not (site.folder / "jobs.db").exists()
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from datetime import UTC
 from katalyst_threads import CronExpression
 from katalyst_threads._base.time import MINUTE, SECOND
 from katalyst_threads._records.record_format import decode, encode
-from katalyst_threads._rules import rules
+from katalyst_threads._rules import pauses, rules
 from katalyst_threads._rules.decisions import Start
 from katalyst_threads._rules.record import FinishedRun, Outcome
 from katalyst_threads._rules.triggers import Cron, FixedDelay, FixedRate
@@ -71,7 +71,7 @@ class World:
             elif rng.random() < 0.03:
                 paused = rng.random() < 0.2
                 yield from self.change(
-                    lambda record, now, paused=paused: rules.set_paused(
+                    lambda record, now, paused=paused: pauses.set_paused(
                         record, schedule, now, paused
                     )
                 )

@@ -1,7 +1,8 @@
 import json
+from datetime import timedelta
 
 from katalyst_threads import Retry
-from support import needs
+from support import START, boom, needs
 
 SentryMonitor = needs("katalyst_threads.sentry").SentryMonitor
 
@@ -39,3 +40,15 @@ def test_a_one_off_call_continues_the_trace_that_scheduled_it(start, clock, sent
         False,
         False,
     ]
+
+
+def test_every_call_that_fails_for_good_is_an_event(start, clock, sent):
+    scheduler = start(monitors=[SentryMonitor()])
+    task = scheduler.task("task", retry=Retry(attempts=2), max_lateness=60)(boom)
+    for number in range(30):
+        task.schedule(key=number)
+    for number in range(30, 40):
+        task.schedule(key=number, at=START - timedelta(hours=1))
+    task.schedule(key="repeating", every=1), clock.advance(10)
+    assert sorted(int(each["contexts"]["job"]["key"]) for each in sent.events) == list(range(40))
+    assert (sent.errors.count("ValueError"), sent.errors.count(None)) == (30, 10)

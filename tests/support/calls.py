@@ -40,6 +40,10 @@ class _Unreliable:
     def call_table(self):
         return _Unreliable(self.store, self.target.call_table)
 
+    @property
+    def run_table(self):
+        return _Unreliable(self.store, self.target.run_table)
+
     def close(self):
         self.target.close()
 

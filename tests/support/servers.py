@@ -156,7 +156,7 @@ class Postgres(Server):
             return cursor.fetchall() if cursor.description else None
 
     def empty(self):
-        self.sql("DROP TABLE IF EXISTS katalyst_jobs, katalyst_calls")
+        self.sql("DROP TABLE IF EXISTS katalyst_jobs, katalyst_calls, katalyst_runs")
 
     def records(self):
         return {key: json.loads(text) for key, _, text in self.sql("TABLE katalyst_jobs") if text}
@@ -281,7 +281,7 @@ class MariaDB(Server):
             return list(cursor.fetchall()) if cursor.description else cursor.rowcount
 
     def empty(self):
-        self.sql("DROP TABLE IF EXISTS katalyst_jobs, katalyst_calls")
+        self.sql("DROP TABLE IF EXISTS katalyst_jobs, katalyst_calls, katalyst_runs")
 
     def records(self):
         rows = self.sql("SELECT `key`, record FROM katalyst_jobs")

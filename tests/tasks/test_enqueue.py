@@ -262,3 +262,11 @@ def test_a_task_runs_in_a_subprocess_and_in_a_pool(script):
                 pool.map(show, [2])
     """
     assert script(program).finish().split() == ["got", "1", "got", "2"]
+
+
+def test_a_repeating_call_that_is_moved_before_its_retry_continues_from_there(start, clock, store):
+    body = Body(clock, ValueError())
+    task = start(store=store).task("task", retry=Retry(delay=10))(body)
+    task.schedule(key="a", every=100, after=0, headers={"id": 1}), clock.advance(1)
+    task.reschedule("a", after=249), clock.advance(400)
+    assert body.starts == [0, 250, 350]

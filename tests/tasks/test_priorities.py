@@ -113,3 +113,16 @@ def test_a_task_with_only_priorities_is_found_and_cleared(make, server):
         while connection.call_table.clear("default:task"):
             pass
         assert connection.tasks("default:") == []
+
+
+@on("postgres")
+def test_a_process_first_call_with_a_priority_needs_no_poll(make, server):
+    worker, web = (make(clock=None, store=server.store(poll=10 * PATIENCE)) for _ in range(2))
+    (task, first), far = noting(worker), web.task("task")(nothing)
+    (
+        worker.start(),
+        eventually(lambda: server.sql("SELECT 1 FROM pg_stat_activity WHERE query LIKE 'LISTEN%'")),
+    )
+    eventually(lambda: task._calls().task.has_idle_thread)
+    far.schedule(key="high", priority=1)
+    assert first(1) == ["high"]

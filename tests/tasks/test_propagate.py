@@ -9,7 +9,7 @@ from contextvars import Context, ContextVar
 import pytest
 
 from katalyst_threads import Retry, SchedulerConfigurationError, current_run
-from support import PATIENCE, boom, nothing
+from support import PATIENCE, boom, needs, nothing
 
 TENANT, REQUEST = ContextVar("tenant"), ContextVar("request", default="none")
 ACME = uuid.UUID(int=7)
@@ -124,3 +124,9 @@ def test_a_copy_propagates_too(make, clock):
     with scheduler.copy():
         clock.advance(1)
     assert seen == [{"a": 1}]
+
+
+def test_a_lazy_value_that_raises_is_left_out(make, logs):
+    lazy = needs("django.utils.functional").SimpleLazyObject(boom)
+    with_tenant(lazy, make(propagate=[TENANT]).task("task")(nothing).enqueue)
+    assert ["raised ValueError" in each for each in logs.at("WARNING")] == [True]

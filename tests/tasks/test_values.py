@@ -84,7 +84,7 @@ def test_calls_of_a_mebibyte_are_stored_listed_and_run(anywhere):
     assert [(e.args[0], len(e.args[1])) for e in task.calls()] == [
         (n, 2**20 - 10) for n in range(22)
     ]
-    assert {each.args for each in task._calls().in_state(None)} == {()}
+    assert {each.args for each in task._calls().reader.in_state(None)} == {()}
     scheduler.start()
     assert [ran.get(timeout=PATIENCE) for _ in range(22)] == [(n, 2**20 - 10) for n in range(22)]
 

@@ -149,3 +149,30 @@ def test_a_running_scheduler_and_a_real_store_are_refused(scheduler, start):
             use(start())
         with pytest.raises(ValueError, match="scheduler_for"):
             use(object())
+
+
+def test_an_eager_body_may_sleep_on_a_virtual_clock_and_enqueue_its_own_key(make, clock):
+    scheduler, ran = make(), []
+
+    @scheduler.task("task")
+    def task(left):
+        sleep(10), ran.append((left, clock.monotonic()))
+        task.using(key="a", after=0 if left else 5).enqueue(left - 1)
+
+    with eager(scheduler):
+        task.using(key="a").enqueue(2)
+    assert ran == [(2, 10), (1, 20), (0, 30)]
+
+
+def test_a_task_that_is_declared_while_recording_stays(scheduler):
+    with eager(scheduler):
+        task = scheduler.task("task")(nothing)
+    with recording(scheduler):
+        assert (task.enqueue(), run_calls(scheduler))[1] == 1
+
+
+def test_run_calls_gives_up_on_calls_without_end(scheduler, monkeypatch):
+    monkeypatch.setattr("katalyst_threads._scheduler.in_caller._MOST_ATTEMPTS", 20)
+    task = scheduler.task("task")(lambda: task.enqueue())
+    with recording(scheduler), pytest.raises(SchedulerStateError, match="20 attempts.*after="):
+        task.enqueue(), run_calls(scheduler)

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from ..._base.errors import shorten
-from ..._jobs.reports import JobState, JobStatus, RunRecord
+from ..._jobs.reports import JobState, RunRecord
+from ..._scheduler.history import known_runs
 from ..._scheduler.reporting import report_on
 from ..._scheduler.scheduler import Scheduler, supervisor_of
 from ..._scheduler.steering import find_workers
@@ -65,7 +66,7 @@ def history(scheduler: Scheduler, name: str, *, json_wanted: bool) -> Result:
     if job.status.stale:
         error = f'The history of job "{name}" could not be read. {_why_stale(job)}'
         return Result(error=error, status=FAILED)
-    runs = _known_runs(job.status)
+    runs = known_runs(job.status)
     if json_wanted:
         return Result(json.dumps([as_json(run) for run in runs], indent=2))
     if not runs:
@@ -78,7 +79,7 @@ def calls(scheduler: Scheduler, name: str, *, failed: bool, json_wanted: bool) -
     """Describe a task's calls, as a table or as JSON."""
     supervisor = supervisor_of(scheduler)
     (worker,) = find_workers(supervisor, name)
-    found = calls_of(supervisor, name).in_state("failed" if failed else None)
+    found = calls_of(supervisor, name).reader.in_state("failed" if failed else None)
     if json_wanted:
         return json.dumps([as_json(call) for call in found], indent=2)
     zone = worker.job.config.time_zone or supervisor.settings.zone
@@ -116,12 +117,6 @@ def _job_cells(job: JobReport, now: datetime) -> dict[str, str]:
         "IN WORDS": shorten(job.schedule_in_words or "", _LONGEST_SENTENCE),
         "DESCRIPTION": status.description or "",
     }
-
-
-def _known_runs(status: JobStatus) -> list[RunRecord]:
-    """Merge the two lists, because successes push a failure out of `history`."""
-    runs = {(run.started_at, run.count): run for run in status.history + status.recent_failures}
-    return [runs[key] for key in sorted(runs)]
 
 
 def _history_lines(job: JobReport, runs: Sequence[RunRecord]) -> list[str]:

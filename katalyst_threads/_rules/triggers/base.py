@@ -64,6 +64,10 @@ class Trigger:
         """Return the latest tick from `tick` up to `now`."""
         raise NotImplementedError
 
+    def count(self, first: Micros, last: Micros) -> int:
+        """Count the ticks from `first` to `last`. A cron trigger stops at a thousand."""
+        raise NotImplementedError
+
     def skip(
         self, record: Record, tick: Micros, now: Micros, jitter: Micros, may_have_missed_ticks: bool
     ) -> Skip | None:

@@ -70,6 +70,12 @@ class Cron(Trigger):
             tick, now = (match, now) if match <= now else (tick, middle)
         return tick
 
+    def count(self, first: Micros, last: Micros) -> int:
+        count = 1
+        while count < _MOST_COUNTED and (first := self._after(first)) <= last:
+            count += 1
+        return count
+
     def skip(
         self, record: Record, tick: Micros, now: Micros, jitter: Micros, may_have_missed_ticks: bool
     ) -> Skip | None:
@@ -114,7 +120,4 @@ class Cron(Trigger):
         return match
 
     def _through(self, tick: Micros, through: Micros, *, missed: bool) -> Skip:
-        count = 1
-        while count < _MOST_COUNTED and (tick := self._after(tick)) <= through:
-            count += 1
-        return Skip(through, count, missed)
+        return Skip(through, self.count(tick, through), missed)

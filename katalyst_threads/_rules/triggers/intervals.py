@@ -61,6 +61,9 @@ class FixedDelay(_Interval):
         now = min(now, self.window.end)
         return now - (now - tick) % self.delay
 
+    def count(self, first: Micros, last: Micros) -> int:
+        return (last - first) // self.delay + 1
+
     def skip(
         self, record: Record, tick: Micros, now: Micros, jitter: Micros, may_have_missed_ticks: bool
     ) -> Skip | None:
@@ -97,6 +100,9 @@ class FixedRate(_Interval):
     def latest(self, tick: Micros, now: Micros) -> Micros:
         now = min(now, self.window.end)
         return now - (now - tick) % self.period
+
+    def count(self, first: Micros, last: Micros) -> int:
+        return (last - first) // self.period + 1
 
     def skip(
         self, record: Record, tick: Micros, now: Micros, jitter: Micros, may_have_missed_ticks: bool

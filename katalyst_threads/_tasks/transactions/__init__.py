@@ -3,18 +3,29 @@
 Neither is imported here: if the app has not imported one, it has no transaction of that kind.
 """
 
+import threading
 from collections.abc import Hashable
 
 from ..._base.errors import SchedulerConfigurationError, show
 from ...stores._app.django import DjangoDatabase
 from ...stores._store import Backend
 from . import django, sqlalchemy
-from .transaction import Transaction
+from .transaction import AfterCommit, Transaction
 
 
 def open_scopes() -> set[Hashable]:
     """Return the `scope` of each transaction that is open now."""
     return django.open_scopes() | sqlalchemy.open_scopes()
+
+
+def is_uncommitted(task_key: str, key: str) -> bool:
+    """Tell whether this thread has changed a call in a transaction that is still open."""
+    return any(
+        isinstance(each, AfterCommit)
+        and (each.thread_id, each.is_done) == (threading.get_ident(), False)
+        and each.holds(task_key, key)
+        for each in (*django.commit_callbacks(), *sqlalchemy.commit_callbacks())
+    )
 
 
 def open_transaction(session: object, store: Backend, what: str) -> Transaction | None:

@@ -10,12 +10,17 @@ from ..._base.errors import SchedulerStateError
 from ...stores._app.django import DjangoDatabase
 from ...stores._sql.session import Rows, rows_of
 from ...stores._store import Backend
-from .transaction import Callback, OnceAfterCommit, Transaction
+from .transaction import AfterCommit, Callback, Transaction
 
 
 def open_scopes() -> set[Hashable]:
     """Return the `scope` of each transaction that is open on this thread."""
     return {_scope_of(each) for each in _connections()} - {None}
+
+
+def commit_callbacks() -> list[object]:
+    """List the callbacks that wait for a commit on this thread."""
+    return [each[1] for connection in _connections() for each in connection.run_on_commit]
 
 
 def is_in_test_case() -> bool:
@@ -26,8 +31,9 @@ def is_in_test_case() -> bool:
 def commit_in_test() -> None:
     """Make the writes of the `atomic()` blocks that have ended well inside a `TestCase`."""
     for connection in _connections():
-        for _, callback, _ in () if _is_in_atomic(connection) else connection.run_on_commit.copy():
-            if isinstance(callback, OnceAfterCommit):
+        is_between_blocks = connection.atomic_blocks and not _is_in_atomic(connection)
+        for _, callback, _ in connection.run_on_commit.copy() if is_between_blocks else ():
+            if isinstance(callback, AfterCommit):
                 callback()
 
 

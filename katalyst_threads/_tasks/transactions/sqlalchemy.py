@@ -19,11 +19,21 @@ _LISTENS_FOR_COMMITS = "katalyst_threads.listens_for_commits"
 
 def open_scopes() -> set[Hashable]:
     """Return the `scope` of each session's open transaction."""
+    return {each.get_nested_transaction() or each for each in _sessions_in_transaction()}
+
+
+def commit_callbacks() -> list[object]:
+    """List our callbacks that wait for a commit, on any thread."""
+    pending = (session.info.get(_PENDING, ()) for session in _sessions_in_transaction())
+    return [callback for each in pending for _, callback in list(each)]
+
+
+def _sessions_in_transaction() -> list[Any]:
     if not (orm := sys.modules.get("sqlalchemy.orm.session")):
-        return set()
+        return []
     # SQLAlchemy has no public list of sessions. A copy is safe while other threads add to it.
     sessions = filter(None, (each() for each in orm._sessions.valuerefs()))  # noqa: SLF001
-    return {each.get_nested_transaction() or each for each in sessions if each.in_transaction()}
+    return [each for each in sessions if each.in_transaction()]
 
 
 def transaction_of(given: Any, store: Backend, what: str) -> Transaction | None:
@@ -65,6 +75,9 @@ def transaction_of(given: Any, store: Backend, what: str) -> Transaction | None:
         is_implicit=is_implicit,
         before_commit=partial(_call_before_commit, session, scope),
     )
+    # A listener of a flush or a commit comes too late for `before_commit`.
+    if session._flushing or (current and current._next_state.name != "ANY"):  # noqa: SLF001
+        transaction = transaction._replace(scope=None, is_implicit=False)
     if isinstance(store, SQLAlchemyDatabase) and state != "COMMITTED":
         for bind in _binds_of(session):
             if _is_same_database(bind.engine, store.engine):

@@ -1,5 +1,6 @@
 """A transaction of the app's, whatever its framework."""
 
+import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -44,12 +45,22 @@ class CommitWatch:
         return not (self.is_committed or self._is_pending(self))
 
 
-class OnceAfterCommit:
-    """A write that waits for a commit. A `TestCase` never commits, so `commit_in_test` makes it."""
+class AfterCommit:
+    """What is to be done for some calls after a commit. It is done once at most.
 
-    def __init__(self, write: Callback) -> None:
-        self._writes = [write]
+    A `TestCase` never commits, so there `commit_in_test` does it, and perhaps the test as well.
+    """
+
+    def __init__(
+        self, action: Callback, holds: Callable[[str, str], bool] = lambda *_: False
+    ) -> None:
+        self.holds = holds
+        """Tells whether a call, given by its task's key and its own, is one of them."""
+        self.thread_id = threading.get_ident()
+        self.is_done = False
+        self._action = action
 
     def __call__(self) -> None:
-        while self._writes:
-            self._writes.pop()()
+        if not self.is_done:
+            self.is_done = True
+            self._action()

@@ -4,7 +4,17 @@ Lua's numbers and a sorted set's scores cannot hold every time exactly. So times
 text, and a set's members, which all have the score 0, are a call's `wake`, `revision` and `key`.
 """
 
-from .._calls import ARGS_NOT_READ, FAILED, LANES, PRIORITY_ZERO, RUNNING, WAITING, CallRow
+from .._calls import (
+    ARGS_NOT_READ,
+    CANCELLED,
+    FAILED,
+    LANES,
+    PRIORITY_ZERO,
+    RUNNING,
+    SUCCEEDED,
+    WAITING,
+    CallRow,
+)
 
 _FIELDS = ", ".join(f"'{name}'" for name in CallRow._fields)
 # A script's values come by name, as JSON, and are in `given`. All of them are text.
@@ -13,11 +23,13 @@ _FIELDS = ", ".join(f"'{name}'" for name in CallRow._fields)
 # set, and `load_entry` drops an entry that no longer matches its hash. Redis does not undo a
 # script that fails, so `save` adds the new entry first: a refused command then loses no call.
 #
-# The keys of lanes, and of the set that lists them, end like that of the phase `WAITING`. An older
-# release then knows that they are no job's record.
+# The keys of further phases, and of the set of lanes, end like that of the phase `WAITING`. An
+# older release then knows that they are no job's record.
 COMMON = f"""
 local fields, task = {{{_FIELDS}}}, KEYS[1]
 local WAITING, RUNNING, FAILED = '{WAITING}', '{RUNNING}', '{FAILED}'
+local SUCCEEDED, CANCELLED = '{SUCCEEDED}', '{CANCELLED}'
+local function is_kept(phase) return phase == SUCCEEDED or phase == CANCELLED end
 local PRIORITY_ZERO = '{PRIORITY_ZERO}'
 local given = cjson.decode(ARGV[1])
 local function is_lane(text)
@@ -25,7 +37,9 @@ local function is_lane(text)
     return number and number >= {LANES[0]} and number <= {LANES[-1]}
 end
 local function lane_of(row) return is_lane(row.format) and row.format or WAITING end
-local function index(phase) return task .. '\\t' .. phase .. (#phase > 1 and '\\t0' or '') end
+local function index(phase)
+    return task .. '\\t' .. phase .. (string.find(phase, '^[012]$') and '' or '\\t0')
+end
 local function lanes() return call('ZRANGEBYLEX', index('lanes'), '-', '+') end
 local function hash(key) return task .. '\\tcall\\t' .. key end
 local function member(row) return row.wake .. row.revision .. ' ' .. row.key end
@@ -41,9 +55,7 @@ local function load(key, names)
     if not found[1] then return nil end
     for i, name in ipairs(fields) do row[name] = found[i] or '' end
     row.key, row.revision = key, string.gsub(row.revision, ' ', '')
-    if row.phase ~= RUNNING and row.phase ~= FAILED and not is_lane(row.phase) then
-        row.phase = WAITING
-    end
+    if not (string.find(row.phase, '^[0-4]$') or is_lane(row.phase)) then row.phase = WAITING end
     if #row.wake ~= 19 or string.find(row.wake, '%D') then row.wake = string.rep('0', 19) end
     row.extra_runs, row.indexed = tonumber(row.extra_runs) or 0, {{row.phase, member(row)}}
     return row
@@ -71,14 +83,17 @@ local function load_entry(phase, entry, names)
     call('ZREM', index(phase), entry)
     if row then save(load(key)) end
 end
+local function with_args_not_read(row)
+    local may_be_emptied = row.phase == RUNNING and row.started == '0'
+    local is_empty = is_kept(row.phase) or (may_be_emptied and load(row.key).args == '')
+    row.args = is_empty and '' or '{ARGS_NOT_READ}'
+    return values(row)
+end
 local function listed(phase, entry, longest_args)
     local row = load_entry(phase, entry, longest_args == 0 and without_args or fields)
-    if not row then return end
-    if longest_args == 0 then
-        local may_be_emptied = phase == RUNNING and row.started == '0'
-        row.args = may_be_emptied and load(row.key).args == '' and '' or '{ARGS_NOT_READ}'
-    elseif #row.args > longest_args then
-        row.args = '{ARGS_NOT_READ}'
+    if not row or longest_args == 0 then return row and with_args_not_read(row) end
+    if math.max(#row.args, #row.state) > longest_args then
+        row.args, row.state = '{ARGS_NOT_READ}', ''
     end
     return values(row)
 end
@@ -103,6 +118,7 @@ local function put(it)
     if it.args == '' then return row and remove(row) end
     local live = row and row.phase ~= FAILED and row.args ~= ''
     if row and (row.revision == it.revision or (live and not it.replace)) then return end
+    if it.once_at and row and row.phase == SUCCEEDED and row.wake > it.once_at then return end
     if live and it.schedule ~= '' and row.schedule == it.schedule then
         row.state = under_headers(it.state, row.state)
     else
@@ -128,6 +144,16 @@ GET = """
 local row = load(given.key)
 return row and values(row)
 """
+PEEK = """
+local found = {}
+for i, key in ipairs(given.keys) do
+    task = KEYS[i]
+    local row = load(key, without_args)
+    if row and is_kept(row.phase) then row.state = '' end
+    found[i] = row and with_args_not_read(row) or {}
+end
+return found
+"""
 REMOVE = """
 ignore_maxmemory()
 local row = load(given.key)
@@ -152,6 +178,7 @@ ignore_maxmemory()
 local row, due = load(given.key), given.due
 if row and row.args ~= '' and row.phase ~= FAILED and row.started == '0' and row.end_at >= due then
     row.due = due
+    if given.state ~= '' then row.state = under_headers(row.state, given.state) end
     if row.phase ~= RUNNING and not (row.extra_runs > 0 and row.wake < due) then row.wake = due end
     save(row)
 end
@@ -181,7 +208,8 @@ local function finish(it)
     row.token, row.started, row.phase = '', '0', same and it.phase or WAITING
     if same then
         row.due, row.extra_runs = it.due, row.extra_runs - served
-        row.state = under_headers(row.state, it.state)
+        row.state = is_kept(it.phase) and it.state or under_headers(row.state, it.state)
+        if is_kept(it.phase) then row.args = '' end
     end
     row.wake = row.phase == WAITING and row.extra_runs > 0 and it.now or row.due
     if row.phase == WAITING then row.phase = lane_of(row) end
@@ -259,9 +287,19 @@ for i = 1, #KEYS do
 end
 return found
 """
+FIRST_KEPT = """
+local found = {}
+for i = 1, #KEYS do
+    task, found[i] = KEYS[i], {}
+    for n, phase in ipairs({SUCCEEDED, CANCELLED}) do
+        found[i][n] = string.sub(entries(phase, '-', '+', 1)[1] or given.never, 1, 19)
+    end
+end
+return found
+"""
 PURGE = """
-for _, entry in ipairs(entries(FAILED, '-', '(' .. given.now .. '~', 1000)) do
-    local row = load_entry(FAILED, entry)
+for _, entry in ipairs(entries(given.phase, '-', '(' .. given.now .. '~', 1000)) do
+    local row = load_entry(given.phase, entry, without_args)
     if row then delete(row) end
 end
 """
@@ -292,7 +330,7 @@ return found
 """
 CLEAR = """
 local any = 0
-for _, phase in ipairs({WAITING, RUNNING, FAILED, unpack(lanes())}) do
+for _, phase in ipairs({WAITING, RUNNING, FAILED, SUCCEEDED, CANCELLED, unpack(lanes())}) do
     for _, entry in ipairs(entries(phase, '-', '+', 1000)) do
         local row = load_entry(phase, entry)
         if row then delete(row) end
@@ -308,8 +346,9 @@ local found, all = {}, KEYS[1] .. '\\ttasks'
 for _, task in ipairs(try('ZRANGEBYLEX', all, '-', '+')) do
     local count = 0
     for phase = 0, 2 do count = count + call('ZCARD', task .. '\\t' .. phase) end
-    for _, lane in ipairs(call('ZRANGEBYLEX', task .. '\\tlanes\\t0', '-', '+')) do
-        count = count + call('ZCARD', task .. '\\t' .. lane .. '\\t0')
+    local lanes = call('ZRANGEBYLEX', task .. '\\tlanes\\t0', '-', '+')
+    for _, phase in ipairs({3, 4, unpack(lanes)}) do
+        count = count + call('ZCARD', task .. '\\t' .. phase .. '\\t0')
     end
     if count > 0 then found[#found + 1] = task else try('ZREM', all, task) end
 end

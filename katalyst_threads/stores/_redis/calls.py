@@ -6,6 +6,7 @@ from typing import Any
 
 from ..._base.time import NEVER, Micros
 from .._calls import (
+    FAILED,
     MOST_COUNTED,
     MOST_RUNNING,
     CallRow,
@@ -35,13 +36,17 @@ class RedisCalls:
     def __init__(self, evaluate: Evaluate) -> None:
         self._evaluate = evaluate
 
-    def put(self, task: str, row: CallRow, replace: bool) -> None:
-        self.put_many([Put(task, row, replace)])
+    def put(self, task: str, row: CallRow, replace: bool, once_at: Micros = 0) -> None:
+        self.put_many([Put(task, row, replace, once_at)])
 
     def put_many(self, puts: Sequence[Put]) -> int:
         some, characters = [], 0
-        for _, row, replace in puts[:_MOST_PUTS]:  # A script holds up all of Redis while it runs.
+        for _, row, replace, once_at in puts[
+            :_MOST_PUTS
+        ]:  # A script holds up all of Redis while it runs.
             times = {"end_at": _time(row.end_at), "due": _time(row.due)}
+            if once_at:
+                times["once_at"] = _time(once_at)
             texts = {"key": row.key, "args": row.args, "schedule": row.schedule, "state": row.state}
             others = {"format": str(row.format), "revision": row.revision, "replace": replace}
             some.append(times | texts | others)
@@ -56,11 +61,15 @@ class RedisCalls:
     def run_now(self, task: str, key: str, now: Micros) -> bool:
         return bool(self._run(scripts.RUN_NOW, [task], key=key, now=_time(now)))
 
-    def reschedule(self, task: str, key: str, due: Micros) -> None:
-        self._run(scripts.RESCHEDULE, [task], key=key, due=_time(due))
+    def reschedule(self, task: str, key: str, due: Micros, state: str) -> None:
+        self._run(scripts.RESCHEDULE, [task], key=key, due=_time(due), state=state)
 
     def get(self, task: str, key: str) -> CallRow | None:
         return _row(self._run(scripts.GET, [task], key=key))
+
+    def peek(self, calls: Sequence[tuple[str, str]]) -> list[CallRow | None]:
+        rows = self._run(scripts.PEEK, [task for task, _ in calls], keys=[key for _, key in calls])
+        return list(map(_row, rows))
 
     def lanes(self, task: str) -> list[int]:
         return [int(each) for each in self._run("return lanes()", [task])]
@@ -122,8 +131,12 @@ class RedisCalls:
             )
         ]
 
-    def purge(self, task: str, now: Micros) -> None:
-        self._run(scripts.PURGE, [task], now=_time(now))
+    def first_kept(self, tasks: Sequence[str]) -> list[list[Micros]]:
+        found = self._run(scripts.FIRST_KEPT, tasks, never=_time(NEVER))
+        return [[int(each) if each.isdigit() else 0 for each in wakes] for wakes in found]
+
+    def purge(self, task: str, now: Micros, phase: int = FAILED) -> None:
+        self._run(scripts.PURGE, [task], now=_time(now), phase=str(phase))
 
     def _run(self, script: str, tasks: Sequence[str], **given: object) -> Any:
         return self._evaluate(scripts.COMMON + script, tasks, [as_json(given)])

@@ -10,9 +10,11 @@ from ..._base.errors import SchedulerConfigurationError, missing_extra
 from ..._base.time import SECOND, Duration, Micros
 from .._calls import CallTable
 from .._network import NetworkBackend
+from .._runs import RunTable
 from .._store import TIMEOUT, CommandRefused, Connection, HintListener, Row, Store, StoreFull, Write
 from .call_scripts import LIST_TASKS
 from .calls import OF_CALLS, RedisCalls
+from .runs import RedisRuns
 
 # Redis does not say which command of a script failed, so the scripts call it through these two.
 # `try` returns the error for a key of the wrong type, and raises any other.
@@ -159,6 +161,10 @@ class _RedisConnection:
     @property
     def call_table(self) -> CallTable:
         return RedisCalls(self._run)
+
+    @property
+    def run_table(self) -> RunTable:
+        return RedisRuns(self._run)
 
     def read(self, keys: Sequence[str]) -> tuple[dict[str, Row], Micros]:
         seconds, fraction, *rows = self._run(_READ, keys, [], PermissionError)

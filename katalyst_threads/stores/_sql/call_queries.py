@@ -7,12 +7,14 @@ from .._calls import (
     ARGS_NOT_READ,
     BEGINNING,
     FAILED,
+    KEPT_PHASES,
     LANES,
     MOST_COUNTED,
     MOST_RUNNING,
     PHASES,
     PRIORITY_ZERO,
     RUNNING,
+    SUCCEEDED,
     WAITING,
     CallRow,
 )
@@ -34,10 +36,6 @@ _RUN_NOW = f"""UPDATE katalyst_calls SET
             THEN wake ELSE $now END,
         phase = CASE WHEN phase = {RUNNING} THEN {RUNNING} ELSE {_OWN_LANE} END
     WHERE {THE_CALL} AND args <> '' AND (phase <> {FAILED} OR wake > $now)"""
-_RESCHEDULE = f"""UPDATE katalyst_calls SET due = $due,
-        wake = CASE WHEN phase = {RUNNING} OR (extra_runs > 0 AND wake < $due)
-            THEN wake ELSE $due END
-    WHERE {THE_CALL} AND args <> '' AND phase <> {FAILED} AND started = 0 AND end_at >= $due"""
 _CLAIM = f"""started = $now - CASE WHEN format > 1 AND wake > due THEN 1 ELSE 0 END,
     phase = {RUNNING}, token = $token, wake = $until"""
 
@@ -55,7 +53,8 @@ class CallQueries:
         self._add_reads()
         self._add_claims()
         delete_some = functools.partial(dialect.delete_some, "katalyst_calls", "task, key")
-        self.purge = self._query(delete_some(f"phase = {FAILED} AND task = $task AND wake <= $now"))
+        expired = "phase = $phase AND task = $task AND wake <= $now ORDER BY wake"
+        self.purge = self._query(dialect.by_key_prefix + delete_some(expired))
         self.clear = self._query(delete_some("task = $task"))
 
     def delete_unscheduled(self, count: int) -> str:
@@ -91,21 +90,35 @@ class CallQueries:
             )
         )
         self.run_now = by_key(dialect.change(_RUN_NOW))
-        self.reschedule = by_key(_RESCHEDULE)
+        self.reschedule = by_key(f"""UPDATE katalyst_calls SET due = $due,
+                wake = CASE WHEN phase = {RUNNING} OR (extra_runs > 0 AND wake < $due)
+                    THEN wake ELSE $due END,
+                state = CASE WHEN $state = '' THEN state ELSE {self._state_under_own_headers()} END
+            WHERE {THE_CALL} AND args <> '' AND phase <> {FAILED} AND started = 0
+                AND end_at >= $due""")
 
     def _add_reads(self) -> None:
         dialect, not_read = self._dialect, f"'{ARGS_NOT_READ}'"
 
-        def page(args: str) -> Query:
-            return self._query(f"""SELECT {_with_args(args)} FROM {self._table}
+        def page(args: str, state: str = "state") -> Query:
+            return self._query(f"""SELECT {_with_args(args, state)} FROM {self._table}
                 WHERE phase = $phase AND task = $task AND {dialect.after_position()}
                 ORDER BY wake, revision LIMIT $limit""")
 
         # Only a claimed row that has not started can have been emptied.
         unless_emptied = f"CASE WHEN started = 0 AND args = '' THEN '' ELSE {not_read} END"
         self.get = self._query(f"SELECT {_COLUMNS} FROM katalyst_calls WHERE {dialect.one_call}")
+        is_kept = f"phase IN {KEPT_PHASES}"
+        peeked = _with_args(
+            f"CASE WHEN {is_kept} OR (phase = {RUNNING} AND started = 0 AND args = '') THEN '' "
+            f"ELSE {not_read} END",
+            f"CASE WHEN {is_kept} THEN '' ELSE state END",
+        )
+        self.peek = self._query(f"SELECT {peeked} FROM katalyst_calls WHERE {dialect.one_call}")
+        is_long = " OR ".join(f"{dialect.length}({e}) > $longest_args" for e in ("args", "state"))
         self.page = page(
-            f"CASE WHEN {dialect.length}(args) > $longest_args THEN {not_read} ELSE args END"
+            f"CASE WHEN {is_long} THEN {not_read} ELSE args END",
+            f"CASE WHEN {is_long} THEN '' ELSE state END",
         )
         self.page_without_args, self.running_page = page(not_read), page(unless_emptied)
         self.running = dialect.quote(
@@ -148,7 +161,15 @@ class CallQueries:
         self.finish_by_deleting = dialect.change_call(
             "DELETE FROM katalyst_calls", f"{_IS_OURS} AND {_IS_OVER}"
         )
-        self.finish = dialect.change_call(self._finish(), f"{_IS_OURS} AND NOT {_IS_OVER}")
+        self.finish = dialect.change_call(
+            self._finish(),
+            f"{_IS_OURS} AND NOT {_IS_OVER} AND (revision <> $revision OR $phase <= {FAILED})",
+        )
+        self.finish_by_keeping = dialect.change_call(
+            """UPDATE katalyst_calls SET args = '', token = '', started = 0,
+                phase = $phase, due = $due, wake = $due, state = $state""",
+            f"{_IS_OURS} AND revision = $revision AND args <> ''",
+        )
         self.renew = dialect.change_call(
             "UPDATE katalyst_calls SET wake = $until", "token = $token"
         )
@@ -170,8 +191,8 @@ class CallQueries:
             extra_runs = extra_runs
                 - CASE WHEN revision = $revision THEN $extra_runs_served ELSE 0 END"""
 
-    def _put(self, count: int, repeating: bool, replace: bool) -> str:
-        """Return the upsert of `count` calls, which takes the `put_values` of each."""
+    def _put(self, count: int, repeating: bool, replace: bool, once: bool) -> str:
+        """Return the upsert of `count` calls. It takes their `put_values`, and then `once_at`."""
         columns = ("task", *CallRow._fields[:7], "phase", "wake", "state")
         rows = ", ".join(
             f"({placeholders(len(columns), first)}, '', 0, 0)"
@@ -188,10 +209,15 @@ class CallQueries:
             "phase": f"CASE WHEN old.phase = {RUNNING} THEN {RUNNING} ELSE excluded.phase END",
         }
         is_live = f"old.phase <> {FAILED} AND old.args <> ''"
+        applies = "old.revision <> excluded.revision" + f" AND NOT ({is_live})" * (not replace)
+        if once:
+            applies += (
+                f" AND NOT (old.phase = {SUCCEEDED} AND old.wake > ${count * len(columns) + 1})"
+            )
         upsert = self._dialect.upsert(
             f"({', '.join(columns)}, token, started, extra_runs) VALUES {rows}",
             changes,
-            applies="old.revision <> excluded.revision" + f" AND NOT ({is_live})" * (not replace),
+            applies,
             keeps=f"(old.schedule = excluded.schedule AND {is_live})" if repeating else "FALSE",
         )
         # A server would keep the plan of a long statement, and need it too seldom.
@@ -236,5 +262,7 @@ def put_values(task: str, row: CallRow) -> tuple[Value, ...]:
     return (task, *row[:7], row.lane, row.due, row.state)
 
 
-def _with_args(expression: str) -> str:
-    return _COLUMNS.replace("args", f"{expression} AS args")
+def _with_args(args: str, state: str = "state") -> str:
+    """Return a row's columns, with these expressions for two of them."""
+    given = {"args": f"{args} AS args", "state": f"{state} AS state"}
+    return ", ".join(given.get(name, name) for name in CallRow._fields)

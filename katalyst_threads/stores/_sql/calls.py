@@ -8,6 +8,7 @@ from ..._base.time import NEVER, Micros
 from .._calls import (
     BEGINNING,
     FAILED,
+    KEPT_PHASES,
     MOST_COUNTED,
     PHASES,
     RUNNING,
@@ -43,23 +44,25 @@ class SQLCalls:
         self._dialect = dialect
         self._sql = queries_of(dialect)
 
-    def put(self, task: str, row: CallRow, replace: bool) -> None:
-        sql = self._sql.put(1, bool(row.schedule), replace)
-        self._run([(sql, put_values(task, self._storable(task, row)))], patient=False)
+    def put(self, task: str, row: CallRow, replace: bool, once_at: Micros = 0) -> None:
+        sql = self._sql.put(1, bool(row.schedule), replace, bool(once_at))
+        values = put_values(task, self._storable(task, row))
+        self._run([(sql, (*values, once_at) if once_at else values)], patient=False)
 
     def put_many(self, puts: Sequence[Put]) -> int:
         storable = puts
         if self._encoding:
             storable = [
-                Put(task, self._storable(task, row), replace)
-                for task, row, replace in puts
-                if row.args or self._can_store(task, row.key)
+                each._replace(row=self._storable(each.task, each.row))
+                for each in puts
+                if each.row.args or self._can_store(each.task, each.row.key)
             ]
         statements: list[Statement] = []
         for batch in in_batches(storable):
-            task, first, replace = batch[0]
+            task, first, replace, once_at = batch[0]
             values = list(itertools.chain(*[put_values(task, each.row) for each in batch]))
-            statements.append((self._sql.put(len(batch), bool(first.schedule), replace), values))
+            sql = self._sql.put(len(batch), bool(first.schedule), replace, bool(once_at))
+            statements.append((sql, [*values, once_at] if once_at else values))
             if not first.args:  # The upsert has locked and emptied the rows.
                 keys = [each.row.key for each in batch]
                 statements.append((self._sql.delete_unscheduled(len(keys)), [task, *keys]))
@@ -91,13 +94,19 @@ class SQLCalls:
             and (row.started or row.due == now)
         )
 
-    def reschedule(self, task: str, key: str, due: Micros) -> None:
+    def reschedule(self, task: str, key: str, due: Micros, state: str) -> None:
         if self._can_store(task, key):
-            statement = self._sql.reschedule.bind({"task": task, "key": key, "due": due})
+            statement = self._sql.reschedule.bind(
+                {"task": task, "key": key, "due": due, "state": state}
+            )
             self._run([statement], patient=False)
 
     def get(self, task: str, key: str) -> CallRow | None:
         return _only_row(self._one(self._sql.get, task=task, key=key))
+
+    def peek(self, calls: Sequence[tuple[str, str]]) -> list[CallRow | None]:
+        values = [{"task": task, "key": key if self._can_store(key) else ""} for task, key in calls]
+        return list(map(_only_row, self._each((self._sql.peek, values))[0]))
 
     def lanes(self, task: str) -> list[int]:
         return [int(lane) for (lane,) in self._run([(self._sql.lanes, ())])[0]]
@@ -126,26 +135,20 @@ class SQLCalls:
     def advance(
         self, finishes: Sequence[Finish], takes: Sequence[Take]
     ) -> tuple[list[bool | None], list[list[CallRow]]]:
-        # Of the two statements that end a lease, exactly one matches a row that is ours and is not
-        # locked. Which one depends on what users did during the run, so the likely one goes first.
-        sql, last, others = self._sql, [], []
-        for each in finishes:
-            if each.tick == NEVER:
-                last.append(each._asdict())
-            else:
-                others.append(_with_wakes(each))
-        by_priority = any(each.by_priority for each in takes)
-        deleted, updated, taken = self._each(
-            (sql.finish_by_deleting, last),
-            (sql.finish, others),
-            (sql.take_by_priority if by_priority else sql.take, list(map(_with_start, takes))),
-        )
+        # Which statement ends a lease depends on what users did during the run, so the likely one
+        # goes first.
+        sql, likely = self._sql, list(map(self._likely_end, finishes))
+        ends: dict[Query, list[Values]] = {}
+        for query, values in likely:
+            ends.setdefault(query, []).append(values)
+        take = sql.take_by_priority if any(each.by_priority for each in takes) else sql.take
+        *results, taken = self._each(*ends.items(), (take, list(map(_with_start, takes))))
         claimed = [list(map(_row, rows)) for rows in taken]
-        if all(deleted) and all(updated):
+        if all(map(all, results)):
             return [True] * len(finishes), claimed
-        by_delete, by_update = iter(deleted), iter(updated)
+        matched = dict(zip(ends, map(iter, results), strict=True))
         left = [
-            each for each in finishes if not next(by_delete if each.tick == NEVER else by_update)
+            e for e, (query, _) in zip(finishes, likely, strict=True) if not next(matched[query])
         ]
         ended = dict(zip(left, self._finish_either_way(left), strict=True))
         return [ended.get(each, True) for each in finishes], claimed
@@ -186,11 +189,24 @@ class SQLCalls:
             return list(map(_with_lanes, surveys, self._for_tasks(selects, tasks)))
         return surveys
 
-    def purge(self, task: str, now: Micros) -> None:
-        self._one(self._sql.purge, task=task, now=now)
+    def first_kept(self, tasks: Sequence[str]) -> list[list[Micros]]:
+        found = self._for_tasks([self._sql.summary(KEPT_PHASES, False)], tasks)
+        return [[_number(each, NEVER) for each in row] for (row,) in found]
+
+    def purge(self, task: str, now: Micros, phase: int = FAILED) -> None:
+        self._one(self._sql.purge, task=task, now=now, phase=phase)
+
+    def _likely_end(self, finish: Finish) -> tuple[Query, Values]:
+        if finish.phase in KEPT_PHASES:
+            state = escape_json(finish.state) if self._encoding else finish.state
+            return self._sql.finish_by_keeping, finish._asdict() | {"state": state}
+        if finish.tick == NEVER:
+            return self._sql.finish_by_deleting, finish._asdict()
+        return self._sql.finish, _with_wakes(finish)
 
     def _finish_either_way(self, finishes: Sequence[Finish]) -> list[bool | None]:
-        values = list(map(_with_wakes, finishes))
+        """End leases whose likely statement matched nothing. `None` means a row that was locked."""
+        values = [_with_wakes(each) for each in finishes]
         results = self._each((self._sql.finish_by_deleting, values), (self._sql.finish, values))
         return [
             any(rows) or self._unless_held(each, each.latest_lease_end)
@@ -269,6 +285,8 @@ def _with_start(take: Take) -> Values:
 
 def _with_wakes(finish: Finish) -> Values:
     """Return a finish's values with two wake times: the usual one, and one for an extra run."""
+    if finish.phase in KEPT_PHASES:
+        finish = finish._replace(state="")  # This is only for a call that was changed in its run.
     for_extra_run = finish.now if finish.phase == WAITING else finish.due
     return finish._asdict() | {
         "next_wake": finish.wake or finish.due,

@@ -12,6 +12,7 @@ from ..._base.clock import Deadline
 from ..._base.errors import summarize
 from ..._base.time import Micros
 from .._calls import CallTable
+from .._runs import RunTable
 from .._store import (
     TIMEOUT,
     CallLocked,
@@ -25,6 +26,7 @@ from .._store import (
 from .calls import SQLCalls
 from .dialects import Dialect, Failure
 from .encoding import NarrowEncoding
+from .runs import SQLRuns
 from .session import Rows, Session, Statement, placeholders
 
 T = TypeVar("T")
@@ -51,6 +53,12 @@ class SQLConnection(Generic[S]):
     @cached_property
     def call_table(self) -> CallTable:
         return SQLCalls(self._run_on_calls, self.dialect, self.encoding)
+
+    @cached_property
+    def run_table(self) -> RunTable:
+        create = partial(self._run_on, "katalyst_runs", self.dialect.create_runs)
+        run = partial(self._run_on, "katalyst_runs", None)
+        return SQLRuns(create, run, self.dialect, self.encoding)
 
     def read(self, keys: Sequence[str]) -> tuple[dict[str, Row], Micros | None]:
         encoding = self.encoding
@@ -127,14 +135,26 @@ class SQLConnection(Generic[S]):
     def _run_on_calls(
         self, statements: Sequence[Statement], /, patient: bool = True
     ) -> Sequence[Rows]:
+        return self._run_on("katalyst_calls", self.dialect.create_calls, statements, patient)
+
+    def _run_on(
+        self,
+        table: str,
+        schema: Callable[[], list[str]] | None,
+        statements: Sequence[Statement],
+        /,
+        patient: bool = True,
+    ) -> Sequence[Rows]:
+        """Run statements on a table. If it is missing, `schema` creates it, or no row is found."""
+        request = partial(self._session.run, statements, patient)
         try:
-            return self._creating(
-                self.dialect.create_calls, partial(self._session.run, statements, patient)
-            )
+            return self._creating(schema, request) if schema else request()
         except Exception as error:
             failure = self.dialect.failure(error)
+            if failure is Failure.NO_TABLE and not schema:
+                return [()] * len(statements)
             if failure is Failure.NO_PRIVILEGE:
-                raise RequestRefused(self._no_privilege("katalyst_calls", error)) from None
+                raise RequestRefused(self._no_privilege(table, error)) from None
             if failure is Failure.STATEMENT_BINLOG:
                 raise RequestRefused(_NEEDS_ROW_BINLOG) from None
             if failure is Failure.FULL:
@@ -186,5 +206,5 @@ class SQLConnection(Generic[S]):
         return (
             f"its user may not create or change the table {table}. Have its owner run what "
             f"`katalyst-threads schema {self.dialect.name}` prints, and grant SELECT, INSERT, "
-            f"UPDATE and DELETE on both tables ({summarize(error).rstrip('.')})"
+            f"UPDATE and DELETE on its tables ({summarize(error).rstrip('.')})"
         )

@@ -29,9 +29,15 @@ _CALLS = """CREATE TABLE IF NOT EXISTS katalyst_calls (
     schedule {text} NOT NULL, end_at BIGINT NOT NULL, revision {id} NOT NULL, due BIGINT NOT NULL,
     phase BIGINT NOT NULL, wake BIGINT NOT NULL, token {token} NOT NULL, started BIGINT NOT NULL,
     extra_runs BIGINT NOT NULL, state {text} NOT NULL, PRIMARY KEY (task, key){index}){options}"""
-# The index begins with the phase, so that a planner without statistics cannot prefer it to the
-# primary key for a look-up by key. Descending puts the running rows beside the first waiting ones,
-# so that a claim changes one page of it and not two.
+_RUNS = """CREATE TABLE IF NOT EXISTS katalyst_runs (
+    job {job_key} NOT NULL, started BIGINT NOT NULL, id {id} NOT NULL, key {call_key} NOT NULL,
+    outcome {id} NOT NULL, details {text} NOT NULL,
+    PRIMARY KEY (job, started, id){index}){options}"""
+_RUN_INDEXES = {f"katalyst_runs_by_{e}": f"({e}, job, started, id)" for e in ("key", "outcome")}
+_ALL_TEXT = dict.fromkeys(("job_key", "call_key", "id", "token", "text"), "TEXT")
+# The index of calls begins with the phase, so that a planner without statistics cannot prefer it to
+# the primary key for a look-up by key. Descending puts the running rows beside the first waiting
+# ones, so that a claim changes one page of it and not two.
 _INDEX, _INDEXED = "katalyst_calls_by_time", "(phase DESC, task, wake, revision)"
 THE_CALL = "task = $task AND key = $key"
 KEEPS, CHOSEN_PHASE = "keeps_its_time", "chosen_phase"
@@ -59,6 +65,7 @@ class Dialect:
             FROM found WHERE found.task IS NOT NULL)
         SELECT task FROM found WHERE task IS NOT NULL"""
     greatest, length = "GREATEST", "octet_length"
+    unless_there = "ON CONFLICT DO NOTHING"
     newline_in = "instr({}, char(10))"
     """The position of a text's first newline, or 0."""
     joined = "({} || {})"
@@ -73,9 +80,20 @@ class Dialect:
 
     def create_calls(self) -> list[str]:
         """Return the statements that create the table of calls."""
-        types = dict.fromkeys(("job_key", "call_key", "id", "token", "text"), "TEXT")
         index = f"CREATE INDEX IF NOT EXISTS {_INDEX}\n    ON katalyst_calls {_INDEXED}"
-        return [_CALLS.format(**types, index="", options=""), index]
+        return [_CALLS.format(**_ALL_TEXT, index="", options=""), index]
+
+    def create_runs(self) -> list[str]:
+        """Return the statements that create the table of the long history."""
+        indexes = [
+            f"CREATE INDEX IF NOT EXISTS {name}\n    ON katalyst_runs {columns}"
+            for name, columns in _RUN_INDEXES.items()
+        ]
+        return [_RUNS.format(**_ALL_TEXT, index="", options=""), *indexes]
+
+    def runs_by(self, column: str | None) -> str:
+        """Return what follows the name of the history's table, to read it by a column's index."""
+        return ""
 
     def quote(self, sql: str) -> str:
         """Quote the names in a statement that this database reserves."""
@@ -161,6 +179,9 @@ class SQLite(Dialect):
         "no such table": Failure.NO_TABLE,
         "database or disk is full": Failure.FULL,
     }
+
+    def runs_by(self, column: str | None) -> str:
+        return f"INDEXED BY katalyst_runs_by_{column}" if column else ""
 
     def change(self, statement: str, columns: str = "1") -> str:
         return statement if columns == "1" else super().change(statement, columns)
@@ -252,6 +273,7 @@ class MySQL(Dialect):
     by_time = f"FORCE INDEX ({_INDEX})"
     newline_in = "instr({}, x'0A')"
     joined = "concat({}, {})"
+    unless_there = "ON DUPLICATE KEY UPDATE id = id"
     list_tasks = "SELECT DISTINCT task FROM katalyst_calls FORCE INDEX (PRIMARY)"
     find_schema = "SELECT CONCAT('`', REPLACE(DATABASE(), '`', '``'), '`')"
     _failures: ClassVar = {
@@ -278,6 +300,13 @@ class MySQL(Dialect):
 
     def create_calls(self) -> list[str]:
         return [self.quote(_CALLS.format(**self._TYPES, index=f",\n    INDEX {_INDEX} {_INDEXED}"))]
+
+    def create_runs(self) -> list[str]:
+        indexes = "".join(f",\n    INDEX {name} {each}" for name, each in _RUN_INDEXES.items())
+        return [self.quote(_RUNS.format(**self._TYPES, index=indexes))]
+
+    def runs_by(self, column: str | None) -> str:
+        return f"FORCE INDEX ({f'katalyst_runs_by_{column}' if column else 'PRIMARY'})"
 
     def quote(self, sql: str) -> str:
         return re.sub(r"(?<!\$)\bkey\b", "`key`", sql)

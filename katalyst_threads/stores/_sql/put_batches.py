@@ -5,9 +5,7 @@ from itertools import groupby, zip_longest
 from operator import attrgetter
 
 from .._calls import Put
-
-_MOST_ROWS = 2048
-_MOST_CHARACTERS = 1 << 20
+from .session import for_statements
 
 
 def in_batches(puts: Sequence[Put]) -> Iterator[list[Put]]:
@@ -16,7 +14,7 @@ def in_batches(puts: Sequence[Put]) -> Iterator[list[Put]]:
         # Keys are sorted, so that two writers do not deadlock.
         in_order = sorted(sorted(same_round, key=attrgetter("row.key")), key=_kind)
         for _, same_kind in groupby(in_order, _kind):
-            yield from _split(list(same_kind))
+            yield from for_statements(list(same_kind), _characters)
 
 
 def _in_rounds(puts: Sequence[Put]) -> Iterable[Iterable[Put]]:
@@ -36,20 +34,9 @@ def _in_rounds(puts: Sequence[Put]) -> Iterable[Iterable[Put]]:
     return (filter(None, same_round) for same_round in zip_longest(*by_call.values()))
 
 
-def _kind(put: Put) -> tuple[str, bool, bool, bool]:
-    return put.task, bool(put.row.args), bool(put.row.schedule), put.replace
+def _kind(put: Put) -> tuple[str, bool, bool, bool, bool]:
+    return put.task, bool(put.row.args), bool(put.row.schedule), put.replace, bool(put.once_at)
 
 
-def _split(puts: list[Put]) -> Iterator[list[Put]]:
-    """Yield batches whose sizes are powers of two, as drivers cache each different statement."""
-    first = 0
-    while left := len(puts) - first:
-        batch = puts[first : first + min(1 << (left.bit_length() - 1), _MOST_ROWS)]
-        while len(batch) > 1 and _characters(batch) > _MOST_CHARACTERS:
-            del batch[len(batch) // 2 :]
-        yield batch
-        first += len(batch)
-
-
-def _characters(batch: list[Put]) -> int:
-    return sum(len(row.key) + len(row.args) + len(row.state) for _, row, _ in batch)
+def _characters(put: Put) -> int:
+    return len(put.row.key) + len(put.row.args) + len(put.row.state)

@@ -23,6 +23,8 @@ REPLAN = "/* replan */ "
 """Begins a statement that must not be prepared: a plan made for a tiny table would scan it."""
 NAME = re.compile(r"\$([a-z_]+)")
 
+_MOST_ROWS, _MOST_CHARACTERS = 2048, 1 << 20
+
 as_json = json.JSONEncoder(ensure_ascii=False).encode
 """Many keys or rows go to the database as one value."""
 
@@ -133,6 +135,17 @@ def picker(keys: Sequence[Any]) -> Callable[[Any], Sequence[Any]]:
 def placeholders(count: int, first: int = 1) -> str:
     """Return `$1, $2` and so on."""
     return ", ".join(f"${number}" for number in range(first, first + count))
+
+
+def for_statements(rows: Sequence[T], size: Callable[[T], int]) -> Iterator[list[T]]:
+    """Divide rows among statements. The counts are powers of two, as drivers cache each text."""
+    first = 0
+    while left := len(rows) - first:
+        some = list(rows[first : first + min(1 << (left.bit_length() - 1), _MOST_ROWS)])
+        while len(some) > 1 and sum(map(size, some)) > _MOST_CHARACTERS:
+            del some[len(some) // 2 :]
+        yield some
+        first += len(some)
 
 
 def size_of(statements: Sequence[Statement]) -> int:

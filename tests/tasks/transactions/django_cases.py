@@ -132,3 +132,10 @@ def test_an_app_that_swallows_the_databases_error_commits_nothing(app, make):
         with pytest.raises(django.db.Error):
             task.schedule()
     assert app.sql("SELECT * FROM orders") == []
+
+
+def test_a_dry_run_in_bulk_writes_nothing(app, scheduler, remind):  # noqa: F811
+    with app.transaction(), scheduler.bulk():
+        remind.enqueue()
+        transaction.set_rollback(True, app.alias)
+    assert keys(remind) == []

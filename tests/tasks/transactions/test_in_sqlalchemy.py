@@ -157,3 +157,22 @@ def test_bulk_follows_a_session_that_commits_and_rolls_back_inside_it(
         raise KeyError
     session.commit()
     assert keys(declared) == ["committed", "last"]
+
+
+@pytest.mark.parametrize("event", ["before_commit", "after_flush"])
+def test_in_bulk_a_listeners_call_commits_with_its_transaction(app, make, event):
+    own, session = make(clock=None, store=app.store()), app.session()
+    task = own.task("task")(nothing)
+
+    class Order:
+        pass
+
+    orm.registry().map_imperatively(
+        Order, sqlalchemy.Table("orders", sqlalchemy.MetaData(), autoload_with=app.engine)
+    )
+    sqlalchemy.event.listen(session, event, lambda *_: task.schedule(key="a", session=session))
+    with pytest.raises(KeyError), own.bulk():
+        (order := Order()).id = 1
+        session.add(order), session.commit()
+        raise KeyError
+    assert keys(task) == ["a"]

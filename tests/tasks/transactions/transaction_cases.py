@@ -15,7 +15,7 @@ from random import Random
 
 import pytest
 
-from katalyst_threads import current_run, fixed_rate
+from katalyst_threads import SchedulerStateError, current_run, fixed_rate
 from support import PATIENCE, eventually
 from support.calls import anything, described, far_future, random_change
 
@@ -35,7 +35,7 @@ def rolled_back(app):
 
 
 def reset(app):
-    for table in ("katalyst_jobs", "katalyst_calls", "orders"):
+    for table in ("katalyst_jobs", "katalyst_calls", "katalyst_runs", "orders"):
         app.sql(f"DROP TABLE IF EXISTS {table}")
     app.sql("CREATE TABLE orders (id INTEGER PRIMARY KEY)")
 
@@ -73,6 +73,13 @@ def remind(scheduler, ran):
     return remind
 
 
+def scheduler_on(app, make, folder, is_separate, **options):
+    if is_separate and getattr(app, "alias", "default") != "default":
+        app.joined = {"session": app.alias}
+    store = f"sqlite:///{folder}/jobs.db" if is_separate else app.store()
+    return make(clock=None, store=store, **options)
+
+
 def random_steps(random, app, depth=0):
     """Give a function that changes a task's calls, in blocks that are nested and may be undone."""
     steps = []
@@ -100,10 +107,7 @@ class OnEveryDatabase:
     def test_bulk_gives_the_result_of_one_by_one_through_any_savepoints(
         self, app, make, tmp_path, is_separate
     ):
-        store = f"sqlite:///{tmp_path}/jobs.db" if is_separate else app.store()
-        if is_separate and getattr(app, "alias", "default") != "default":
-            app.joined = {"session": app.alias}
-        random, scheduler = Random(3), make(clock=None, store=store)
+        random, scheduler = Random(3), scheduler_on(app, make, tmp_path, is_separate)
         single, gathered = (scheduler.task(name)(anything) for name in ("single", "gathered"))
         for _ in range(40):
             steps = random_steps(random, app)
@@ -114,6 +118,21 @@ class OnEveryDatabase:
                 app.sql("DELETE FROM orders")
                 steps(gathered, scheduler.bulk)
             assert described(gathered) == described(single)
+
+    @pytest.mark.parametrize("is_separate", [False, True])
+    def test_wait_is_refused_inside_the_transaction_that_holds_the_call(
+        self, app, make, tmp_path, is_separate
+    ):
+        scheduler = scheduler_on(app, make, tmp_path, is_separate, keep=60)
+        task = scheduler.task("task")(abs)
+        task.schedule(-1, key="other"), scheduler.start()
+        assert task.wait("other", PATIENCE).result == 1
+        with app.transaction():
+            task.schedule(-2, key="held", **app.joined)
+            with pytest.raises(SchedulerStateError, match="transaction"):
+                task.wait("held", PATIENCE)
+            assert task.wait("other", 0).result == 1
+        assert task.wait("held", PATIENCE).result == 2
 
     def test_bulk_joins_the_transaction_and_wakes_the_task(self, app, scheduler, remind, ran):
         scheduler.start()
@@ -145,7 +164,9 @@ class OnEveryDatabase:
         found = {each.key: each.args for each in remind.calls()}
         assert found == {"kept": (), "a": ("later",), "b": ("earlier",)}
 
-    def test_reschedule_joins_the_transaction(self, app, remind):
+    @pytest.mark.parametrize("is_separate", [False, True])
+    def test_reschedule_joins_the_transaction(self, app, make, tmp_path, is_separate):
+        remind = scheduler_on(app, make, tmp_path, is_separate).task("remind")(anything)
         remind.schedule(key="old", at=far_future())
         with rolled_back(app):
             remind.reschedule("old", after=0, **app.joined)

@@ -1,0 +1,1 @@
+"""The long history of the jobs and tasks that have `keep`."""

@@ -1,0 +1,127 @@
+"""Looking up, listing and waiting for one task's calls."""
+
+import time
+from collections.abc import Iterator
+
+from .._base.clock import Deadline
+from .._base.errors import JobNotFoundError, SchedulerConfigurationError, SchedulerStateError, show
+from .._base.time import Duration, Micros
+from .._engine.run_context import current_run
+from .._jobs.reports import Call
+from ..stores._calls import CANCELLED, FAILED, KEPT_PHASES, RUNNING, SUCCEEDED, WAITING
+from .call_format import is_made_here_since, new_id
+from .call_options import check_key
+from .call_report import as_call
+from .control import TaskSource
+from .mistakes import Warnings
+from .state import TaskState
+from .transactions import is_uncommitted
+
+_PHASES_OF = {
+    None: (RUNNING, WAITING, FAILED),
+    "running": (RUNNING,),
+    "waiting": (RUNNING, WAITING),  # A call that replaces a running one waits in a RUNNING row.
+    "failed": (FAILED,),
+    "succeeded": (SUCCEEDED,),
+    "cancelled": (CANCELLED,),
+}
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.002, 0.2
+
+
+class CallReader:
+    """The reader of one task's calls."""
+
+    def __init__(
+        self, task: TaskState, source: TaskSource, warnings: Warnings, has_keep: bool
+    ) -> None:
+        self._task = task
+        self._what = f'Task "{task.name}":'
+        self._call_client, self._bulk = source.call_client, source.bulk
+        self._warnings = warnings
+        self._has_keep = has_keep
+
+    def key(self, given: object) -> str:
+        """Check a user's key, and return it as text."""
+        self._warnings.check_key(given)
+        return check_key(given, self._what)
+
+    def not_found(self, key: str) -> JobNotFoundError:
+        """Return the error for a key that no call has."""
+        why = (
+            "It may have finished, or been unscheduled"
+            if self._has_keep
+            else "A one-off call is removed once it has succeeded"
+        )
+        return JobNotFoundError(
+            f'Task "{self._task.name}" has no call with the key {show(key)}. {why}; '
+            "schedule it again."
+        )
+
+    def get(self, given: object) -> Call | None:
+        """Look a call up."""
+        row = self._call_client.get(self._task, self.key(given))
+        return as_call(self._task.name, row, self._now())
+
+    def wait(self, given: object, timeout: Duration | None) -> Call | None:
+        """Poll until a call has ended, or the time is up."""
+        key, deadline, pause = self.key(given), Deadline(timeout), _SHORTEST_PAUSE
+        self._check_wait_can_end(key)
+        while True:
+            (row,) = self._call_client.peek([(self._task.key, key)])
+            if not (row and row.args) or row.phase in (FAILED, *KEPT_PHASES):
+                if (call := self.get(key)) is None:
+                    raise self.not_found(key)
+                if call.state not in ("waiting", "running"):
+                    return call
+            if (left := deadline.left()) == 0:
+                return None
+            current_run().raise_if_cancelled()
+            time.sleep(pause if left is None else min(pause, left))
+            pause = min(1.5 * pause, _LONGEST_PAUSE)
+
+    def in_state(self, state: object, *, with_args: bool = False) -> Iterator[Call]:
+        """Check `state` now, and read the calls as they are asked for."""
+        wanted = None if state is None else str(state).strip().lower()
+        if wanted not in _PHASES_OF:
+            raise SchedulerConfigurationError(
+                f"{self._what} state must be {', '.join(map(repr, filter(None, _PHASES_OF)))} or "
+                f"None; got {show(state)}."
+            )
+        calls = self._read(_PHASES_OF[wanted], with_args)
+        return (call for call in calls if wanted in (None, call.state))
+
+    def _check_wait_can_end(self, key: str) -> None:
+        if not self._has_keep:
+            raise SchedulerConfigurationError(
+                f"{self._what} wait needs keep= on the task, as a call that succeeds is otherwise "
+                "removed at once."
+            )
+        if self._bulk.holds(self._task.key, key) or is_uncommitted(self._task.key, key):
+            raise SchedulerStateError(
+                f"{self._what} call {show(key)} cannot run until the transaction or bulk() block "
+                "that holds it has ended. Wait for it after that."
+            )
+
+    def _read(self, phases: tuple[int, ...], with_args: bool) -> Iterator[Call]:
+        moment = self._call_client.client.store_clock.moment
+        now, began = self._now(), new_id(moment().wall)
+        held: list[Call] = []  # These wait in a running row, and belong among the waiting.
+        for phase in phases:
+            # A loop that postpones each call would otherwise meet it again, and never end.
+            rows = self._call_client.rows(self._task, phase, with_args=with_args)
+            rows = (e for e in rows if not is_made_here_since(began, e.revision, moment().wall))
+            for call in filter(None, (as_call(self._task.name, row, now) for row in rows)):
+                if phase == RUNNING and call.state == "waiting":
+                    held = sorted([*held, call], key=_soonest)
+                    continue
+                while held and phase != RUNNING and _soonest(held[0]) <= _soonest(call):
+                    yield held.pop(0)
+                yield call
+        yield from held
+
+    def _now(self) -> Micros:
+        return self._call_client.time(self._task).now
+
+
+def _soonest(call: Call) -> float:
+    return call.next_run_at.timestamp() if call.next_run_at else float("inf")
