@@ -158,6 +158,11 @@ OF_ARGUMENTS = {
     "priorities": on_each_store({"1,000 waiting": 1000, "1,000,000 waiting": 1_000_000}),
     "large": on_each_store({"10 bytes": 10, "1 MiB": 2**20 - 10}),
 }
+OF_KEEPING = {
+    "keep": urls,
+    "kept": on_each_store({"1,000": 1000, "1,000,000": 1_000_000}),
+    "pruning": urls,
+}
 ON_A_BUSY_DATABASE = {
     "distant": distant_rows,
     "idle": idle_rows,
@@ -213,8 +218,14 @@ ROWS = {
     **OF_TASKS,
     **ON_A_BUSY_DATABASE,
     **OF_ARGUMENTS,
+    **OF_KEEPING,
 }
-SCRIPTS = {"calls.py": OF_TASKS, "busy.py": ON_A_BUSY_DATABASE, "arguments.py": OF_ARGUMENTS}
+SCRIPTS = {
+    "calls.py": OF_TASKS,
+    "busy.py": ON_A_BUSY_DATABASE,
+    "arguments.py": OF_ARGUMENTS,
+    "keeping.py": OF_KEEPING,
+}
 
 
 def medians(measure, rows, rounds):

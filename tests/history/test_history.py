@@ -150,9 +150,13 @@ def test_entries_are_deleted_after_keep(start, clock, store):
 
 
 def test_without_a_store_a_name_has_10_000_entries(start, clock):
-    scheduler = start(fixed_rate("job", 1, nothing, keep=DAY))
-    clock.advance(11_000)
-    assert [e.count for e in scheduler.history("job")] == list(range(11_001, 1001, -1))
+    task = (scheduler := start()).task("job", keep=DAY)(nothing)
+    for _ in range(110):
+        with scheduler.bulk():
+            for _ in range(100):
+                task.enqueue()
+        clock.advance(1)
+    assert [e.count for e in scheduler.history("job")] == list(range(11_000, 1000, -1))
     assert len(stored(scheduler)) <= 10_200
 
 

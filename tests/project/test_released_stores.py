@@ -506,3 +506,28 @@ def test_a_lost_call_that_the_release_takes_back_does_not_run_twice(peer, starts
     second(f'{app}; tasks["task"].run_now("a"); scheduler.start()')
     second.until("call().state == 'failed'")
     assert len(starts("a")) == 1 and "was lost" in second("call().last_run.error")
+
+
+def test_the_release_runs_beside_kept_calls_and_the_history(peer, starts):
+    new, old = peer("today"), peer("release")
+    app = """
+        make({}, {}); task("task"); get = tasks["task"].get
+        job("fixed_rate", "job", 0.05, retry=k.Retry(attempts=2, delay=0.01))
+    """
+    new(app.format(LEASE, "keep=DAY")), old(app.format(LEASE, ""))
+    new("""
+        failing.add("job"); scheduler.start()
+        [tasks["task"].wait(tasks["task"].schedule(key=key), 20).state for key in "abc"]
+    """)
+    new.until('len(list(scheduler.history("job", outcome="failure"))) > 2')
+    new("scheduler.close()")
+    assert old("get('a'), stored()['calls'], all_pages() > ''") == [None, {}, True]
+    old("""
+        tasks["task"].schedule(key="a", replace=False); tasks["task"].unschedule("b")
+        failed = stored()["jobs"]["job"].runs; scheduler.start()
+    """)
+    old.until("(e := stored()['jobs'])['task'].successes == 4 and e['job'].runs > failed + 2")
+    old("scheduler.close()")
+    assert [len(starts(key)) for key in "abc"] == [2, 1, 1] and "ERROR" not in old.process.output
+    assert new("[e.key for e in tasks['task'].calls('succeeded')]")[-1:] == ["c"]
+    assert new("get('a'), [e.key for e in scheduler.history('task')]") == [None, ["c", "b", "a"]]

@@ -402,5 +402,6 @@ def test_the_printed_tables_suffice_on_sqlite(make, server, spawn):
     for statement in schema(server, spawn):
         server.sql(statement)
     before = server.sql("SELECT sql FROM sqlite_master")
-    assert runs_a_job_and_a_call(make())
+    assert runs_a_job_and_a_call(make(keep=60))
     assert server.sql("SELECT sql FROM sqlite_master") == before
+    assert server.sql("SELECT * FROM katalyst_runs")

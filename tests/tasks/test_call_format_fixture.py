@@ -40,9 +40,11 @@ def load(server, fixture=FIXTURE):
             task, key = f"katalyst:{fields.pop('task')}", row["key"]
             server.command("HSET", f"{task}\tcall\t{key}", *sum(fields.items(), ()))
             member = f"{times['wake']}{row['revision']} {key}"
-            if is_lane := row["phase"] > 1000:
+            if row["phase"] > 1000:
                 server.command("ZADD", f"{task}\tlanes\t0", 0, row["phase"])
-            server.command("ZADD", f"{task}\t{row['phase']}" + "\t0" * is_lane, 0, member)
+            server.command(
+                "ZADD", f"{task}\t{row['phase']}" + "\t0" * (row["phase"] > 2), 0, member
+            )
         return
     on_postgres = isinstance(server, Postgres)
     opened = server.driver.connect(server.url) if on_postgres else sqlite3.connect(server.path)
@@ -166,3 +168,20 @@ def test_format_2_opens_and_runs(make, server):
         ((1,), {}, {"id": 1}),
         ((), {}, {}),
     ]
+
+
+def test_kept_calls_open_and_keep_their_keys(make, server):
+    load(server, json.loads((DATA / "kept-calls-format-1.json").read_text()))
+    task = make(clock=None, store=server.store()).task("task", keep=60)(
+        lambda *args, **kwargs: None
+    )
+    task.schedule(key="plain", once=True)
+    assert [
+        (e.key, e.state, e.args, e.kwargs, e.result, e.priority)
+        for e in (*task.calls(), *task.calls("succeeded"), *task.calls("cancelled"))
+    ] == [
+        ("plain", "succeeded", (7, {"$date": 1}), {}, None, 0),
+        ("typed", "succeeded", (START.date(),), {"word": "n"}, {"total": Decimal("1.50")}, 10),
+        ("cancelled", "cancelled", (8,), {}, None, 0),
+    ]
+    assert task.get("plain").last_run.started_at == START

@@ -247,14 +247,16 @@ RACER = """
         random.shuffle(numbers)
     with scheduler:
         for first in range(0, 1000, 10):
-            is_committed = False
-            while not is_committed:
-                with contextlib.suppress(KeyError), transaction() as options, scheduler.bulk() if seed % 4 < 2 else contextlib.nullcontext():
-                    for number in sorted(numbers[first : first + 10], key=str):
-                        task.schedule(number, key=number, once=True, **options)
-                    if random.random() < 0.2:
-                        raise KeyError
-                    is_committed = True
+            while True:
+                try:
+                    with transaction() as options, scheduler.bulk() if seed % 4 < 2 else contextlib.nullcontext():
+                        for number in sorted(numbers[first : first + 10], key=str):
+                            task.schedule(number, key=number, once=True, **options)
+                        if random.random() < 0.2:
+                            raise KeyError
+                    break
+                except Exception as error:  # InnoDB deadlocks two that wait for a third's rollback.
+                    assert isinstance(error, KeyError) or "Deadlock found" in str(error), error
         assert all(task.wait(number, 100).state == "succeeded" for number in range(1000))
 """
 
