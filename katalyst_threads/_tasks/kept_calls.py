@@ -58,10 +58,12 @@ class KeptCallPruner:
         self._call_client = call_client
         self._outbox = outbox
         self._is_polled = call_client.client.store.poll is not None
+        self._others_may_keep = False
         self._first: Micros = NEVER
 
     def begin(self, keep: Micros | None) -> None:
         """Look soon for what earlier processes have kept, even if the task has no `keep` now."""
+        self._others_may_keep |= bool(keep) and self._is_polled
         if keep or self._is_polled:
             self.prune_after(min(keep or NEVER, MINUTE))
 
@@ -77,7 +79,7 @@ class KeptCallPruner:
         was_stuck, self._first = first == self._first and first <= now, first
         if first <= now - SECOND and not was_stuck:  # It is behind. Stuck is on a locked row.
             self.prune_after(SECOND // 200)
-        elif first != NEVER or self._is_polled:
+        elif first != NEVER or self._others_may_keep:
             self.prune_after(min(max(first - now, 0) + SECOND // 2, HOUR))
         return None
 

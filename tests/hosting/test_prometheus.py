@@ -38,6 +38,7 @@ def test_metrics_read_back_with_the_clients_own_parser(start, clock):
         "successes_total": 1,
         "failures_total": 1,
         "timeouts_total": 1,
+        "failed_attempts_total": 2,
         "skipped_total": 0,
         "consecutive_failures": 2,
         "running_seconds": 2,

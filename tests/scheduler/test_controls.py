@@ -41,7 +41,8 @@ class TestPause:
         assert (scheduler.status()[0].state, scheduler.status()[0].next_run_at) == ("paused", None)
         scheduler.handle("job").resume()
         clock.advance(15)
-        assert (body.starts, logs.at("WARNING")) == (starts, [])
+        (warning,) = logs.at("WARNING")
+        assert body.starts == starts and "skipped 3 run(s) while it was paused" in warning
 
     @pytest.mark.parametrize(("pause", "began"), [(30, 30), (2, 5)])
     def test_a_one_time_job_runs_on_resume_if_it_came_due(self, start, clock, pause, began):

@@ -195,7 +195,7 @@ def test_details_that_are_saved_after_those_of_a_later_run_are_seen(
     assert [bool(run.traceback) for run in watcher.status()[0].history] == [True, True]
 
 
-def test_a_traceback_is_its_last_8000_characters_without_local_variables(start, clock, status):
+def test_a_traceback_has_its_frames_and_a_cut_message_without_local_variables(start, clock, status):
     def fail():
         secret = "hunter" + str(2)
         raise ValueError("x" * lengths.pop() + "end" * bool(secret))
@@ -205,7 +205,7 @@ def test_a_traceback_is_its_last_8000_characters_without_local_variables(start, 
     clock.advance(1)
     short, long = (run.traceback for run in status(scheduler).history)
     assert "in fail\n" in short and "hunter2" not in short
-    assert len(long) == 8000 and long.endswith("xend")
+    assert "in fail\n" in long and len(long) < 8000 and long.endswith("x[...]")
 
 
 @pytest.mark.parametrize("caught", [(), JobCancelled])

@@ -23,7 +23,9 @@ from support.servers import APP_KINDS, FEW_APP_KINDS, PASSWORD, on
 
 @pytest.fixture
 def make(server, make):
-    return lambda *jobs, store=None: make(*jobs, clock=None, store=store or server.store())
+    return lambda *jobs, store=None, **options: make(
+        *jobs, clock=None, store=store or server.store(), **options
+    )
 
 
 def emoji(count, seed):

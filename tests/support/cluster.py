@@ -38,9 +38,9 @@ class _Connection:
     def __getattr__(self, method):
         if self.link.down:
             raise OSError("down")
-        if method == "call_table":
+        if method in ("call_table", "run_table"):
             self.link.requests.append(method)
-            return self.inner.call_table
+            return getattr(self.inner, method)
 
         def request(argument):
             keys = [each.key for each in argument] if method == "swap" else argument

@@ -55,10 +55,10 @@ def test_a_call_stays_with_its_arguments_and_result(anywhere):
     )
     assert task.wait("large", PATIENCE).result == "é" * 500_000
     assert task.get("plain").args == ({"$date": 1},)
-    assert [(e.key, len(e.result)) for e in task.calls("succeeded")] == [
+    assert sorted((e.key, len(e.result)) for e in task.calls("succeeded")) == [
         ("a", 2),
-        ("plain", 2),
         ("large", 500_000),
+        ("plain", 2),
     ]
     assert ([e.key for e in task.calls()], scheduler.status()[0].waiting_calls) == (["every"], 1)
     with pytest.raises(JobNotFoundError):

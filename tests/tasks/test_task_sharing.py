@@ -102,6 +102,7 @@ def test_a_poll_does_not_grow_with_the_tasks_and_a_virtual_clock_never_steps_for
         worker.scheduler.task(str(number))(nothing)
     clock.advance(0), worker.store.requests.clear(), clock.advance(1)
     assert worker.store.requests["swap"] == 1  # The poll as advance() begins has nothing to write.
+    clock.advance(60)  # It looks once for calls that were kept earlier.
     worker.store.requests.clear(), clock.advance(86_400)
     assert worker.store.requests == {"read": 2, "swap": 1, "survey": 2}  # At its start and its end.
 
@@ -169,7 +170,7 @@ def test_replacing_a_task_interrupts_its_call_and_the_new_one_repeats_it(
 ):
     scheduler, new = make(store=server.store() if store else None).start(), Body(clock)
     scheduler.task("task")(Body(clock, 10)).schedule(), clock.advance(1)
-    scheduler.jobs(task_job("task", 1, None, {})(new), replace=True), clock.advance(1)
+    scheduler.jobs(task_job("task", 1, None, None, {})(new), replace=True), clock.advance(1)
     assert (new.starts, outcomes(scheduler)) == ([1], ["cancelled", "success"])
 
 
