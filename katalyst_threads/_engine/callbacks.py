@@ -7,10 +7,10 @@ from .._base.time import as_timedelta
 from .._jobs.reports import run_record
 from .._rules.decisions import CallFailed, CallNotRun, RunLost
 from .._rules.record import SUCCESS
+from .attempt import Attempt, RunState
 from .events import Events, RunEnded, RunRecorded
 from .job_context import JobContext
 from .monitors import report_failed_call
-from .run_context import Attempt, RunState
 from .settings import Settings
 from .user_code import invoke_callback, within
 

@@ -11,10 +11,10 @@ import attrs
 from .._base.time import NEVER, SECOND, Micros
 from .._jobs.options import ScheduleConfig
 from .._rules.decisions import WaitUntil
+from .attempt import RunState
 from .events import RunRecorded
 from .job_context import JobContext
 from .ledger import Claim, Ending, Ledger
-from .run_context import RunState
 from .runner import Runner
 from .runtime import Gate, Runtime
 from .settings import loaded

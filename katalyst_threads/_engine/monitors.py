@@ -8,8 +8,9 @@ from typing import TypeAlias
 from .._base.errors import builtin_attribute
 from .._rules.decisions import CallFailed
 from .._rules.record import FinishedRun
+from .attempt import Attempt
 from .job_context import JobContext
-from .run_context import Attempt, Run
+from .run_context import Run
 from .settings import Around, Settings, loaded
 from .user_code import invoke_callback
 

@@ -13,12 +13,12 @@ from .._base.time import NEVER, Micros, format_duration, micros
 from .._base.tracebacks import short_traceback
 from .._jobs.options import Retry, retry_delay
 from .._rules.record import SUCCESS, FinishedRun, Outcome
+from .attempt import Attempt, RunState
 from .callbacks import call_back
 from .events import RetryScheduled, RunEnded
 from .job_context import JobContext
 from .ledger import Ending, Ledger
 from .monitors import EnteredMonitors
-from .run_context import Attempt, RunState
 from .runtime import Gate, Runtime
 from .user_code import invoke, within
 

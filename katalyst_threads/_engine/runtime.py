@@ -14,10 +14,10 @@ from typing import Protocol
 from .._base.log_thread import LogThread
 from .._jobs.job import Job
 from .._rules.record import Outcome
+from .attempt import RunState
 from .events import Events
 from .job_context import JobContext
 from .ledger import Expiring, Ledger, Source
-from .run_context import RunState
 from .settings import Settings
 from .suspects import Suspects
 from .wake_queue import WakeQueue

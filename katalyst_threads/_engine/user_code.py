@@ -8,8 +8,9 @@ from functools import partial
 from .._base.errors import JobCancelled
 from .._base.tracebacks import traceback_of
 from .._base.validation import check_ran
+from .attempt import Attempt
 from .job_context import JobContext
-from .run_context import CURRENT_ATTEMPT, Attempt
+from .run_context import CURRENT_ATTEMPT
 from .settings import Around
 
 

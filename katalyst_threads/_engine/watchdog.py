@@ -13,8 +13,8 @@ from .._base.log import Log
 from .._base.stacks import stacks_of
 from .._base.time import NEVER, SECOND, Micros
 from .._rules.record import Outcome
+from .attempt import Attempt
 from .events import Events, RunStuck
-from .run_context import Attempt
 
 _TIME_TO_REACT = SECOND // 2
 

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from .._base.clock import Waiter
 from .._base.log import Log
 from .._base.time import NEVER, Micros
+from .._engine.attempt import Attempt, RunState
 from .._engine.job_context import JobContext
 from .._engine.ledger import Ledger
-from .._engine.run_context import Attempt, RunState
 from .._engine.runtime import Gate
 from .._jobs.options import ConcurrencyLimit
 from .._rules.record import Outcome

@@ -12,17 +12,17 @@ import attrs
 
 from .._base.errors import SchedulerStateError, show
 from .._base.time import Micros
+from .._engine.attempt import RunState
 from .._engine.job_context import Cancellation, JobContext
 from .._engine.ledger import Claim
 from .._engine.loop import JobLoop, RunRequest
-from .._engine.run_context import RunState
 from .._engine.settings import HostContext
 from .._rules.decisions import CallNotRun
+from .._shared.transactions.django import commit_in_test
 from .._tasks.call_format import failed_attempt
 from .._tasks.call_writer import CallChange
 from .._tasks.declaration import TaskJob, is_task
 from .._tasks.state import TaskState
-from .._tasks.transactions.django import commit_in_test
 from ..stores._calls import WAITING, CallRow
 from .features import Features
 from .supervisor import Supervisor

@@ -27,7 +27,7 @@ def task_calls(supervisor: Supervisor, job: TaskJob) -> "TaskCalls":
         calls = TaskCalls(job, process.tasks(), supervisor.settings, host)
         process.task_calls[job.name] = calls
     if supervisor.host.is_recording:
-        from .._tasks.transactions.django import commit_in_test
+        from .._shared.transactions.django import commit_in_test
 
         commit_in_test()
     elif process.client and not supervisor.stopped:

@@ -13,9 +13,9 @@ from functools import partial
 from typing import TypeAlias
 
 from .._base.errors import SchedulerStateError
+from .._shared.transactions import open_scopes
+from .._shared.transactions.transaction import CommitWatch, Transaction
 from .call_writer import CallChange
-from .transactions import open_scopes
-from .transactions.transaction import CommitWatch, Transaction
 
 MOST_CHANGES = 100_000
 

@@ -24,10 +24,10 @@ from .._rules.record import FinishedRun
 from .._rules.triggers import Cron, FixedRate
 from .._shared.json_format import DAMAGED, take, to_json
 from .._shared.run_format import run_from_json, run_to_json
+from .._shared.values import CannotStore, TooLarge, ValueWriter, read_values
 from ..stores._calls import FAILED, LANES, PRIORITY_ZERO, CallRow
 from .call_options import Timing
 from .rules import CallState, StoredCall
-from .values import CannotStore, TooLarge, ValueWriter, read_values
 
 CALL_FORMAT = 2
 

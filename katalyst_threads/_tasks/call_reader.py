@@ -8,6 +8,7 @@ from .._base.errors import JobNotFoundError, SchedulerConfigurationError, Schedu
 from .._base.time import Duration, Micros
 from .._engine.run_context import current_run
 from .._jobs.reports import Call
+from .._shared.transactions import is_uncommitted
 from ..stores._calls import CANCELLED, FAILED, KEPT_PHASES, RUNNING, SUCCEEDED, WAITING
 from .call_format import is_made_here_since, new_id
 from .call_options import check_key
@@ -15,7 +16,6 @@ from .call_report import as_call
 from .control import TaskSource
 from .mistakes import Warnings
 from .state import TaskState
-from .transactions import is_uncommitted
 
 _PHASES_OF = {
     None: (RUNNING, WAITING, FAILED),

@@ -11,13 +11,13 @@ from .._base.log import Log
 from .._base.time import NEVER, Micros, as_datetime
 from .._shared.connection_pool import StoreUnavailable
 from .._shared.store_clock import Moment
+from .._shared.transactions.transaction import AfterCommit, Callback, Transaction
 from ..stores._app.database import AppDatabase
 from ..stores._calls import CallRow, CallTable, Put
 from ..stores._store import RequestRefused, backend_of
 from .call_client import CallClient
 from .call_options import NOW, Timing
 from .state import TaskState
-from .transactions.transaction import AfterCommit, Callback, Transaction
 
 _MOST_CHECKED = 20
 _is_eager = attrgetter("is_eager")

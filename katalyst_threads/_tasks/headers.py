@@ -7,8 +7,8 @@ from typing import Any
 from .._base.errors import show
 from .._engine.monitors import tracers_in
 from .._engine.settings import Settings, loaded
+from .._shared.values import CannotStore, TooLarge, ValueWriter
 from .mistakes import Warnings
-from .values import CannotStore, TooLarge, ValueWriter
 
 MOST_HEADER_BYTES = 8 * 1024
 

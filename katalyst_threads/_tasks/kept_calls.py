@@ -11,10 +11,10 @@ from .._shared.connection_pool import StoreUnavailable
 from .._shared.json_format import to_json
 from .._shared.outbox import Outbox
 from .._shared.run_format import run_from_json, run_to_json
+from .._shared.values import CannotStore, ValueWriter, read_values
 from ..stores._calls import KEPT_PHASES, CallRow
 from .call_client import CallClient
 from .call_format import decode_arguments
-from .values import CannotStore, ValueWriter, read_values
 
 
 class KeptCall(NamedTuple):

@@ -10,6 +10,9 @@ from .._base.errors import SchedulerConfigurationError, SchedulerStateError, sho
 from .._base.time import Micros, as_datetime
 from .._engine.settings import Settings
 from .._jobs.reports import Call
+from .._shared.transactions import is_uncommitted, open_transaction
+from .._shared.transactions.django import commit_in_test
+from .._shared.transactions.transaction import AfterCommit, Transaction
 from ..stores._calls import CallRow, CallTable
 from ..stores._store import backend_of
 from . import rules
@@ -30,9 +33,6 @@ from .control import TaskSource
 from .declaration import TaskJob
 from .headers import HeaderWriter
 from .mistakes import Warnings, advice_on_misfit
-from .transactions import is_uncommitted, open_transaction
-from .transactions.django import commit_in_test
-from .transactions.transaction import AfterCommit, Transaction
 
 
 class CallHost(Protocol):

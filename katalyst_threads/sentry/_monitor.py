@@ -20,8 +20,9 @@ from .._base.errors import (
 from .._base.log import ERROR_REPORTERS
 from .._base.time import SECOND
 from .._base.tracebacks import exc_info_of, traceback_of
+from .._engine.attempt import Attempt
 from .._engine.monitors import TaskMonitor
-from .._engine.run_context import Attempt, Run
+from .._engine.run_context import Run
 from .._rules.record import FinishedRun, Outcome
 from .._rules.triggers import FixedDelay
 from ._schedules import Inexpressible, monitor_config, slug_of

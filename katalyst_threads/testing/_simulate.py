@@ -54,7 +54,7 @@ def simulate(
 
 
 def _warn_in_test_case(log: Log) -> None:
-    from .._tasks.transactions.django import is_in_test_case
+    from .._shared.transactions.django import is_in_test_case
 
     if is_in_test_case():
         log.emit(
