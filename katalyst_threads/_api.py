@@ -18,8 +18,9 @@ from ._base.errors import (
 from ._cron.expression import CronExpression, CronValidator
 from ._engine.run_context import Run, current_run, sleep
 from ._jobs.job import Job, cron, fixed_delay, fixed_rate, one_time
-from ._jobs.options import ConcurrencyLimit, Retry, ScheduleConfig
-from ._jobs.reports import Call, Health, JobState, JobStatus, ProcessStatus, RunRecord
+from ._jobs.options import ConcurrencyLimit, RateLimit, ScheduleConfig
+from ._jobs.reports import Call, Health, JobState, JobStatus, ProcessStatus, Progress, RunRecord
+from ._jobs.retries import Retry, RetryLater
 from ._rules.record import Outcome
 from ._scheduler.handle import JobHandle
 from ._scheduler.scheduler import Scheduler
@@ -60,7 +61,10 @@ __all__ = [
     "JobTimeoutError",
     "Outcome",
     "ProcessStatus",
+    "Progress",
+    "RateLimit",
     "Retry",
+    "RetryLater",
     "Run",
     "RunRecord",
     "ScheduleConfig",

@@ -14,7 +14,7 @@ from katalyst_threads import Scheduler
 from katalyst_threads.testing import VirtualClock
 from support import PATIENCE, START, Gate
 from support.processes import Process, write
-from support.servers import KINDS, SERVERS, Through
+from support.servers import FEW_APP_KINDS, KINDS, SERVERS, Through
 from support.wire import wire  # noqa: F401
 
 
@@ -121,3 +121,17 @@ def server(request, servers):
     server = servers(request.param)
     server.empty()
     return server
+
+
+@pytest.fixture(params=["memory", *KINDS, *FEW_APP_KINDS])
+def anywhere(request, servers, make):
+    """Make schedulers on the real clock, with no store and then with each kind in turn."""
+    server = None if request.param == "memory" else servers(request.param)
+    if server:
+        server.empty()
+
+    def anywhere(**options):
+        return make(clock=None, store=server and server.store(poll=0.05), **options)
+
+    anywhere.server = server
+    return anywhere

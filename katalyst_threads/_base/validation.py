@@ -145,3 +145,8 @@ def as_tuple(values: Iterable[T], what: str) -> tuple[T, ...]:
     if not isinstance(values, Iterable):
         raise SchedulerConfigurationError(f"{what} must be a list; write [{show(values)}].")
     return tuple(values)
+
+
+def refuse(what: str, wanted: str, value: object) -> SchedulerConfigurationError:
+    """Return the error for a value that is not what is wanted."""
+    return SchedulerConfigurationError(f"{what} must be {wanted}; got {show(value)}.")

@@ -5,41 +5,91 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from contextvars import copy_context
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from .._base.clock import Waiter
 from .._base.errors import JobCancelled
 from .._base.stacks import stacks_of
 from .._base.time import NEVER, Micros, as_datetime, as_timedelta
+from .._jobs.reports import Progress
 from .._rules.record import Outcome
 from .job_context import JobContext
-from .ledger import Claim, Expiring
+from .ledger import Claim, Ending, Expiring
 from .run_context import Run
 
 if TYPE_CHECKING:
     from .._scheduler.scheduler import Scheduler
 
 
+class Checkpoint(Protocol):
+    """A run's way to the checkpoint of its work. Values are JSON."""
+
+    def read(self, attempt: "Attempt") -> str:
+        """Return the value that was last committed."""
+
+    def save(self, attempt: "Attempt", value: str, session: object) -> None:
+        """Write a value now, or with the app's transaction."""
+
+    def forget(self) -> None:
+        """Have the next attempt read afresh."""
+
+    def clean_up(self, ending: Ending) -> None:
+        """Delete the checkpoint if no run will need it. The ledger has been given the ending."""
+
+
 class RunState:
-    """A run in progress: its claim, and how far it has come. Only its own thread changes it."""
+    """A run in progress: its claim, and how far it has come."""
 
-    __slots__ = ("attempt", "claim", "last_attempt", "queued_for", "result")
+    __slots__ = (
+        "attempt",
+        "cancelled_at",
+        "checkpoint",
+        "claim",
+        "has_lost_call",
+        "last_attempt",
+        "lost_at",
+        "open_checkpoint",
+        "progress",
+        "queued_for",
+        "result",
+        "why_lost",
+    )
 
-    def __init__(self, claim: Claim) -> None:
+    def __init__(self, claim: Claim, open_checkpoint: Callable[["RunState"], Checkpoint]) -> None:
         self.claim = claim
+        self.open_checkpoint = open_checkpoint
+        self.checkpoint: Checkpoint | None = None
+        """It is `None` until the body uses it."""
         self.attempt = claim.first_attempt
         self.queued_for: Micros = 0
         """How long its later attempts have waited at the gate."""
         self.last_attempt: tuple[Micros, Micros] | None = None
         """The start on the wall clock and the duration of its latest attempt after the first."""
         self.result: object = None
+        self.progress: Progress | None = None
+        self.cancelled_at = self.lost_at = NEVER
+        """When this run in particular was cancelled, and when it was shut out of its checkpoint."""
+        self.why_lost: str | None = None
+        self.has_lost_call = False
+        """Whether a call that the body scheduled could not be written after the commit."""
+
+    @property
+    def is_cancelled(self) -> bool:
+        """Whether this run in particular was cancelled, so that it is not retried or repeated."""
+        return self.cancelled_at != NEVER
+
+    def begin_again(self) -> None:
+        """Forget what the last attempt has left."""
+        self.progress, self.has_lost_call = None, False
+        if self.checkpoint:
+            self.checkpoint.forget()
 
 
 class Attempt(Run):
     """The run, as one attempt of the body or one callback sees it.
 
-    No timer cancels it. It compares the clock with three instants: its time limit, the job's
-    cancellation, and the end of its lease or of its place under a concurrency limit.
+    No timer cancels it. It compares the clock with three instants: its time limit, the job's or
+    the run's cancellation, and the end of its lease or of its place under a concurrency limit.
     """
 
     __slots__ = (
@@ -127,7 +177,8 @@ class Attempt(Run):
     def cause(self) -> Outcome | None:
         """Return the first cause of cancellation, if there has been one."""
         now = self.job.clock.monotonic_us()
-        limit, cancelled, lost = self.limit, self.job.cancellation.at, self._lost_at()
+        cancelled = min(self.job.cancellation.at, self.state.cancelled_at)
+        limit, lost = self.limit, self._lost_at()
         if self._cause is None and (limit <= now or cancelled <= now or lost <= now):
             # If instants are equal, the dict keeps the last value, so a time limit wins a tie.
             causes = {lost: Outcome.LOST, cancelled: Outcome.CANCELLED, limit: Outcome.TIMEOUT}
@@ -136,7 +187,25 @@ class Attempt(Run):
 
     def _lost_at(self) -> Micros:
         lease, place = self.state.claim.lease, self.place
-        return min(lease.expires if lease else NEVER, place.expires if place else NEVER)
+        return min(
+            lease.expires if lease else NEVER, place.expires if place else NEVER, self.state.lost_at
+        )
+
+    def lose(self, why: str) -> None:
+        """Cancel the run as lost, because it can save no further checkpoint."""
+        self.state.why_lost = self.state.why_lost or why
+        self.state.lost_at = min(self.state.lost_at, self.job.clock.monotonic_us())
+        self.note_cancellation_seen()
+        self.job.wake_all()
+
+    def _read_checkpoint(self) -> str:
+        return self.state.open_checkpoint(self.state).read(self)
+
+    def _write_checkpoint(self, text: str, session: object) -> None:
+        self.state.open_checkpoint(self.state).save(self, text, session)
+
+    def _note_progress(self, progress: Progress) -> None:
+        self.state.progress = progress
 
     def note_cancellation_seen(self) -> None:
         """Note that the body has been told of the cancellation."""

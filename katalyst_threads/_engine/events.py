@@ -27,6 +27,13 @@ class RetryScheduled(NamedTuple):
     delay: Micros
 
 
+class RunPostponed(NamedTuple):
+    """The event of a body that has raised `RetryLater`, and runs again after `delay`."""
+
+    claim: Claim
+    delay: Micros
+
+
 @attrs.define
 class RunEnded:
     """The event of a run whose last attempt has ended. The job still holds its lease."""

@@ -7,6 +7,7 @@ import attrs
 from .._base.time import Micros
 from .._base.zones import Zone
 from .._jobs.options import ConcurrencyLimit, ScheduleConfig
+from .._jobs.reports import Progress
 from .._rules.failures import Failures
 from .._rules.record import FinishedRun, Tally
 from .loop import RunInFlight
@@ -51,8 +52,11 @@ class JobFacts:
     """How long its longest run in flight has lasted, in this process or another."""
     token: str | None = None
     """The token of that run's lease."""
+    progress: Progress | None = None
     is_queued: bool = False
-    """Whether its run waits under a concurrency limit, in this process or another."""
+    """Whether its run waits under a limit, in this process or another."""
+    waits_for_turns: bool = False
+    """Whether a task's backlog is due to its rate limit."""
     next_run_at: Micros | None = None
     """When the job next runs, on the wall clock."""
     has_ticked: bool = False
@@ -142,4 +146,6 @@ def facts_of(
                 facts.token, facts.running_for = run.token, run.running_for
             break
     worker.control.add_facts(facts)
+    if facts.run_here and facts.running_for is not None and worker.control.schedule:
+        facts.progress = facts.run_here.progress
     return facts

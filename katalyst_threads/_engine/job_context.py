@@ -110,6 +110,10 @@ class JobContext:
         """Tell whether the next claim follows the release of a run at once."""
         return not (self.cancellation.is_set or self.settings.listeners)
 
+    def follows_transactions(self) -> bool:
+        """Tell whether the thread's open transactions are the body's own."""
+        return True
+
     def note_idle(self) -> None:
         """Tell the host that this thread is about to wait, or to end."""
         for on_idle in self.settings.on_idle:

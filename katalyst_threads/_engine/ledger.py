@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 from .._base.time import SECOND, Micros
 from .._rules.decisions import Finished, ScheduleEvent, WaitUntil
-from .._rules.record import NO_FIELDS, FinishedRun, Outcome
+from .._rules.record import NO_FIELDS, FinishedRun, Outcome, Record
 
 if TYPE_CHECKING:
     from .._base.clock import Deadline
@@ -36,6 +36,36 @@ class Expiring(Protocol):
 
     expires: Micros
     """When its holder must stop trusting it, on the monotonic clock. Renewals move this."""
+
+
+class Work(NamedTuple):
+    """What a checkpoint belongs to, through retries and repeats: a tick, or one run of a call."""
+
+    id: str
+    key: str | None = None
+    """The key of the call, if it is a call's."""
+
+
+def work_of_tick(tick: Micros) -> Work:
+    """Return the work of a job's tick, given on the wall clock."""
+    return Work(f"tick-{tick}")
+
+
+def is_unfinished_in(record: Record, work: Work) -> bool:
+    """Tell whether a job's record has that work running, or waiting for a repeat."""
+    lease = record.lease
+    if lease and lease.tick is None:
+        return True  # The record does not say what a manual run works on.
+    ticks = (lease.tick if lease else None, record.supplement.unfinished_tick)
+    return any(tick is not None and work_of_tick(tick) == work for tick in ticks)
+
+
+class RunId(NamedTuple):
+    """One run, as any process can name it. Calls that are claimed together share a token."""
+
+    job: str
+    token: str
+    key: str | None
 
 
 class Claim(NamedTuple):
@@ -66,6 +96,17 @@ class Claim(NamedTuple):
     is_one_off_call: bool = False
     claimed_at: Micros = 0
     """The start that a store holds for the lease, by which others would record the run as lost."""
+    call_run_id: str = ""
+    """For a call, the id of its `Work`."""
+
+    @property
+    def work(self) -> Work:
+        """What the run's checkpoint belongs to."""
+        if self.key is not None:
+            return Work(self.call_run_id, self.key)
+        if self.tick is None:
+            return Work(f"run-{self.number}-{self.scheduled}")
+        return work_of_tick(self.scheduled)
 
     def __repr__(self) -> str:
         return f"<Claim {self.token}>"  # Error trackers show locals, `args` among them.
@@ -88,6 +129,10 @@ class Ending(NamedTuple):
     """Whether `on_error` returned `False`."""
     result: object = None
     """What the body returned."""
+    is_postponed: bool = False
+    """Whether `retry_after` is the body's own wish, so that no attempt has failed."""
+    is_cancelled: bool = False
+    """Whether this run in particular was cancelled."""
 
     def __repr__(self) -> str:
         return f"<Ending {self.run.outcome}>"  # Like arguments, a result is never shown.
@@ -121,8 +166,23 @@ class Ledger(Protocol):
     def may_retry(self) -> bool:
         """Tell whether the call that failed is still wanted. Used only with `stores_retries`."""
 
-    def wait_for_retry(self, claim: Claim, attempt: FinishedRun, delay: Micros) -> None:
-        """Note a failed attempt that is tried again after `delay`. Not with `stores_retries`."""
+    def wait_for_retry(self, claim: Claim, failed: FinishedRun | None, until: Micros) -> None:
+        """Note a wait until a wall time, after a failed attempt or else after `RetryLater`.
+
+        It is not used with `stores_retries`.
+        """
+
+    def is_holder(self, claim: Claim) -> bool:
+        """Read whether a run still has its lease. Any thread may call this and the next two.
+
+        It raises `StoreUnavailable` if it cannot tell, and so does the next.
+        """
+
+    def is_unfinished(self, work: Work) -> bool:
+        """Read whether some work is running, or may yet be run again."""
+
+    def excuse(self, claim: Claim) -> bool:
+        """Store that losing this run is not to count as a death. Tell whether that worked."""
 
     def begin_suspect(self) -> bool:
         """Store that a suspect run is beginning, so that losing it now counts as a death.
@@ -170,6 +230,12 @@ class JobControl(Protocol):
 
     def request_run(self) -> bool:
         """Store a request for an extra run. Return false if no process will carry it out."""
+
+    def cancel_run(self, token: str | None) -> str | None:
+        """Store that a job's run in progress is not to be repeated, and return its token.
+
+        If `token` is given, only that run is meant.
+        """
 
     def counts(self) -> "tuple[Tally, Failures]":
         """Return copies of the counts, the history and the failures. Does no I/O."""

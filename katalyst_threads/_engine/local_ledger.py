@@ -15,7 +15,7 @@ from .._rules.record import SUCCESS, FinishedRun, Record, Tally
 from .._rules.rules import Claimant
 from .._rules.schedule import Schedule
 from .job_context import JobContext
-from .ledger import OVERSLEPT, Claim, Ending, Found, JobControl, Ledger
+from .ledger import OVERSLEPT, Claim, Ending, Found, JobControl, Ledger, Work, is_unfinished_in
 from .runtime import Gate
 from .settings import Settings
 
@@ -117,6 +117,9 @@ class LocalLedger:
         # Nothing is stored: only this process can run the job, and its worker is asked directly.
         return False
 
+    def cancel_run(self, token: str | None) -> str | None:
+        return None  # Its run is in this process, and is cancelled directly.
+
     def counts(self) -> tuple[Tally, Failures]:
         record, failures = self._copy()
         return record.tally, failures
@@ -198,9 +201,18 @@ class LocalLedger:
     def may_retry(self) -> bool:
         return True
 
-    def wait_for_retry(self, claim: Claim, attempt: FinishedRun, delay: Micros) -> None:
+    def wait_for_retry(self, claim: Claim, failed: FinishedRun | None, until: Micros) -> None:
         with self._lock:
-            waits.wait_for_retry(self._record, claim.token, attempt, delay)
+            waits.wait_for_retry(self._record, claim.token, failed, until)
+
+    def is_holder(self, claim: Claim) -> bool:
+        return True
+
+    def is_unfinished(self, work: Work) -> bool:
+        return is_unfinished_in(self._copy()[0], work)
+
+    def excuse(self, claim: Claim) -> bool:
+        return True
 
     def begin_suspect(self) -> bool:
         return True

@@ -10,11 +10,12 @@ import attrs
 
 from .._base.time import NEVER, SECOND, Micros
 from .._jobs.options import ScheduleConfig
+from .._jobs.reports import Progress
 from .._rules.decisions import WaitUntil
-from .attempt import RunState
+from .attempt import Checkpoint, RunState
 from .events import RunRecorded
 from .job_context import JobContext
-from .ledger import Claim, Ending, Ledger
+from .ledger import Claim, Ending, Ledger, RunId
 from .runner import Runner
 from .runtime import Gate, Runtime
 from .settings import loaded
@@ -38,10 +39,11 @@ class RunInFlight(NamedTuple):
     """The time until the current attempt's limit, if it has one. Negative once that has passed."""
     token: str
     """The token of its lease."""
+    progress: Progress | None
 
 
 class JobLoop:
-    """The loop of one of a job's threads. Other threads set only `thread` and `request.wanted`."""
+    """The loop of one of a job's threads. Others may start it, ask for a run or cancel one."""
 
     __slots__ = (
         "_body",
@@ -105,8 +107,30 @@ class JobLoop:
         left = attempt.limit - now if attempt and attempt.limit != NEVER else None
         running_for = now - run.claim.started_monotonic - run.queued_for
         return RunInFlight(
-            self.context.config, self.thread.ident, running_for, left, run.claim.token
+            self.context.config, self.thread.ident, running_for, left, run.claim.token, run.progress
         )
+
+    def id_of(self, run: RunState) -> RunId:
+        """Return the name by which other processes know one of its runs."""
+        return RunId(self.context.name, run.claim.token, run.claim.key)
+
+    def cancel_run(self, run: RunState) -> None:
+        """Cancel one of its runs, and nothing else."""
+        run.cancelled_at = min(run.cancelled_at, self.context.clock.monotonic_us())
+        self.context.wake_all()
+
+    def cancel_run_if_asked(self) -> None:
+        """Cancel its run in flight, if that is among the runtime's `cancelled_runs`."""
+        if (run := self.current) and self.id_of(run) in self._runtime.cancelled_runs:
+            self.cancel_run(run)
+
+    def open_checkpoint(self, run: RunState) -> Checkpoint:
+        """Return a run's checkpoint, which is made on first use."""
+        if run.checkpoint is None:
+            new = self._runtime.checkpoint_for(self.context, self.ledger, run.claim)
+            with self._runtime.lock:  # The body may have several threads.
+                run.checkpoint = run.checkpoint or new
+        return run.checkpoint
 
     def carry_out(self, run: RunState) -> Ending:
         """Run what has been claimed, and record its end. Call it in a new `Context`."""
@@ -121,6 +145,8 @@ class JobLoop:
         for event in self.ledger.release(claim, ending):
             events.emit(job, event)
         if ending.retry_after is None:
+            if run.checkpoint:
+                run.checkpoint.clean_up(ending)
             if RunRecorded in events.subscribers:
                 events.emit(job, RunRecorded(ending.run, claim, run.last_attempt))
             self.finished_runs += 1
@@ -152,19 +178,23 @@ class JobLoop:
     def _run(self, claim: Claim) -> None:
         job, gate = self.context, self._gate
         # Set this first, because stop() directly wakes only the loops that have a current run.
-        self.current = run = RunState(claim)
-        if (
+        self.current = run = RunState(claim, self.open_checkpoint)
+        if self._runtime.cancelled_runs:
+            self.cancel_run_if_asked()
+        may_begin = not (
             (gate and not gate.enter(run, self.ledger))
             or job.cancellation.is_set
             or (claim.lease and claim.lease.expires <= job.clock.monotonic_us())
-        ):
+        )
+        # A run that is cancelled before it begins is recorded, or its tick would be due again.
+        if run.is_cancelled or (may_begin and not claim.is_suspect):
+            self.carry_out(run)
+        elif may_begin:
+            self._run_suspect(run)
+        else:
             if gate:
                 gate.leave()
             self.ledger.release(claim, None)
-        elif claim.is_suspect:
-            self._run_suspect(run)
-        else:
-            self.carry_out(run)
         self.current = None
         if job.other_waiters:
             job.wake_others()

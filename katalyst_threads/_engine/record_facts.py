@@ -32,7 +32,7 @@ def add_record_facts(facts: JobFacts, record: Record, schedule: Schedule) -> Non
         return
     # A tick from before the registration, such as an `at` in the past, is late only since then.
     due = max(schedule.start_of(record, tick), record.anchor)
-    if schedule.makes_up_ticks or facts.limit:
+    if schedule.makes_up_ticks or facts.limit or facts.config.rate_limit:
         # The job may be working through a backlog, so count lateness only from its latest run.
         due = max(due, (record.any_run_ended or 0) if started is None else started)
     facts.lateness = facts.now - due
@@ -67,7 +67,8 @@ def _add_retry(facts: JobFacts, pending: PendingRetry, now: Micros) -> None:
     since, earlier_run = pending.failing_since, facts.failures.first_failure
     if earlier_run:
         since = min(since, earlier_run.started + earlier_run.duration)
-    facts.retrying, facts.failing_for = pending.attempt, now - since
+    if pending.attempt:
+        facts.retrying, facts.failing_for = pending.attempt, now - since
     if facts.active and now < pending.retry_at:
         facts.next_run_at = pending.retry_at
 

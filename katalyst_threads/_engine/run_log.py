@@ -11,7 +11,7 @@ from .._rules.decisions import (
     TicksSkipped,
 )
 from .._rules.record import SUCCESS, Outcome
-from .events import Events, RetryScheduled, RunEnded, RunStuck
+from .events import Events, RetryScheduled, RunEnded, RunPostponed, RunStuck
 from .job_context import JobContext
 
 
@@ -19,6 +19,7 @@ def subscribe_log(events: Events) -> None:
     """Log each kind of event."""
     events.subscribe(RunEnded, _run_ended)
     events.subscribe(RetryScheduled, _retry_scheduled)
+    events.subscribe(RunPostponed, _run_postponed)
     events.subscribe(RunStuck, _run_stuck)
     events.subscribe(RunLost, _run_lost)
     events.subscribe(RunGivenUp, _run_given_up)
@@ -77,6 +78,12 @@ def _retry_scheduled(job: JobContext, event: RetryScheduled) -> None:
         run=event.claim.number,
         error=summarize(event.error),
     )
+
+
+def _run_postponed(job: JobContext, event: RunPostponed) -> None:
+    claim, delay = event.claim, format_duration(event.delay)
+    template = _with_key('Job "{job}" raised RetryLater, and runs again in {1}', claim.key)
+    job.log.emit("DEBUG", template, show(claim.key), delay, job=job.name, run=claim.number)
 
 
 def _run_stuck(job: JobContext, event: RunStuck) -> None:

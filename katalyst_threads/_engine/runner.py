@@ -6,16 +6,16 @@ keeps the body's locals alive. Such variables are cleared before their function 
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 from .._base.errors import JobCancelled, JobTimeoutError, is_instance, summarize
 from .._base.time import NEVER, Micros, format_duration, micros
 from .._base.tracebacks import short_traceback
-from .._jobs.options import Retry, retry_delay
+from .._jobs.retries import Retry, RetryLater, retry_delay
 from .._rules.record import SUCCESS, FinishedRun, Outcome
 from .attempt import Attempt, RunState
 from .callbacks import call_back
-from .events import RetryScheduled, RunEnded
+from .events import RetryScheduled, RunEnded, RunPostponed
 from .job_context import JobContext
 from .ledger import Ending, Ledger
 from .monitors import EnteredMonitors
@@ -40,10 +40,17 @@ class _Unsuccessful(NamedTuple):
     retry_after: Micros | None = None
     """The wait before the next attempt, if the ledger is to store that."""
 
-    def describe(self) -> str | None:
+    @property
+    def asked_to_wait(self) -> Micros | None:
+        """The wait that the body has asked for, if it raised `RetryLater`."""
+        if issubclass(type(self.error), RetryLater):
+            return micros(cast(RetryLater, self.error).after)
+        return None
+
+    def describe(self, why_lost: str | None) -> str | None:
         """Return the text for the job's history. A plain cancellation has none."""
         if self.outcome is Outcome.LOST:
-            return _LEASE_LOST
+            return why_lost or _LEASE_LOST
         if self.outcome is Outcome.CANCELLED and is_instance(self.error, JobCancelled):
             return None
         return summarize(self.error)
@@ -83,27 +90,27 @@ class Runner:
             monitors, began = EnteredMonitors(Attempt(job, state)), job.clock.monotonic_us()
         if job.settings.around:
             body = within(job.settings.around, body)
-        retry = config.retry
-        result = self._retrying(state, body, retry) if retry else self._attempt(state, body)
+        result = self._attempts(state, body, began)
         run = self._succeeded(
             state, claim.started, job.clock.monotonic_us() - began - state.queued_for
         )
-        error, retry_after, give_up = None, None, False
+        error, retry_after, give_up, is_postponed = None, None, False, False
         if result:
             run, error, retry_after = (
-                self._with_outcome(run, result),
+                self._with_outcome(state, run, result),
                 result.error,
                 result.retry_after,
             )
+            is_postponed = retry_after is not None and result.asked_to_wait is not None
         ended = RunEnded(claim, run, error)
         if retry_after is None:
-            self._runtime.events.emit(job, ended)
+            self._emit(ended)
             if config.on_success or config.on_error:
                 give_up = call_back(job, state, ended)
         if monitors:
             monitors.exit(error)
         result = error = ended.error = None
-        return Ending(run, retry_after, give_up, state.result)
+        return Ending(run, retry_after, give_up, state.result, is_postponed, state.is_cancelled)
 
     def _succeeded(self, state: RunState, started: Micros, duration: Micros) -> FinishedRun:
         claim = state.claim
@@ -122,59 +129,89 @@ class Runner:
             claim.tick is None,
         )
 
-    def _with_outcome(self, run: FinishedRun, result: _Unsuccessful) -> FinishedRun:
+    def _with_outcome(
+        self, state: RunState, run: FinishedRun, result: _Unsuccessful
+    ) -> FinishedRun:
         stopped = result.outcome is Outcome.CANCELLED and self._job.cancellation.interrupts
         return run._replace(
             outcome=result.outcome,
-            error=result.describe(),
+            error=result.describe(state.why_lost),
             traceback=result.traceback(),
-            interrupted=stopped or result.outcome is Outcome.LOST,
+            interrupted=(stopped or result.outcome is Outcome.LOST) and not state.is_cancelled,
         )
 
-    def _retrying(self, state: RunState, body: Body, retry: Retry) -> _Unsuccessful | None:
-        job = self._job
+    def _attempts(self, state: RunState, body: Body, began: Micros) -> _Unsuccessful | None:
+        """Make attempts until one succeeds, or none is to follow on this thread."""
+        result = self._attempt(state, body)
         try:
-            while True:
-                claim, began = state.claim, job.clock.monotonic_us()
-                result = self._attempt(state, body)
-                times = (
-                    claim.started + began - claim.started_monotonic,
-                    job.clock.monotonic_us() - began,
-                )
-                state.last_attempt = times if state.attempt > claim.first_attempt else None
-                if not (result and state.attempt < retry.attempts and self._retries(result, retry)):
-                    return result
-                attempt = self._with_outcome(self._succeeded(state, *times), result)
-                delay = retry_delay(retry, state.attempt)
-                self._runtime.events.emit(
-                    job, RetryScheduled(claim, attempt, retry.attempts, result.error, delay)
-                )
+            while result:
+                failed, times = None, self._times_since(began, state)
+                if (delay := self._postponement(state, result)) is None:
+                    if not (retry := self._policy_for(state, result)):
+                        break
+                    failed = self._with_outcome(state, self._succeeded(state, *times), result)
+                    delay = retry_delay(retry, state.attempt)
+                    self._emit(
+                        RetryScheduled(state.claim, failed, retry.attempts, result.error, delay)
+                    )
                 if self._ledger.stores_retries:
                     return result._replace(retry_after=delay)
-                retry_at = job.clock.monotonic_us() + delay
-                state.last_attempt = (
-                    sum(times),
-                    0,
-                )  # In case the run is cancelled before the next.
-                self._ledger.wait_for_retry(claim, attempt, delay)
-                job.note_idle()
-                if cause := Attempt(job, state).wait(job.waiter, retry_at):
+                if cause := self._wait_for_next_attempt(state, failed, sum(times), delay):
                     return _Unsuccessful(cause, JobCancelled(), raised=False)
-                state.attempt += 1
-                if self._gate and (cause := self._gate.enter_again(state, self._ledger)):
-                    return _Unsuccessful(cause, JobCancelled(), raised=False)
+                began = self._job.clock.monotonic_us()
+                result = self._attempt(state, body)
+                state.last_attempt = self._times_since(began, state)
+            return result
         finally:
             result = None
 
-    def _retries(self, result: _Unsuccessful, retry: Retry) -> bool:
+    def _times_since(self, began: Micros, state: RunState) -> tuple[Micros, Micros]:
+        """Return an attempt's start on the wall clock, and its duration so far."""
+        offset = state.claim.started - state.claim.started_monotonic
+        return began + offset, self._job.clock.monotonic_us() - began
+
+    def _postponement(self, state: RunState, result: _Unsuccessful) -> Micros | None:
+        """Return the wait that the body has asked for, unless its run must end."""
+        # A wait that is stored outlasts a stop.
+        may_wait = result.outcome is Outcome.FAILURE or (
+            result.outcome is Outcome.CANCELLED and self._ledger.stores_retries
+        )
+        if state.is_cancelled or not may_wait or (delay := result.asked_to_wait) is None:
+            return None
+        self._emit(RunPostponed(state.claim, delay))
+        return delay
+
+    def _policy_for(self, state: RunState, result: _Unsuccessful) -> Retry | None:
+        """Return the job's `Retry`, if an attempt that has not succeeded gets another."""
+        job, retry = self._job, self._job.config.retry
+        if not retry or state.attempt >= retry.attempts or state.is_cancelled:
+            return None
         failed = result.raised and result.outcome in (Outcome.FAILURE, Outcome.TIMEOUT)
         if not (failed and is_instance(result.error, retry.on)):
-            return False
+            return None
         if self._ledger.stores_retries:
-            return self._ledger.may_retry()
+            return retry if self._ledger.may_retry() else None
         # After a stop, an at_least_once run still enters the retry's wait. That ends at once and
         # marks the run as interrupted, so that it is repeated and not recorded as a failure.
-        return self._job.cancellation.at == NEVER or self._job.must_repeat_if_cancelled
+        return retry if job.cancellation.at == NEVER or job.must_repeat_if_cancelled else None
+
+    def _wait_for_next_attempt(
+        self, state: RunState, failed: FinishedRun | None, ended: Micros, delay: Micros
+    ) -> Outcome | None:
+        """Wait for the delay, and then at the gate. If the run is cancelled, return the cause."""
+        job = self._job
+        retry_at = job.clock.monotonic_us() + delay
+        state.last_attempt = (ended, 0)  # In case the run is cancelled before the next.
+        self._ledger.wait_for_retry(state.claim, failed, ended + delay)
+        job.note_idle()
+        if cause := Attempt(job, state).wait(job.waiter, retry_at):
+            return cause
+        state.attempt += bool(failed)
+        state.begin_again()
+        return self._gate.enter_again(state, self._ledger) if self._gate else None
+
+    def _emit(self, event: object) -> None:
+        self._runtime.events.emit(self._job, event)
 
     def _attempt(self, state: RunState, body: Body) -> _Unsuccessful | None:
         job, limit, gate = self._job, self._limit, self._gate
@@ -184,6 +221,8 @@ class Runner:
         if limit:
             self._runtime.watchdog.watch(attempt)
         try:
+            if state.is_cancelled:
+                raise JobCancelled(job.name)
             state.result = invoke(body, attempt)
         except BaseException as error:
             cause = attempt.cause() or Outcome.FAILURE
@@ -206,7 +245,9 @@ class Runner:
             return _Unsuccessful(cause, self._timeout(None), raised=False, stack=attempt.stack)
         # With at_least_once, a body that saw the cancellation may have left its work half done.
         if cause is Outcome.CANCELLED:
-            if attempt.saw_cancellation and job.must_repeat_if_cancelled:
+            if attempt.saw_cancellation and (
+                job.must_repeat_if_cancelled or attempt.state.is_cancelled
+            ):
                 return _Unsuccessful(cause, JobCancelled(), raised=False)
             return None
         finished = job.config.at_least_once and not attempt.saw_cancellation

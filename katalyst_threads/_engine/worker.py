@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
 
 from .._jobs.job import Job
+from .._jobs.reports import Progress
 from .job_context import Cancellation, CancelReason, JobContext
-from .ledger import JobControl, Source
+from .ledger import JobControl, RunId, Source
 from .loop import JobLoop, RunInFlight, RunRequest
 from .runtime import Runtime
 from .user_code import invoke_callback
@@ -233,3 +234,13 @@ def by_source(workers: Iterable[Worker]) -> dict[Source, list[JobControl]]:
     for worker in workers:
         groups.setdefault(worker.source, []).append(worker.control)
     return groups
+
+
+def progress_of(workers: Iterable[Worker]) -> dict[RunId, Progress]:
+    """Return what the workers' runs in flight have reported."""
+    return {
+        loop.id_of(run): progress
+        for worker in workers
+        for loop in worker.loops
+        if (run := loop.current) and (progress := run.progress)
+    }

@@ -6,9 +6,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from .._base.time import Micros
+from .._engine.ledger import RunId
 from .._shared.connection_pool import StoreRefused
 from .._shared.document import Change, Document
 from .._shared.store_client import StoreClient
+from .cancelled_runs import RUNS_CANCELLED, cancelled_runs_in
 from .process_format import (
     ALL_JOBS,
     JOB_LIST_LOST,
@@ -43,6 +45,7 @@ class ProcessDirectory:
 
     def __init__(self, client: StoreClient) -> None:
         self.roster = roster_in(client.store)
+        self.cancelled_runs = cancelled_runs_in(client.store)
         self._client = client
         self._entries: dict[str, _Entry] = {}
         """Replaced as a whole, so that it needs no lock."""
@@ -67,6 +70,12 @@ class ProcessDirectory:
         """Have every process look at these jobs' records after its next poll."""
         self._read([self.roster])
         self._leave_notices(self._update_entries().values(), jobs)
+
+    def cancel_runs(self, runs: list[RunId]) -> None:
+        """Have whichever process has these runs cancel them after its next poll."""
+        change = Change(self.cancelled_runs, lambda each, now: each.add(runs, now), urgent=True)
+        self._client.apply_for_user(runs[0].job, change)
+        self.notify([RUNS_CANCELLED])
 
     def reads(self, own_id: str) -> list[Change[Any, None]]:
         """Return the reads that bring `gone` up to date."""

@@ -8,11 +8,13 @@ therefore one small write, for any number of jobs.
 import secrets
 from collections.abc import Collection
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
-from .._base.time import SECOND, Micros, as_datetime, micros
+from .._base.time import NEVER, SECOND, Micros, as_datetime, micros
+from .._engine.ledger import RunId
+from .._jobs.reports import Progress
 from .._shared.connection_pool import StoreUnavailable
 from .._shared.document import Change, Document, raise_faults
 from .._shared.store_client import StoreClient
@@ -32,6 +34,13 @@ from .process_format import (
 _LONGEST_WITHOUT_READING = 10 * SECOND
 
 
+class RunsInFlight(NamedTuple):
+    """What a heartbeat says of its process's runs."""
+
+    long_runs: dict[str, LongRun]
+    progress: dict[RunId, Progress]
+
+
 class HeartbeatWriter:
     """The writer of this process's heartbeat and job list. Only the poller's thread uses it."""
 
@@ -47,6 +56,8 @@ class HeartbeatWriter:
         self._notices: set[str] = set()
         self._written_at: Micros | None = None
         """When a poll last succeeded, on the monotonic clock."""
+        self._returned_at: Micros = -NEVER
+        """When a poll last succeeded after a gap in which others may have taken it for dead."""
         self._wall_offset: Micros = 0
         self._written_offset: Micros = 0
         """The wall clock's offset when a poll last succeeded, which shows a suspend since."""
@@ -55,16 +66,16 @@ class HeartbeatWriter:
         self._heartbeat_was_missing = self._roster_was_missing = False
         self._take_new_id()
 
-    def write(self, jobs: JobList, long_runs: dict[str, LongRun]) -> Collection[str]:
+    def write(self, jobs: JobList, runs: RunsInFlight) -> Collection[str]:
         """Write the heartbeat, and return the names of the jobs whose records have been changed."""
         if attrs.evolve(jobs, revision=self._jobs.revision) != self._jobs:
             self._jobs = attrs.evolve(jobs, revision=self._jobs.revision + 1)
-        if self._write(long_runs) is False:
+        if self._write(runs) is False:
             self._note_if_emptied()
             # Others may have taken this process for dead, and may still be deleting its keys.
             old_id = self.id
             self._take_new_id()
-            if self._write(long_runs):
+            if self._write(runs):
                 self._remove([old_id])  # The first write may have brought some of them back.
         notices, self._notices = self._notices, set()
         return notices
@@ -76,8 +87,9 @@ class HeartbeatWriter:
 
     def _note_if_emptied(self) -> None:
         """Report a heartbeat that has vanished, unless others may have removed it as expired."""
-        client = self._client
-        is_recent = client.clock.monotonic_us() - (self._written_at or 0) < self._lifetime // 2
+        client, now = self._client, self._client.clock.monotonic_us()
+        is_recent = now - (self._written_at or 0) < self._lifetime // 2
+        is_recent &= now - self._returned_at > self._lifetime  # Their removal may come late.
         is_recent &= not client.clock.was_stepped(self._written_offset)
         if self._heartbeat_was_missing and (is_recent or self._roster_was_missing):
             self._emptied_at = client.store_clock.estimate()
@@ -94,11 +106,11 @@ class HeartbeatWriter:
         self._read_at: Micros = 0
         self._written_revision: int | None = None
 
-    def _write(self, long_runs: dict[str, LongRun]) -> bool | None:
+    def _write(self, runs: RunsInFlight) -> bool | None:
         """Tell whether the heartbeat was still there, or return `None` if the store failed."""
         client, now = self._client, self._client.clock.monotonic_us()
         reads = self._must_read(now)
-        beat = Change(self._heartbeat, lambda each, _: self._beat(each, long_runs), not reads)
+        beat = Change(self._heartbeat, lambda each, _: self._beat(each, runs), not reads)
         changes: list[Change[Any, Any]] = [beat]
         job_list = Change(self._job_list, self._write_jobs)
         if self._written_revision != self._jobs.revision:
@@ -124,6 +136,8 @@ class HeartbeatWriter:
             self._notices.add(ALL_JOBS)
         # After an outage or a freeze of our own, the others have had no chance to write either.
         was_present = self._written_at is None or now - self._written_at < self._lifetime
+        if not was_present:
+            self._returned_at = now
         self._has_heartbeat, self._has_failed, self._written_at = True, False, now
         self._written_offset = client.clock.wall_offset()
         if reads:
@@ -142,7 +156,7 @@ class HeartbeatWriter:
         is_due |= self._reads == 1 and bool(self._directory.reads(self.id))
         return is_due or was_suspended or self._has_failed or not self._is_listed
 
-    def _beat(self, heartbeat: Heartbeat, long_runs: dict[str, LongRun]) -> bool:
+    def _beat(self, heartbeat: Heartbeat, runs: RunsInFlight) -> bool:
         if self._has_heartbeat and not heartbeat.name:
             self._heartbeat_was_missing = _is_missing(self._heartbeat)  # And not just damaged.
             return False
@@ -152,7 +166,8 @@ class HeartbeatWriter:
         self._notices.update(heartbeat.notices)
         heartbeat.name, heartbeat.started = self._name, self._started
         heartbeat.seen, heartbeat.until = now, now + self._lifetime
-        heartbeat.revision, heartbeat.long_runs = self._jobs.revision, long_runs
+        heartbeat.revision = self._jobs.revision
+        heartbeat.long_runs, heartbeat.progress = runs
         heartbeat.notices, heartbeat.emptied_at = [], self._emptied_at
         return True
 

@@ -6,10 +6,12 @@ from .._base.helper_thread import HelperThread
 from .._base.stacks import stacks_of
 from .._base.time import MINUTE, Micros, micros
 from .._engine.loop import RunInFlight
-from .._engine.worker import Worker, by_source
+from .._engine.runtime import Runtime
+from .._engine.worker import Worker, by_source, progress_of
 from .._shared.store_client import StoreClient
+from .cancelled_runs import RUNS_CANCELLED
 from .directory import ProcessDirectory
-from .heartbeat_writer import HeartbeatWriter
+from .heartbeat_writer import HeartbeatWriter, RunsInFlight
 from .process_format import ALL_JOBS, JobList, LongRun
 
 BY_HANDLE = "its handle"
@@ -27,12 +29,14 @@ class Poller(HelperThread):
         self,
         client: StoreClient,
         directory: ProcessDirectory,
-        process: str,
+        runtime: Runtime,
         list_workers: Callable[[], tuple[list[Worker], list[Worker]]],
     ) -> None:
         assert client.store.poll
         super().__init__("katalyst-poller", "polls the store", client.clock, client.log)
-        self.heartbeat_writer = HeartbeatWriter(client, directory, process)
+        self.heartbeat_writer = HeartbeatWriter(client, directory, runtime.name)
+        self._cancelled_runs = directory.cancelled_runs
+        self._runtime = runtime
         self._client = client
         self._interval = micros(client.store.poll)
         self._list_workers = list_workers
@@ -47,14 +51,26 @@ class Poller(HelperThread):
     def _work(self) -> Micros:
         began = self._clock.monotonic_us()
         latest, live = self._list_workers()
-        self._notices.update(self.heartbeat_writer.write(job_list(latest), _long_runs(live)))
-        if not self._client.pool.outage:
+        runs = RunsInFlight(_long_runs(live), progress_of(e for e in live if e.is_shared))
+        self._notices.update(self.heartbeat_writer.write(job_list(latest), runs))
+        if not self._client.pool.outage and self._pass_on_cancellations():
             self._poll_sources([worker for worker in live if worker.runs_here])
         # A slow poll still leaves the store client some time for other work.
         return max(began + self._interval, self._clock.monotonic_us() + self._interval // 2)
 
     def _wait(self, until: Micros) -> None:
         self._clock.wait_for_poll(self.waiter, until)
+
+    def _pass_on_cancellations(self) -> bool:
+        """Cancel the runs that other processes have listed. Return false if the store failed."""
+        if self._notices.isdisjoint((RUNS_CANCELLED, ALL_JOBS)):
+            return True
+        self._client.apply_once([read := self._cancelled_runs.read()])
+        if read.succeeded:
+            own = f"{self._runtime.name}/"
+            runs = [run for run in read.snapshot.value.runs if str(run.token).startswith(own)]
+            self._runtime.cancel_runs(runs, self._list_workers()[1])
+        return not read.store_failed
 
     def _poll_sources(self, workers: list[Worker]) -> None:
         changed = {each.name for each in workers} if ALL_JOBS in self._notices else self._notices

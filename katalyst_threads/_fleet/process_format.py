@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, Self
 import attrs
 
 from .._base.time import Micros, as_datetime
+from .._engine.ledger import RunId
+from .._jobs.reports import Progress
 from .._shared.document import Document
 from .._shared.json_format import fields_of, replaceable_document, take
 from ..stores._store import Store, key_in
@@ -56,6 +58,7 @@ class Heartbeat:
     """The jobs that other processes have resumed, paused or asked to run, since its last poll."""
     emptied_at: Micros = 0
     """When the process last found that the store had been emptied, if it has."""
+    progress: dict[RunId, Progress] = attrs.Factory(dict)
     unknown: dict[str, Any] = attrs.Factory(dict)
 
     def copy(self) -> Self:
@@ -88,7 +91,7 @@ def roster_in(store: Store) -> Document[Roster]:
 def heartbeat_in(store: Store, process_id: str) -> Document[Heartbeat]:
     """Return the document of a process's heartbeat."""
     key = key_in(store, f"\tprocess\t{process_id}")
-    return replaceable_document(key, Heartbeat, _heartbeat_from, _fields_if_set)
+    return replaceable_document(key, Heartbeat, _heartbeat_from, _fields_of_heartbeat)
 
 
 def job_list_in(store: Store, process_id: str) -> Document[JobList]:
@@ -102,8 +105,13 @@ def _fields_if_set(value: Heartbeat | JobList) -> dict[str, Any]:
     return {
         name: each
         for name, each in fields_of(value).items()
-        if each or name not in ("emptied_at", "schedules")
+        if each or name not in ("emptied_at", "progress", "schedules")
     }
+
+
+def _fields_of_heartbeat(heartbeat: Heartbeat) -> dict[str, Any]:
+    progress = [(*run, *attrs.astuple(each)) for run, each in heartbeat.progress.items()]
+    return _fields_if_set(heartbeat) | ({"progress": progress} if progress else {})
 
 
 def _roster_from(fields: dict[str, Any]) -> Roster:
@@ -120,7 +128,10 @@ def _heartbeat_from(fields: dict[str, Any]) -> Heartbeat:
     name, revision = take(fields, "name", str), take(fields, "revision", int)
     notices, emptied_at = _texts(fields, "notices"), take(fields, "emptied_at", int, 0)
     as_datetime(emptied_at)
-    return Heartbeat(name, started, seen, until, revision, long_runs, notices, emptied_at, fields)
+    progress = {RunId(*each[:3]): Progress(*each[3:6]) for each in fields.pop("progress", ())}
+    return Heartbeat(
+        name, started, seen, until, revision, long_runs, notices, emptied_at, progress, fields
+    )
 
 
 def _job_list_from(fields: dict[str, Any]) -> JobList:

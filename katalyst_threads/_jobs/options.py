@@ -1,7 +1,5 @@
 """The options of a job, checked where they are written."""
 
-import math
-import sys
 import unicodedata
 from collections.abc import Callable, Iterable
 from datetime import timedelta, tzinfo
@@ -9,74 +7,17 @@ from typing import TypeAlias, TypedDict
 
 import attrs
 
-from .._base.errors import SchedulerConfigurationError, show
-from .._base.time import Duration, Micros, duration, micros
-from .._base.validation import check_callable
+from .._base.errors import SchedulerConfigurationError
+from .._base.time import Duration, duration
+from .._base.validation import check_callable, refuse
 from .._base.zones import resolve_zone
+from .retries import Retry
 
 OnSuccess: TypeAlias = Callable[[str, timedelta], object]
 OnError: TypeAlias = Callable[[str, BaseException, int], bool | None]
-ErrorTypes: TypeAlias = type[BaseException] | tuple[type[BaseException], ...]
 
 MAX_NAME = 200
 MAX_DESCRIPTION = 500
-
-
-@attrs.frozen(init=False)
-class Retry:
-    """A policy for trying a failed run again. Pass it as a job's `retry`.
-
-    All the attempts are one run, and `on_error` is called only if the last one fails.
-
-    Args:
-        attempts: How many in all, the first included.
-        delay: The wait before the second attempt, in seconds or as a `timedelta`.
-        factor: Each further wait is this many times the one before.
-        max_delay: The longest wait. By default it is 60 seconds, or `delay` if that is longer.
-        on: The exception class, or a tuple of them, that is worth another attempt.
-
-    Raises:
-        SchedulerConfigurationError: If an argument is wrong.
-
-    Example:
-        >>> fixed_delay("upload", 300, upload, retry=Retry(attempts=5, delay=2, on=OSError))
-    """
-
-    attempts: int
-    delay: timedelta
-    factor: float
-    max_delay: timedelta
-    on: ErrorTypes
-
-    def __init__(
-        self,
-        *,
-        attempts: int = 3,
-        delay: Duration = 1,
-        factor: float = 2,
-        max_delay: Duration | None = None,
-        on: ErrorTypes = Exception,
-    ) -> None:
-        if type(attempts) is not int or attempts < 1:
-            raise _refuse("Retry: attempts", "a whole number, 1 or more", attempts)
-        if type(factor) not in (int, float) or not 1 <= factor < math.inf:
-            raise _refuse("Retry: factor", "a number, 1 or more", factor)
-        types = on if isinstance(on, tuple) else (on,)
-        if not (types and all(isinstance(t, type) and issubclass(t, BaseException) for t in types)):
-            raise _refuse("Retry: on", "an exception class or a tuple of them", on)
-        first = duration(delay, "Retry: delay")
-        max_delay = max(first, timedelta(seconds=60)) if max_delay is None else max_delay
-        longest = duration(max_delay, "Retry: max_delay")
-        self.__attrs_init__(attempts, first, factor, longest, on)
-
-
-def retry_delay(retry: Retry, failed_attempts: int) -> Micros:
-    """Return the wait that follows this many failed attempts."""
-    try:
-        growth = float(retry.factor) ** (failed_attempts - 1)
-    except OverflowError:
-        growth = sys.float_info.max
-    return round(min(micros(retry.delay) * growth, micros(retry.max_delay)))
 
 
 @attrs.frozen(init=False)
@@ -104,17 +45,48 @@ class ConcurrencyLimit:
     def __init__(self, name: str, size: int = 1, *, per_process: bool = False) -> None:
         name = check_label(name, "A ConcurrencyLimit's name")
         if type(size) is not int or size < 1:
-            raise _refuse(f'ConcurrencyLimit "{name}": size', "a whole number, 1 or more", size)
+            raise refuse(f'ConcurrencyLimit "{name}": size', "a whole number, 1 or more", size)
         if not isinstance(per_process, bool):
-            raise _refuse(f'ConcurrencyLimit "{name}": per_process', "True or False", per_process)
+            raise refuse(f'ConcurrencyLimit "{name}": per_process', "True or False", per_process)
         self.__attrs_init__(name, size, per_process)
 
 
 def check_concurrency(value: object, what: str) -> ConcurrencyLimit | None:
     """Check a user's `concurrency`."""
     if not isinstance(value, ConcurrencyLimit | None):
-        raise _refuse(what, "a ConcurrencyLimit, such as ConcurrencyLimit('heavy', 2)", value)
+        raise refuse(what, "a ConcurrencyLimit, such as ConcurrencyLimit('heavy', 2)", value)
     return value
+
+
+@attrs.frozen(init=False)
+class RateLimit:
+    """A limit on how often attempts start. Pass it as the `rate_limit` of jobs and tasks.
+
+    Their attempts are spaced evenly, across all processes, and idle time earns no burst.
+
+    Args:
+        name: Limits with the same name are one limit, also across processes.
+        count: How many attempts start in each `per`.
+        per: Seconds, or a `timedelta`.
+
+    Raises:
+        SchedulerConfigurationError: If an argument is wrong.
+
+    Example:
+        >>> @scheduler.task("charge", threads=8, rate_limit=RateLimit("psp", 50))
+        ... def charge(account_id: int) -> None: ...
+    """
+
+    name: str
+    count: int
+    per: timedelta
+
+    def __init__(self, name: str, count: int, per: Duration = 1) -> None:
+        name = check_label(name, "A RateLimit's name")
+        if type(count) is not int or count < 1:
+            wanted = "a whole number, 1 or more (for a slower rate, raise per)"
+            raise refuse(f'RateLimit "{name}": count', wanted, count)
+        self.__attrs_init__(name, count, duration(per, f'RateLimit "{name}": per', positive=True))
 
 
 class TaskOptions(TypedDict, total=False):
@@ -131,6 +103,7 @@ class TaskOptions(TypedDict, total=False):
     concurrency: ConcurrencyLimit | None
     start_paused: bool
     keep: Duration | None
+    rate_limit: RateLimit | None
 
 
 class JobOptions(TaskOptions, total=False):
@@ -167,6 +140,7 @@ class ScheduleConfig:
         start_paused: Register it paused, unless it has a stored record or replaces another job.
         keep: How long its history and a task's finished calls are remembered. By default it is the
             scheduler's.
+        rate_limit: The limit on how often its attempts start, which it may share with others.
 
     Raises:
         SchedulerConfigurationError: If an argument is wrong.
@@ -187,6 +161,7 @@ class ScheduleConfig:
     concurrency: ConcurrencyLimit | None
     start_paused: bool
     keep: timedelta | None
+    rate_limit: RateLimit | None
 
     def __init__(
         self,
@@ -206,6 +181,7 @@ class ScheduleConfig:
         concurrency: ConcurrencyLimit | None = None,
         start_paused: bool = False,
         keep: Duration | None = None,
+        rate_limit: RateLimit | None = None,
     ) -> None:
         name = check_label(task_name, "A job's name")
         job = f'Job "{name}":'
@@ -217,7 +193,10 @@ class ScheduleConfig:
         if on_error is not None:
             check_callable(on_error, f"{job} on_error", "task_name", "exception", "execution_count")
         if not isinstance(retry, Retry | None):
-            raise _refuse(f"{job} retry", "a Retry, such as Retry(attempts=3)", retry)
+            raise refuse(f"{job} retry", "a Retry, such as Retry(attempts=3)", retry)
+        if not isinstance(rate_limit, RateLimit | None):
+            wanted = "a RateLimit, such as RateLimit('psp', 100, per=60)"
+            raise refuse(f"{job} rate_limit", wanted, rate_limit)
         flags = {
             "per_process": per_process,
             "at_least_once": at_least_once,
@@ -225,7 +204,7 @@ class ScheduleConfig:
         }
         for option, value in flags.items():
             if not isinstance(value, bool):
-                raise _refuse(f"{job} {option}", "True or False", value)
+                raise refuse(f"{job} {option}", "True or False", value)
         if per_process and at_least_once:
             raise SchedulerConfigurationError(
                 f"{job} at_least_once needs the store to remember the run, and per_process keeps "
@@ -247,6 +226,7 @@ class ScheduleConfig:
             check_concurrency(concurrency, f"{job} concurrency"),
             start_paused,
             optional_duration(keep, f"{job} keep"),
+            rate_limit,
         )
 
 
@@ -267,21 +247,17 @@ def check_tags(given: object, what: str) -> frozenset[str]:
 def check_label(text: object, what: str, limit: int = MAX_NAME) -> str:
     """Check a name or the like, and strip it."""
     if not isinstance(text, str) or not text.strip():
-        raise _refuse(what, "a string that is not blank, such as 'nightly'", text)
+        raise refuse(what, "a string that is not blank, such as 'nightly'", text)
     if len(text) > limit:
-        raise _refuse(what, f"at most {limit} characters, not {len(text)}", text)
+        raise refuse(what, f"at most {limit} characters, not {len(text)}", text)
     if any(unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp") for character in text):
-        raise _refuse(what, "one line, without control characters", text)
+        raise refuse(what, "one line, without control characters", text)
     return text.strip()
 
 
 def _description(text: object, what: str) -> str | None:
     """Take any white space, so that a docstring will do."""
     if not isinstance(text, str | None):
-        raise _refuse(what, "a string, such as 'Bills every customer'", text)
+        raise refuse(what, "a string, such as 'Bills every customer'", text)
     line = " ".join((text or "").split())
     return check_label(line, what, MAX_DESCRIPTION) if line else None
-
-
-def _refuse(what: str, wanted: str, value: object) -> SchedulerConfigurationError:
-    return SchedulerConfigurationError(f"{what} must be {wanted}; got {show(value)}.")

@@ -75,6 +75,21 @@ class RunRecord:
 
 
 @attrs.frozen
+class Progress:
+    """How far a run in progress has come, as its body last said with `report_progress`.
+
+    Attributes:
+        done: How much is done, in the body's own unit.
+        total: How much there is to do, if the body knows.
+        message: Words for people, of at most 500 characters.
+    """
+
+    done: float
+    total: float | None = None
+    message: str | None = None
+
+
+@attrs.frozen
 class JobStatus:
     """A job at one moment. With a store, the counts and history are those of all processes.
 
@@ -104,6 +119,7 @@ class JobStatus:
         retrying: The latest failed attempt, until one succeeds or nothing waits for a retry.
         backlog: How long a task's oldest due call has waited, or zero. `None` for a job.
         first_failure: The first failure or timeout since the last success, with its traceback.
+        progress: What a job's run in flight last reported. A task's is in each `Call`.
     """
 
     name: str
@@ -131,6 +147,7 @@ class JobStatus:
     retrying: RunRecord | None = attrs.field(default=None, eq=False)
     backlog: timedelta | None = attrs.field(default=None, eq=False)
     first_failure: RunRecord | None = attrs.field(default=None, eq=False)
+    progress: Progress | None = attrs.field(default=None, eq=False)
 
 
 @attrs.frozen
@@ -166,6 +183,7 @@ class Call:
         created_at: When it was scheduled, in UTC, to the millisecond.
         attempts: How many attempts its present run has made, with the one in progress.
         result: What the function returned, if the call has succeeded. It is left out of its `repr`.
+        progress: What its body last reported, while it is running.
     """
 
     key: str
@@ -179,6 +197,7 @@ class Call:
     created_at: datetime | None = attrs.field(default=None, eq=False)
     attempts: int = attrs.field(default=0, eq=False)
     result: Any = attrs.field(default=None, eq=False, repr=False)
+    progress: Progress | None = attrs.field(default=None, eq=False)
 
 
 @attrs.frozen

@@ -47,7 +47,7 @@ _ADVICE = {
     "jobstore store": "All jobs use Scheduler(store=...), except those with per_process=True.",
     "executor": "Each job has a thread of its own. For a process, use in_subprocess(fn).",
     "queue routing_key exchange": "Use tags=, and Scheduler(only_tags=...) to say where it runs.",
-    "priority rate_limit": "There is no such thing. concurrency= limits how many run at once.",
+    "priority": "A task's call has one: using(priority=...). Jobs each have their own thread.",
     "retries max_retries autoretry_for retry_backoff retry_backoff_max retry_jitter retry_kwargs "
     "retry_policy default_retry_delay": "Use retry=Retry(attempts=..., delay=..., on=...).",
     "bind": "Drop it, and call current_run() in the body.",

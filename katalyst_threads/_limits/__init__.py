@@ -1,1 +1,1 @@
-"""Concurrency limits, within a process and across processes."""
+"""Concurrency limits and rate limits, within a process and across processes."""

@@ -1,19 +1,9 @@
-"""Waiting for a place under a `ConcurrencyLimit`. A place is the right to run one attempt."""
+"""The places under a `ConcurrencyLimit` in one process. A place lets one attempt run."""
 
 import threading
-from collections.abc import Callable
 
 from .._base.clock import Waiter
-from .._base.log import Log
-from .._base.time import NEVER, Micros
-from .._engine.attempt import Attempt, RunState
-from .._engine.job_context import JobContext
-from .._engine.ledger import Ledger
-from .._engine.runtime import Gate
-from .._jobs.options import ConcurrencyLimit
-from .._rules.record import Outcome
-from .._shared.shared_store import SharedStore
-from .shared_places import LONGEST_CHECK_INTERVAL, Place, SharedPlaces
+from .shared_places import Place, SharedPlaces
 
 
 class Limiter:
@@ -75,117 +65,3 @@ class Limiter:
         if first := next(iter(self._queue), None):
             first.wake()
         return first is not None
-
-
-class Limiters:
-    """A process's limiters, each made on first use."""
-
-    def __init__(self, shared: SharedStore | None, process: str, log: Log) -> None:
-        self._shared = shared
-        self._process = process
-        self._log = log
-        self._by_name: dict[tuple[str, bool], Limiter] = {}
-
-    def gate(self, limit: ConcurrencyLimit, thread: JobContext) -> Gate:
-        """Return the gate at which one of a job's threads waits under a limit."""
-        key, places = (limit.name, limit.per_process), None
-        if self._shared and not limit.per_process and key not in self._by_name:
-            places = SharedPlaces(self._shared, limit.name, self._process, self._log)
-        return ConcurrencyGate(self._by_name.setdefault(key, Limiter(places)), limit.size, thread)
-
-
-class ConcurrencyGate:
-    """The `Gate` at which one of a job's threads takes a place, and gives it back."""
-
-    def __init__(self, limiter: Limiter, size: int, job: JobContext) -> None:
-        self.place: Place | None = None
-        self.is_waiting = False
-        self._limiter = limiter
-        self._size = size
-        self._job = job
-
-    def reserve(self, on_wait: Callable[[], None] | None) -> bool:
-        job = self._job
-        if self.place or (on_wait is None and self._limiter.has_waiting()):
-            return self.place is not None
-
-        def until() -> Micros | None:
-            if on_wait is None:
-                return None
-            on_wait()
-            return NEVER
-
-        self._wait(lambda: job.cancellation.is_set, until)
-        return self.place is not None
-
-    def enter(self, run: RunState, ledger: Ledger) -> bool:
-        self.is_waiting = True
-        waited, was_queued = (
-            (0, False) if self.place else self._wait_in_run(run, ledger, is_first=True)
-        )
-        may_begin, claim = self.place is not None, run.claim
-        if may_begin and was_queued:
-            started = ledger.leave_queue(claim, run.attempt, waited)
-            if may_begin := started is not None:
-                monotonic = claim.started_monotonic + waited
-                run.claim = claim._replace(started=started, started_monotonic=monotonic)
-        self.is_waiting = False
-        if not may_begin or self._has_run_out():
-            self.leave()
-            return False
-        return True
-
-    def enter_again(self, run: RunState, ledger: Ledger) -> Outcome | None:
-        self.is_waiting = True
-        while True:
-            waited, was_queued = self._wait_in_run(run, ledger, is_first=False)
-            if was_queued:
-                ledger.leave_queue(run.claim, run.attempt, waited)
-                run.queued_for += waited
-            if not self._has_run_out():
-                self.is_waiting = False
-                return None if self.place else Attempt(self._job, run).cause()
-            self.leave()
-
-    def leave(self) -> None:
-        if place := self.place:
-            self.place = None
-            self._limiter.give_back(place)
-
-    def _has_run_out(self) -> bool:
-        """Tell whether the place expired during a freeze or a slow request, so may be another's."""
-        return self.place is not None and self.place.expires <= self._job.clock.monotonic_us()
-
-    def _wait_in_run(self, run: RunState, ledger: Ledger, *, is_first: bool) -> tuple[Micros, bool]:
-        """Wait for a place until the run is cancelled. Return the wait, and whether it queued."""
-        job, attempt, lease = self._job, Attempt(self._job, run), run.claim.lease
-        began, was_queued, is_noted = job.clock.monotonic_us(), False, False
-
-        def until() -> Micros:
-            nonlocal was_queued, is_noted
-            was_queued, is_noted = True, is_noted or ledger.enter_queue(run.claim, run.attempt)
-            retry_at = NEVER if is_noted else job.clock.monotonic_us() + LONGEST_CHECK_INTERVAL
-            return min(retry_at, lease.expires if lease else NEVER)
-
-        self._wait(lambda: bool(attempt.cause() or (is_first and job.cancellation.is_set)), until)
-        return job.clock.monotonic_us() - began, was_queued
-
-    def _wait(self, is_cancelled: Callable[[], bool], until: Callable[[], Micros | None]) -> None:
-        """Queue for a place. Before each wait, `until` returns its end, or `None` to give up."""
-        job, limiter = self._job, self._limiter
-        limiter.join(job.waiter)
-        try:
-            while not is_cancelled():
-                check_at = NEVER
-                if limiter.is_turn_of(job.waiter, self._size):
-                    if limiter.take(place := Place(job.wake_all), self._size):
-                        self.place = place
-                        return
-                    assert limiter.shared
-                    check_at = limiter.shared.next_check()
-                if (end := until()) is None:
-                    return
-                job.note_idle()
-                job.waiter.wait(min(check_at, end))
-        finally:
-            limiter.leave(job.waiter)

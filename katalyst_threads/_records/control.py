@@ -22,9 +22,10 @@ from .._shared.shared_store import SharedStore
 from .._shared.stored_failures import StoredFailures
 from ..stores._store import key_in
 from .lease_watcher import LeaseWatcher
-from .ledger import JobLease, JobLeases, RecordLedger, SharedRecord
+from .ledger import JobLeases, RecordLedger
 from .record_format import decode_with_supplement, encode_with_supplement
 from .releases import PendingReleases
+from .shared_record import JobLease, SharedRecord
 
 
 class RecordSource:
@@ -141,6 +142,16 @@ class RecordControl:
             elif _extra_run_began(record, after=begun_before):
                 return True  # An earlier try was written, although no reply came.
             return rules.request_run(record, self.schedule)
+
+        change = Change(self.record.document, rule, urgent=True)
+        return self._client.apply_for_user(self.schedule.name, change)
+
+    def cancel_run(self, token: str | None) -> str | None:
+        def rule(record: Record, now: Micros) -> str | None:
+            nonlocal token  # After a conflict, the record may show a later run.
+            found = rules.cancel_run(record, token)
+            token = token or found
+            return found
 
         change = Change(self.record.document, rule, urgent=True)
         return self._client.apply_for_user(self.schedule.name, change)

@@ -10,22 +10,19 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-import attrs
-
 from .._base.time import NEVER, SECOND, Micros
 from .._engine.job_context import JobContext
-from .._engine.ledger import OVERSLEPT, Claim, Ending, Found
+from .._engine.ledger import OVERSLEPT, Claim, Ending, Found, Work, is_unfinished_in
 from .._rules import rules, waits
 from .._rules.decisions import Decision, Finished, RunLost, Start, WaitUntil
 from .._rules.record import SUCCESS, FinishedRun, Lease, Record
 from .._rules.rules import Claimant
-from .._rules.schedule import Schedule
-from .._shared.document import Change, Document, raise_faults
-from .._shared.lease_keeper import HeldLease, LeaseKeeper, Renewable
-from .._shared.store_client import StoreClient
-from .._shared.stored_failures import StoredFailures, save_failures
+from .._shared.document import Change, raise_faults
+from .._shared.lease_keeper import LeaseKeeper, Renewable
+from .._shared.stored_failures import save_failures
 from .lease_watcher import LeaseWatcher
 from .releases import PendingReleases, Release, apply_releases
+from .shared_record import JobLease, SharedRecord
 from .unconfirmed_events import UnconfirmedEvents
 
 _STALL = SECOND
@@ -39,63 +36,6 @@ class JobLeases(NamedTuple):
     keeper: LeaseKeeper[Renewable]
     releases: PendingReleases
     watcher: LeaseWatcher
-
-
-@attrs.define
-class SharedRecord:
-    """A job's record in the store, with what both its ledger and its control know of the job."""
-
-    client: StoreClient
-    schedule: Schedule
-    document: Document[Record]
-    failures: StoredFailures
-    replaces: bool
-    """Whether the job took the place of another in this process."""
-    inherits_pause: bool
-    """Whether the replaced job was paused in memory, and the store has yet to be told."""
-    was_paused: bool = False
-    """Whether the last claim found the job paused."""
-    may_have_missed_ticks: bool = True
-
-    @property
-    def problem(self) -> str | None:
-        """Why the record cannot be used, although the store answers."""
-        return self.document.problem(self.schedule.name, self.client.clock.monotonic_us())
-
-
-class JobLease(HeldLease):
-    """A job's lease that this process holds. It is a `Renewable`, for the lease keeper."""
-
-    def __init__(
-        self,
-        record: SharedRecord,
-        keeper: LeaseKeeper[Renewable],
-        token: str,
-        on_lost: Callable[[], None],
-    ) -> None:
-        super().__init__(on_lost)
-        self._record = record
-        self._keeper = keeper
-        self._token = token
-
-    def renewal(self) -> Change[Record, bool]:
-        return Change(self._record.document, self._renew, urgent=True)
-
-    def after_renewal(self, change: Change[Record, bool]) -> None:
-        self._keeper.note_renewal(self, change.result, change.snapshot.time)
-
-    def excuse(self) -> Change[Record, bool] | None:
-        """Return the change that exempts losing this lease from the count of tries.
-
-        Return `None` for a job without `at_least_once`, which counts no tries.
-        """
-        change = Change(
-            self._record.document, lambda record, _: rules.set_excused(record, self._token, True)
-        )
-        return change if self._record.schedule.at_least_once else None
-
-    def _renew(self, record: Record, now: Micros) -> bool:
-        return rules.renew(record, self._token, now + self._record.client.lease_length)
 
 
 class RecordLedger:
@@ -186,9 +126,21 @@ class RecordLedger:
     def may_retry(self) -> bool:
         return True
 
-    def wait_for_retry(self, claim: Claim, attempt: FinishedRun, delay: Micros) -> None:
+    def wait_for_retry(self, claim: Claim, failed: FinishedRun | None, until: Micros) -> None:
         self._change_lease(
-            lambda record, _: waits.wait_for_retry(record, claim.token, attempt, delay)
+            lambda record, _: waits.wait_for_retry(record, claim.token, failed, until)
+        )
+
+    def is_holder(self, claim: Claim) -> bool:
+        lease = self._record.read().lease
+        return lease is not None and lease.token == claim.token
+
+    def is_unfinished(self, work: Work) -> bool:
+        return is_unfinished_in(self._record.read(), work)
+
+    def excuse(self, claim: Claim) -> bool:
+        return not self._schedule.at_least_once or self._change_lease(
+            lambda record, _: rules.set_excused(record, claim.token, True)
         )
 
     def begin_suspect(self) -> bool:

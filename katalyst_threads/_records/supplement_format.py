@@ -32,7 +32,9 @@ def encode_supplement(supplement: Supplement, anchor: Micros | None) -> str | No
     if supplement.start_at is None and supplement.end_at is None:  # Most jobs have no dates.
         del fields["start_at"], fields["end_at"]
     if pending := supplement.pending_retry:
-        fields["pending_retry"] = pending._asdict() | {"attempt": run_to_json(pending.attempt)}
+        fields["pending_retry"] = pending._asdict() | {
+            "attempt": pending.attempt and run_to_json(pending.attempt)
+        }
     for name in _ONLY_IF_SET:
         if fields[name] == getattr(_NO_SUPPLEMENT, name):
             del fields[name]
@@ -63,7 +65,9 @@ def _supplement_from(anchor: Micros | None, fields: Fields) -> Supplement:
 
 def _pending_retry_from(fields: Fields) -> PendingRetry:
     times = (take(fields, name, int) for name in ("retry_at", "failing_since"))
-    return PendingRetry(take(fields, "token", str), run_from_json(fields["attempt"]), *times)
+    return PendingRetry(
+        take(fields, "token", str), fields["attempt"] and run_from_json(fields["attempt"]), *times
+    )
 
 
 def _belongs_to(fields: Fields, anchor: Micros | None) -> bool:

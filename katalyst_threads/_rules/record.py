@@ -125,11 +125,12 @@ class Lease:
 
 
 class PendingRetry(NamedTuple):
-    """The failed attempt of a job's run that is going to be tried again."""
+    """The wait of a job's run for its next attempt."""
 
     token: str
     """The token of the run's lease. This is void once that has ended."""
-    attempt: FinishedRun
+    attempt: FinishedRun | None
+    """The latest attempt that failed. There is none if the body has only raised `RetryLater`."""
     retry_at: Micros
     """When the next attempt is due. This and the next are on the wall clock."""
     failing_since: Micros
@@ -154,7 +155,7 @@ class Supplement:
     excused_token: str | None = None
     """The token of a lease whose loss does not count in `tries`.
 
-    That is so while its process is stopping, or while its run has not begun.
+    That is so while its process is stopping or its run has not begun, and after a new checkpoint.
     """
     repeat_ended: Micros | None = None
     """The end of the last run that began late, because it was a repeat or had been queued."""

@@ -209,9 +209,9 @@ def release(record: Record, token: str, ended: Micros, run: FinishedRun | None) 
     if run and run.attempt > 1:
         count_retries(record, run.attempt - 1)  # In case the store was away during a wait.
     record.lease, supplement = None, record.supplement
-    supplement.excused_token = supplement.pending_retry = None
     if lease.tick is not None and lease.tick == supplement.unfinished_tick:
         _note_end_of_try(supplement, lease, ended, run)
+    supplement.excused_token = supplement.pending_retry = None
     if supplement.request_token or supplement.queued_token or supplement.queued_tick is not None:
         _note_end_of_lease(supplement, lease, ended, began=run is not None)
     if run is not None:
@@ -221,6 +221,16 @@ def release(record: Record, token: str, ended: Micros, run: FinishedRun | None) 
             record.scheduled_run_ended = ended
     elif lease.tick is not None and record.last_tick == lease.tick and not lease.is_repeat:
         record.last_tick = lease.previous_tick
+
+
+def cancel_run(record: Record, token: str | None) -> str | None:
+    """Keep the run in progress from being repeated, and return its token. See `JobControl`."""
+    lease, supplement = record.lease, record.supplement
+    if lease is None or token not in (None, lease.token):
+        return None
+    if lease.tick == supplement.unfinished_tick:
+        supplement.unfinished_tick, supplement.tries, supplement.excused_token = None, 0, None
+    return lease.token
 
 
 def request_run(record: Record, schedule: Schedule) -> bool:
@@ -288,7 +298,7 @@ def _note_end_of_try(
         supplement.repeat_ended = ended
     if not (run.interrupted if run else lease.is_repeat):
         supplement.unfinished_tick, supplement.tries = None, 0
-    elif run is None or run.outcome is not Outcome.LOST:
+    elif run is None or run.outcome is not Outcome.LOST or supplement.excused_token == lease.token:
         supplement.tries -= 1
 
 
@@ -326,7 +336,9 @@ def _end_expired_lease(record: Record, lease: Lease) -> tuple[RunLost, ...]:
     duration = lease.until - lease.started
     run = FinishedRun(record.tally.runs + 1, scheduled, lease.started, duration, Outcome.LOST, LOST)
     pending = pending_retry(record)
-    attempt = pending.attempt.attempt + (pending.retry_at < lease.until) if pending else 1
+    attempt = 1
+    if pending and pending.attempt:
+        attempt = pending.attempt.attempt + (pending.retry_at < lease.until)
     record.tally.add(run := run._replace(attempt=attempt, manual=lease.tick is None))
     record.lease = record.supplement.pending_retry = None
     return (RunLost(run._replace(process=lease.process, interrupted=True)),)

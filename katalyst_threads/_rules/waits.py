@@ -36,14 +36,19 @@ def leave_queue(record: Record, token: str, attempt: int, started: Micros) -> bo
     return True
 
 
-def wait_for_retry(record: Record, token: str, attempt: FinishedRun, delay: Micros) -> bool:
-    """Note a failed attempt that is tried again. Return false if `token` has lost the lease."""
+def wait_for_retry(record: Record, token: str, failed: FinishedRun | None, until: Micros) -> bool:
+    """Note a wait for the next attempt. `failed` is `None` if the body has asked for it.
+
+    Return false if `token` has lost the lease.
+    """
     if record.lease is None or record.lease.token != token:
         return False
-    earlier, ended = pending_retry(record), attempt.started + attempt.duration
-    count_retries(record, attempt.attempt)
-    since = earlier.failing_since if earlier else ended
-    record.supplement.pending_retry = PendingRetry(token, attempt, ended + delay, since)
+    earlier = pending_retry(record) or PendingRetry(token, None, until, 0)
+    if failed:
+        count_retries(record, failed.attempt)
+        since = earlier.failing_since if earlier.attempt else failed.started + failed.duration
+        earlier = earlier._replace(attempt=failed, failing_since=since)
+    record.supplement.pending_retry = earlier._replace(retry_at=until)
     return True
 
 
@@ -56,6 +61,5 @@ def pending_retry(record: Record) -> PendingRetry | None:
 def count_retries(record: Record, so_far: int) -> None:
     """Count those of the present run's retries that are not counted yet."""
     pending = pending_retry(record)
-    record.supplement.retried_attempts += max(
-        so_far - (pending.attempt.attempt if pending else 0), 0
-    )
+    counted = pending.attempt.attempt if pending and pending.attempt else 0
+    record.supplement.retried_attempts += max(so_far - counted, 0)

@@ -8,9 +8,10 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from .._base.helper_thread import HelperThread
+from .._engine.attempt import Checkpoint
 from .._engine.events import Events
 from .._engine.job_context import JobContext
-from .._engine.ledger import Source
+from .._engine.ledger import Claim, Ledger, Source
 from .._engine.local_ledger import LocalSource
 from .._engine.runtime import Gate, Runtime
 from .._engine.settings import Settings
@@ -20,10 +21,11 @@ from .._tasks.declaration import is_task
 from ..stores._store import Store
 
 if TYPE_CHECKING:
+    from .._checkpoints.clean_up import CleanUp
     from .._fleet.directory import ProcessDirectory
     from .._fleet.poller import Poller
     from .._history.log import HistoryLog
-    from .._limits.concurrency import Limiters
+    from .._limits.gate import Limits
     from .._shared.shared_store import SharedStore
     from .._shared.store_client import StoreClient
     from .._tasks.control import TaskSource
@@ -39,7 +41,7 @@ class Features(Runtime):
         self.store = store
         """The store of the settings, or `None` while the scheduler is under test."""
         self.memory: MemoryStore | None = None
-        """Holds the calls of tasks and the long history if there is no store."""
+        """Holds calls, the long history, rates and checkpoints that are in no store."""
         self.client: StoreClient | None = None
         self.directory: ProcessDirectory | None = None
         self.poller: Poller | None = None
@@ -49,7 +51,8 @@ class Features(Runtime):
         self._local: Source = LocalSource(settings, self.name)
         self._records: Source = self._local
         self._tasks: TaskSource | None = None
-        self._limiters: Limiters | None = None
+        self._limits: Limits | None = None
+        self._clean_ups: dict[SharedStore, CleanUp] = {}
         self.history_log: HistoryLog | None = None
         self._in_memory: SharedStore | None = None
         self._making = threading.Lock()
@@ -68,16 +71,29 @@ class Features(Runtime):
         return self._records if may_share else self._local
 
     def gate_for(self, thread: JobContext) -> Gate | None:
-        """Return the gate of the job's concurrency limit, if it has one."""
-        if not (limit := thread.config.concurrency or self.settings.concurrency):
+        """Return the gate of the job's limits, if it has any."""
+        limits = thread.config.concurrency or self.settings.concurrency, thread.config.rate_limit
+        if not any(limits):
             return None
-        from .._limits.concurrency import Limiters
+        from .._limits.gate import Limits
 
         with self._making:
-            self._limiters = self._limiters or Limiters(
-                self._shared, self.name, self.log_thread.log
+            self._limits = self._limits or Limits(
+                self._shared, self._store_or_memory, self.name, self.log_thread.log
             )
-        return self._limiters.gate(limit, thread)
+            return self._limits.gate(thread, *limits)
+
+    def checkpoint_for(self, thread: JobContext, ledger: Ledger, claim: Claim) -> Checkpoint:
+        """Return a run's way to its checkpoint, which is in memory unless its job is shared."""
+        from .._checkpoints.clean_up import CleanUp
+        from .._checkpoints.run_checkpoint import RunCheckpoint
+
+        gathered = self.tasks().bulk
+        with self._making:
+            store = self._shared if self._shared and claim.lease else self._memory()
+            outbox = store.outbox if store is self._shared else None
+            clean_up = self._clean_ups.setdefault(store, CleanUp(store.client, outbox))
+        return RunCheckpoint(store.client, clean_up, gathered, thread, ledger, claim)
 
     def tasks(self) -> "TaskSource":
         """Return the source of tasks, which is made on first use."""
@@ -114,7 +130,7 @@ class Features(Runtime):
         if client.has_heartbeat:
             from .._fleet.poller import Poller
 
-            self.poller = Poller(client, self.directory, self.name, list_workers)
+            self.poller = Poller(client, self.directory, self, list_workers)
             helpers.append(self.poller)
         return helpers
 
@@ -134,12 +150,14 @@ class Features(Runtime):
         return TaskSource(shared, self.name, log, is_shared=shared is self._shared)
 
     def _store_or_memory(self) -> "SharedStore":
+        return self._shared or self._memory()
+
+    def _memory(self) -> "SharedStore":
         from .._shared.shared_store import SharedStore
         from ..stores._sqlite.memory import MemoryStore
 
-        if shared := self._shared or self._in_memory:
-            return shared
-        self.memory = self.memory or MemoryStore()
-        self._in_memory = SharedStore(self.memory, self.settings.clock, self.log_thread)
-        self._in_memory.client.keep_connections()
+        if self._in_memory is None:
+            self.memory = self.memory or MemoryStore()
+            self._in_memory = SharedStore(self.memory, self.settings.clock, self.log_thread)
+            self._in_memory.client.keep_connections()
         return self._in_memory

@@ -70,6 +70,20 @@ class JobHandle:
         """
         self._supervisor.cancel(self._workers)
 
+    def cancel_run(self) -> bool:
+        """Cancel the jobs' runs in progress, without waiting for them. The jobs stay scheduled.
+
+        A run in another process is cancelled within a poll. It is neither retried nor repeated.
+        The tasks in a group are passed over.
+
+        Returns:
+            Whether any run was in progress.
+
+        Raises:
+            SchedulerStateError: If every job is a task, or the store is unavailable.
+        """
+        return bool(steering.cancel_runs(self._supervisor, self._workers))
+
     def join(self, timeout: Duration | None = None) -> bool:
         """Wait until every job has ended, callbacks included.
 

@@ -14,7 +14,7 @@ from .._base.errors import SchedulerStateError, show
 from .._base.time import Micros
 from .._engine.attempt import RunState
 from .._engine.job_context import Cancellation, JobContext
-from .._engine.ledger import Claim
+from .._engine.ledger import Claim, Ending
 from .._engine.loop import JobLoop, RunRequest
 from .._engine.settings import HostContext
 from .._rules.decisions import CallNotRun
@@ -30,6 +30,8 @@ from .supervisor import Supervisor
 _MOST_ATTEMPTS = 100_000
 
 _Found: TypeAlias = tuple[TaskJob, CallRow]
+_Postponed: TypeAlias = dict[tuple[str, str | None], bool]
+"""Whether each call's last attempt raised `RetryLater`, by its task and its key."""
 
 
 class _Caller(JobContext):
@@ -39,6 +41,9 @@ class _Caller(JobContext):
 
     def goes_straight_on(self) -> bool:
         return False
+
+    def follows_transactions(self) -> bool:
+        return False  # The test's transaction never commits, so a checkpoint is saved at once.
 
 
 class _ErrorCatcher:
@@ -79,7 +84,7 @@ def run_recorded(supervisor: Supervisor, until: Micros | None) -> int:
     """Run the recorded calls that are due by `until`, and return how many attempts were made."""
     process, attempts = supervisor.process(), 0
     store_clock = process.tasks().call_client.client.store_clock
-    ahead = store_clock.ahead
+    ahead, postponed = store_clock.ahead, _Postponed()
     try:
         while attempts < _MOST_ATTEMPTS:
             commit_in_test()
@@ -87,12 +92,15 @@ def run_recorded(supervisor: Supervisor, until: Micros | None) -> int:
             if found := _first_due(process, tasks, max(until or 0, store_clock.estimate())):
                 job, row = found
                 store_clock.ahead += max(row.wake - store_clock.estimate(), 0)
-                attempts += _attempt(process, job, None)
-            elif until is None and (found := _first_retry(process, tasks)):
+                ending = _attempt(process, job, None)
+            elif until is None and (found := _first_retry(process, tasks, postponed)):
                 # With no time to go by, do not wait, or a call's failure would never be raised.
-                attempts += _attempt(process, *found)
+                ending = _attempt(process, *found)
             else:
                 return attempts
+            if ending:
+                attempts += 1
+                postponed[found[0].name, ending.run.key] = ending.is_postponed
     finally:
         store_clock.ahead = ahead
     raise SchedulerStateError(
@@ -114,13 +122,15 @@ def _first_due(process: Features, tasks: dict[TaskState, TaskJob], until: Micros
     return _earliest((tasks[task], next(call_client.rows(task, WAITING))) for task in due)
 
 
-def _first_retry(process: Features, tasks: dict[TaskState, TaskJob]) -> _Found | None:
+def _first_retry(
+    process: Features, tasks: dict[TaskState, TaskJob], postponed: _Postponed
+) -> _Found | None:
     return _earliest(
         (job, row)
         for task, job in tasks.items()
         if job.config.retry
         for row in process.tasks().call_client.rows(task, WAITING)
-        if failed_attempt(row)
+        if failed_attempt(row) and not postponed.get((job.name, row.key))
     )
 
 
@@ -128,8 +138,8 @@ def _earliest(calls: Iterable[_Found]) -> _Found | None:
     return min(calls, key=lambda found: (found[1].wake, found[1].revision), default=None)
 
 
-def _attempt(process: Features, job: TaskJob, row: CallRow | None) -> bool:
-    """Make an attempt at this call, or at the task's next. Return false if none was to be made."""
+def _attempt(process: Features, job: TaskJob, row: CallRow | None) -> Ending | None:
+    """Make an attempt at this call, or at the task's next. Return `None` if none was to be made."""
     settings, catcher = process.settings, _ErrorCatcher()
     around = [
         HostContext(each.for_test()) if isinstance(each, HostContext) else each
@@ -149,11 +159,11 @@ def _attempt(process: Features, job: TaskJob, row: CallRow | None) -> bool:
                     f'Call {show(event.key)} of job "{job.name}" failed: {event.why}'
                 )
         if not isinstance(decision, Claim):
-            return False
+            return None
         loop = JobLoop(job.fn, thread, ledger, process, RunRequest(), None)
-        ending = Context().run(loop.carry_out, RunState(decision))
+        ending = Context().run(loop.carry_out, RunState(decision, loop.open_checkpoint))
     finally:
         ledger.close()
     if catcher.error is not None and ending.retry_after is None:
         raise catcher.error
-    return True
+    return ending

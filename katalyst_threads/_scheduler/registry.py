@@ -10,12 +10,15 @@ from typing import Any, TypeAlias
 from .._base.errors import JobNotFoundError, SchedulerConfigurationError, did_you_mean, show
 from .._engine.worker import Worker
 from .._jobs.job import Job
-from .._jobs.options import ConcurrencyLimit
+from .._jobs.options import ConcurrencyLimit, RateLimit
 
 KEPT_FINISHED = 1000
 
 Globals: TypeAlias = Mapping[str, Any]
 """A module's variables, which hold its name and its file. Empty if the module is not known."""
+
+_Limit: TypeAlias = ConcurrencyLimit | RateLimit
+_LimitId: TypeAlias = tuple[type, str]
 
 
 class Registry:
@@ -29,7 +32,7 @@ class Registry:
         self._registered_by: dict[str, Globals] = {}
         """The module that was running when each live name was last registered."""
         self._finished: OrderedDict[str, None] = OrderedDict()
-        self._limits: dict[str, ConcurrencyLimit] = {}
+        self._limits: dict[_LimitId, _Limit] = {}
         """The last that a job was registered with, by name."""
 
     def check_names(self, jobs: Sequence[Job], replace: bool) -> dict[str, Worker]:
@@ -56,23 +59,22 @@ class Registry:
 
     def check_limits(self, jobs: Sequence[Job], default: ConcurrencyLimit | None) -> None:
         """Refuse two limits of one name that differ, unless the earlier is no longer in use."""
-        limits = {default.name: default} if default else {}
+        limits: dict[_LimitId, _Limit] = {_id_of(default): default} if default else {}
         for job in jobs:
-            if not (limit := job.config.concurrency):
-                continue
-            other = limits.setdefault(limit.name, limit)
-            if other == limit and self._limits.get(limit.name, limit) != limit:
-                other = self._limit_in_use(limit.name, {each.name for each in jobs}) or limit
-            if other != limit:
-                raise SchedulerConfigurationError(
-                    f'Job "{job.name}" has {limit}, and this scheduler also has {other}. '
-                    "Make them the same, or give one another name."
-                )
+            for limit in _limits_of(job):
+                other = limits.setdefault(_id_of(limit), limit)
+                if other == limit and self._limits.get(_id_of(limit), limit) != limit:
+                    other = self._limit_in_use(_id_of(limit), {e.name for e in jobs}) or limit
+                if other != limit:
+                    raise SchedulerConfigurationError(
+                        f'Job "{job.name}" has {limit}, and this scheduler also has {other}. '
+                        "Make them the same, or give one another name."
+                    )
 
-    def _limit_in_use(self, name: str, replaced: set[str]) -> ConcurrencyLimit | None:
+    def _limit_in_use(self, wanted: _LimitId, replaced: set[str]) -> _Limit | None:
         others = [each for each in self.all_live() if each.active and each.name not in replaced]
-        limits = (each.job.config.concurrency for each in others)
-        return next((limit for limit in limits if limit and limit.name == name), None)
+        limits = (limit for each in others for limit in _limits_of(each.job))
+        return next((limit for limit in limits if _id_of(limit) == wanted), None)
 
     def add(self, worker: Worker) -> None:
         """Register a job, as the latest of its name."""
@@ -80,8 +82,7 @@ class Registry:
         self.live[worker.name] = [*self.live.get(worker.name, ()), worker]
         self._registered_by[worker.name] = running_module()
         self._finished.pop(worker.name, None)
-        if limit := worker.job.config.concurrency:
-            self._limits[limit.name] = limit
+        self._limits |= {_id_of(limit): limit for limit in _limits_of(worker.job)}
 
     def retire(self, worker: Worker, *, forget_oldest: bool = True) -> None:
         """Move a job that has ended out of `live`. Only the latest such jobs are kept."""
@@ -160,3 +161,11 @@ def _not_found(relation: str, wanted: object, known: list[str]) -> JobNotFoundEr
     listed = f"There are: {show(known[:20])}." if known else "There are none."
     hint = did_you_mean(wanted, known[-200:]) or listed
     return JobNotFoundError(f"No job {relation} {show(wanted)}. {hint}")
+
+
+def _limits_of(job: Job) -> list[_Limit]:
+    return [each for each in (job.config.concurrency, job.config.rate_limit) if each]
+
+
+def _id_of(limit: _Limit) -> _LimitId:
+    return type(limit), limit.name

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 
 from .._base.clock import Deadline
 from .._base.errors import show
+from .._base.time import format_duration, micros
 from .._base.zones import system_zone_warning
 from .._engine.worker import Worker
 from .._jobs.job import Job
+from .._jobs.retries import has_void_factor
 from .._tasks.declaration import is_task
 from .supervisor import Supervisor
 
@@ -51,7 +53,17 @@ def _green_threads() -> str | None:
 
 
 def warn_of_jobs(supervisor: Supervisor, workers: Sequence[Worker], *, at_start: bool) -> None:
-    """Warn of jobs that need a store and have none, or that no process will run."""
+    """Warn of jobs that need a store and have none, that no process will run, or never back off."""
+    for worker in workers:
+        if (retry := worker.job.config.retry) and has_void_factor(retry):
+            supervisor.log.emit(
+                "WARNING",
+                'Job "{job}" waits {} before every retry: its factor of {} has no effect, because '
+                "max_delay is 60 s by default. Give its Retry a longer max_delay.",
+                format_duration(micros(retry.delay)),
+                retry.factor,
+                job=worker.name,
+            )
     has_store = supervisor.settings.store is not None
     if not has_store and (names := [e.name for e in workers if _asks_for_at_least_once(e.job)]):
         supervisor.log.emit(

@@ -1,10 +1,11 @@
-"""Pausing, resuming and running jobs now, whichever process runs them."""
+"""Pausing, resuming, running now and cancelling a run, whichever process runs the job."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Literal, TypeAlias
 
 from .._base.errors import SchedulerConfigurationError, SchedulerError, SchedulerStateError, show
+from .._engine.ledger import RunId
 from .._engine.worker import Worker
 from .._tasks.declaration import is_task
 from .supervisor import Supervisor
@@ -56,6 +57,37 @@ def run_now(
             f"run_now() needs an active job, but {names} ended or was cancelled. Register it again."
         )
     return accepted, warnings
+
+
+def cancel_runs(supervisor: Supervisor, workers: Sequence[Worker]) -> list[Worker]:
+    """Cancel each job's run in progress, and return the workers that had one."""
+    supervisor.update_process()
+    if workers and all(is_task(each.job) for each in workers):
+        raise SchedulerStateError(
+            f"cancel_run() cannot tell which call to cancel: {show([e.name for e in workers])} is "
+            "a task. Use its cancel(key)."
+        )
+    had_run: list[Worker] = []
+    for worker in (each for each in workers if not is_task(each.job)):
+        # The run may be that of a job which this one has replaced.
+        loops = [e for each in supervisor.registry.live.get(worker.name, ()) for e in each.loops]
+        here = [(loop, run) for loop in loops if (run := loop.current)]
+        for loop, run in here:
+            loop.cancel_run(run)
+        token = worker.control.cancel_run(here[0][1].claim.token if here else None)
+        if token and not here:
+            pass_on_cancellations(supervisor, [RunId(worker.name, token, None)])
+        had_run += [worker] if token or here else []
+    return had_run
+
+
+def pass_on_cancellations(supervisor: Supervisor, runs: list[RunId]) -> None:
+    """Have runs cancelled by the processes that have them."""
+    process = supervisor.process()
+    process.cancel_runs(runs, supervisor.list_workers()[1])
+    if process.directory:
+        process.directory.cancel_runs(runs)
+        supervisor.settings.clock.wake_pollers()
 
 
 def pass_on_requests(supervisor: Supervisor, workers: Sequence[Worker]) -> None:

@@ -5,10 +5,13 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from .._base.errors import SchedulerConfigurationError, SchedulerStateError
+from .._engine.ledger import RunId
+from .._engine.worker import progress_of
+from .._jobs.reports import Progress
 from .._tasks.declaration import TaskJob, is_task
 from .features import Features
 from .shutdown import warn_of_calls_at_exit
-from .steering import find_workers
+from .steering import find_workers, pass_on_cancellations
 from .supervisor import Supervisor
 
 if TYPE_CHECKING:
@@ -60,6 +63,17 @@ class _TaskHost:
         return self.is_loading() or not (
             self._supervisor.started or self._supervisor.host.is_web_app
         )
+
+    def cancel_run(self, run: RunId) -> None:
+        """Have a run cancelled, in whatever process it is."""
+        pass_on_cancellations(self._supervisor, [run])
+
+    def progress(self) -> dict[RunId, Progress]:
+        """Return what the runs in flight have reported. That is most recent for this process's."""
+        directory, found = self._supervisor.process().directory, dict[RunId, Progress]()
+        for process in directory.read() if directory else ():
+            found |= process.heartbeat.progress
+        return found | progress_of(self._supervisor.registry.live.get(self._job.name, ()))
 
     def is_eager(self) -> bool:
         """Tell whether a call that is due now runs on the thread that schedules it."""

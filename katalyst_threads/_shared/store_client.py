@@ -103,12 +103,12 @@ class StoreClient:
             raise change.error
         return change.result
 
-    def read_time(self) -> None:
-        """Bring the estimate of the store's time up to date, if it is not."""
+    def read_time(self) -> StoreTime:
+        """Return the store's time. Now and then that takes a read."""
         document = Document[dict[str, str]](
             key_in(self.store, "\ttime"), lambda *_: {}, lambda _: ("", None)
         )
-        self.store_clock.now(lambda: self.apply_or_raise([document.read()]))
+        return self.store_clock.now(lambda: self.apply_or_raise([document.read()]))
 
     def recheck_locks(self, documents: Iterable[Document[Any]]) -> None:
         """Find out whether documents that were locked still are, which only a write can show."""

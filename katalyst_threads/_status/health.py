@@ -85,7 +85,7 @@ def _warnings(job: JobFacts) -> Iterator[str]:
             f"has had attempts fail for {format_approximate(job.failing_for)} with no success, "
             f"and is retrying: {str(job.retrying.error).rstrip('.')}"
         )
-    if _LONG_BACKLOG < (job.backlog or 0) <= (job.max_backlog or NEVER):
+    if _LONG_BACKLOG < (job.backlog or 0) <= (job.max_backlog or NEVER) and not job.waits_for_turns:
         yield _about_backlog(job)
     if job.failed_calls:
         yield f"has {job.failed_calls:,} failed call(s)"

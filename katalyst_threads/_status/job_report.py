@@ -108,6 +108,7 @@ def _status(job: JobFacts) -> JobStatus:
         retrying=job.retrying and run_record(name, job.retrying),
         backlog=None if job.backlog is None else as_timedelta(job.backlog),
         first_failure=failure and run_record(name, failure),
+        progress=job.progress,
     )
 
 

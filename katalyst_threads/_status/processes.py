@@ -8,7 +8,7 @@ from .._engine.facts import JobFacts
 from .._fleet.directory import LiveProcess
 from .._fleet.heartbeat_writer import emptied_sentence
 from .._fleet.process_format import LongRun
-from .._jobs.reports import ProcessStatus
+from .._jobs.reports import ProcessStatus, Progress
 from ..stores._store import Store
 
 _LONGEST_DEPLOY = 15 * MINUTE
@@ -24,6 +24,8 @@ class Whereabouts(NamedTuple):
     """Each process in which it was cancelled or ended, and by what."""
     long_runs: dict[str | None, LongRun]
     """Its runs that have taken long, by the token of their lease."""
+    progress: dict[str | None, Progress]
+    """What a job's runs have reported, by the same."""
 
     def add_to(self, facts: JobFacts) -> None:
         """Fill in what only the other processes know."""
@@ -31,6 +33,8 @@ class Whereabouts(NamedTuple):
         is_elsewhere = facts.running_for is not None and not facts.run_here
         if is_elsewhere and (run := self.long_runs.get(facts.token)):
             facts.time_left_elsewhere, facts.stack_elsewhere = run.time_left, run.stack or None
+        if is_elsewhere:
+            facts.progress = self.progress.get(facts.token)
 
 
 def process_status(process: LiveProcess) -> ProcessStatus:
@@ -44,7 +48,7 @@ def whereabouts_of(
     names: Sequence[str], processes: Sequence[LiveProcess]
 ) -> dict[str, Whereabouts]:
     """Sort what the processes say by job."""
-    jobs = {name: Whereabouts([], [], {}) for name in names}
+    jobs = {name: Whereabouts([], [], {}, {}) for name in names}
     for _, heartbeat, listed in processes:
         for name in jobs.keys() & listed.running:
             jobs[name].runs_in.append(heartbeat.name)
@@ -52,6 +56,9 @@ def whereabouts_of(
             jobs[name].ended_in.append((heartbeat.name, listed.ended_by[name]))
         for name in jobs.keys() & heartbeat.long_runs:
             jobs[name].long_runs[heartbeat.long_runs[name].token] = heartbeat.long_runs[name]
+        for run, progress in heartbeat.progress.items():
+            if run.job in jobs and run.key is None:
+                jobs[run.job].progress[run.token] = progress
     return jobs
 
 

@@ -49,6 +49,18 @@ class _Group:
         self._indexed = len(self.changes)
         return [n for call in calls for n in self._indexes.get(call, ()) if self._is_unwritten(n)]
 
+    def note_all_passed_on(self, watch: CommitWatch) -> None:
+        """Note that the unwritten changes were passed on, and forget those that are committed."""
+        watches = [
+            watch if self._is_unwritten(n) else self.passed_on[n] for n in range(len(self.changes))
+        ]
+        kept = [
+            (e, own) for e, own in zip(self.changes, watches, strict=True) if not own.is_committed
+        ]
+        self.changes = [change for change, _ in kept]
+        self.passed_on = {index: own for index, (_, own) in enumerate(kept)}
+        self._indexes, self._indexed = {}, 0
+
     def _is_unwritten(self, index: int) -> bool:
         return index not in self.passed_on or self.passed_on[index].is_rolled_back
 
@@ -91,6 +103,26 @@ class Block:
             self._settle(scope)
         for scope in list(self._groups):
             self._write_group(scope)
+
+    def has_unwritten(self) -> bool:
+        """Tell whether it has gathered anything that is not written yet."""
+        return any(each.unwritten() for each in self._groups.values())
+
+    def write_early(self, transaction: Transaction | None) -> None:
+        """Pass on all that is gathered so far, with this transaction wherever that can be."""
+        for scope in list(self._groups):
+            self._settle(scope)
+        for scope, group in list(self._groups.items()):
+            is_around = group.transaction is None or (
+                transaction and group.transaction.owner is transaction.owner
+            )
+            if not (transaction and is_around) or (scope and scope == transaction.scope):
+                self._write_group(scope)
+            elif changes := group.unwritten():
+                self._pass_on(changes, transaction)
+                group.note_all_passed_on(CommitWatch(transaction))
+        self._groups.setdefault(None, _Group(None))
+        self._count = sum(len(each.changes) for each in self._groups.values())
 
     def discard(self) -> None:
         """Forget what is gathered, so that no later commit writes it."""
@@ -155,6 +187,15 @@ class OpenBlocks(threading.local):
     def holds(self, task_key: str, key: str) -> bool:
         """Tell whether this thread has gathered a change to a call."""
         return any(block.holds(task_key, key) for block in self.blocks)
+
+    def has_unwritten(self) -> bool:
+        """Tell whether this thread has gathered anything that is not written yet."""
+        return any(block.has_unwritten() for block in self.blocks)
+
+    def write_early(self, transaction: Transaction | None) -> None:
+        """Write what this thread has gathered, because a checkpoint is about to follow it."""
+        for block in reversed(self.blocks):
+            block.write_early(transaction)
 
     @contextmanager
     def gathering(self) -> Iterator[None]:

@@ -34,7 +34,12 @@ CALL_FORMAT = 2
 _from_json = json.JSONDecoder().decode
 _sequence = itertools.count(int.from_bytes(os.urandom(3)))
 _STATE_NUMBERS = ("tick", "failed_attempts", "deaths", "misfit_since", "resume_at", "last_tick")
-_OPTIONAL_STATE: dict[str, Any] = {"excused": bool, "has_begun": bool, "attempts_made": int}
+_OPTIONAL_STATE: dict[str, Any] = {
+    "excused": bool,
+    "has_begun": bool,
+    "attempts_made": int,
+    "first_tick": int,
+}
 _BEFORE_HEADERS = '{"headers":'
 
 
@@ -205,7 +210,9 @@ def state_after_move(row: CallRow, due: Micros) -> str:
     with suppress(*DAMAGED):
         state = decode_state(row.state)
         if row.schedule and state.tick is not None and state.resume_at is None:
-            return encode_state(attrs.evolve(state, tick=due))  # Its later ticks follow this one.
+            # Its later ticks follow this one.
+            moved = attrs.evolve(state, tick=due, first_tick=state.first_tick or state.tick)
+            return encode_state(moved)
     return ""
 
 

@@ -1,15 +1,20 @@
 """Looking up, listing and waiting for one task's calls."""
 
+import functools
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import TypeAlias
+
+import attrs
 
 from .._base.clock import Deadline
 from .._base.errors import JobNotFoundError, SchedulerConfigurationError, SchedulerStateError, show
 from .._base.time import Duration, Micros
+from .._engine.ledger import RunId
 from .._engine.run_context import current_run
-from .._jobs.reports import Call
+from .._jobs.reports import Call, Progress
 from .._shared.transactions import is_uncommitted
-from ..stores._calls import CANCELLED, FAILED, KEPT_PHASES, RUNNING, SUCCEEDED, WAITING
+from ..stores._calls import CANCELLED, FAILED, KEPT_PHASES, RUNNING, SUCCEEDED, WAITING, CallRow
 from .call_format import is_made_here_since, new_id
 from .call_options import check_key
 from .call_report import as_call
@@ -27,18 +32,26 @@ _PHASES_OF = {
 }
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.002, 0.2
 
+_ReadProgress: TypeAlias = Callable[[], Mapping[RunId, Progress]]
+
 
 class CallReader:
     """The reader of one task's calls."""
 
     def __init__(
-        self, task: TaskState, source: TaskSource, warnings: Warnings, has_keep: bool
+        self,
+        task: TaskState,
+        source: TaskSource,
+        warnings: Warnings,
+        has_keep: bool,
+        read_progress: _ReadProgress,
     ) -> None:
         self._task = task
         self._what = f'Task "{task.name}":'
         self._call_client, self._bulk = source.call_client, source.bulk
         self._warnings = warnings
         self._has_keep = has_keep
+        self._read_progress = read_progress
 
     def key(self, given: object) -> str:
         """Check a user's key, and return it as text."""
@@ -60,7 +73,7 @@ class CallReader:
     def get(self, given: object) -> Call | None:
         """Look a call up."""
         row = self._call_client.get(self._task, self.key(given))
-        return as_call(self._task.name, row, self._now())
+        return self._as_call(row, self._now(), self._read_progress)
 
     def wait(self, given: object, timeout: Duration | None) -> Call | None:
         """Poll until a call has ended, or the time is up."""
@@ -105,12 +118,13 @@ class CallReader:
     def _read(self, phases: tuple[int, ...], with_args: bool) -> Iterator[Call]:
         moment = self._call_client.client.store_clock.moment
         now, began = self._now(), new_id(moment().wall)
+        read_progress = functools.cache(self._read_progress)
         held: list[Call] = []  # These wait in a running row, and belong among the waiting.
         for phase in phases:
             # A loop that postpones each call would otherwise meet it again, and never end.
             rows = self._call_client.rows(self._task, phase, with_args=with_args)
             rows = (e for e in rows if not is_made_here_since(began, e.revision, moment().wall))
-            for call in filter(None, (as_call(self._task.name, row, now) for row in rows)):
+            for call in filter(None, (self._as_call(row, now, read_progress) for row in rows)):
                 if phase == RUNNING and call.state == "waiting":
                     held = sorted([*held, call], key=_soonest)
                     continue
@@ -118,6 +132,15 @@ class CallReader:
                     yield held.pop(0)
                 yield call
         yield from held
+
+    def _as_call(
+        self, row: CallRow | None, now: Micros, read_progress: _ReadProgress
+    ) -> Call | None:
+        call = as_call(self._task.name, row, now)
+        if row and call and call.state == "running":
+            progress = read_progress().get(RunId(self._task.name, row.token, row.key))
+            return attrs.evolve(call, progress=progress)
+        return call
 
     def _now(self) -> Micros:
         return self._call_client.time(self._task).now

@@ -18,8 +18,10 @@ def as_call(task: str, row: CallRow | None, now: Micros) -> Call | None:
     """Convert a row to the public type, unless its call is gone."""
     if row is None or (row.phase in (FAILED, *KEPT_PHASES) and row.wake <= now):
         return None
+    if row.is_cancelling:
+        return _kept_call(task, row, "running" if now < row.wake else "cancelled")
     if row.phase in KEPT_PHASES:
-        return _kept_call(task, row)
+        return _kept_call(task, row, "succeeded" if row.phase == SUCCEEDED else "cancelled")
     if not row.args:
         return None
     state: CallStateName = "failed" if row.phase == FAILED else "waiting"
@@ -59,15 +61,16 @@ def as_call(task: str, row: CallRow | None, now: Micros) -> Call | None:
     )
 
 
-def _kept_call(task: str, row: CallRow) -> Call:
+def _kept_call(task: str, row: CallRow, state: CallStateName) -> Call:
     kept, schedule = KeptCall((), {}, None, None), "damaged"
-    with suppress(*DAMAGED):
-        kept, schedule = decode_kept(row), "once"
+    with suppress(*DAMAGED, DamagedCall):
+        kept = decode_kept(row)
+        schedule = _schedule_in_words(decode_call(row._replace(state=""), with_args=False))
     return Call(
         row.key,
         kept.args,
         schedule,
-        "succeeded" if row.phase == SUCCEEDED else "cancelled",
+        state,
         next_run_at=None,
         last_run=kept.last_run and run_record(task, kept.last_run),
         kwargs=kept.kwargs,

@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 from .._base.errors import SchedulerConfigurationError, SchedulerError, SchedulerStateError, show
 from .._base.log import Log
 from .._base.time import NEVER, Micros, as_datetime
+from .._engine.run_context import current_attempt
 from .._shared.connection_pool import StoreUnavailable
 from .._shared.store_clock import Moment
 from .._shared.transactions.transaction import AfterCommit, Callback, Transaction
@@ -100,6 +101,8 @@ class CallWriter:
             except SchedulerError as error:
                 what = f"{origin.what} {failure} after the commit"
                 self._log.failure(what, error, job=origin.task.name)
+                if attempt := current_attempt():
+                    attempt.state.has_lost_call = True
 
         return write_or_log
 

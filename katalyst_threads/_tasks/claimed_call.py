@@ -30,6 +30,12 @@ class ClaimedCall(NamedTuple):
     turn: Turn
     keep: Micros | None
 
+    @property
+    def run_id(self) -> str:
+        """What tells this run from the others under its key, through its retries and repeats."""
+        tick = rules.first_tick(self.call, self.turn)
+        return f"{self.row.revision}-{tick}" if tick else self.row.revision
+
     def finish(self, after: Next, now: Micros) -> Finish:
         """Return the write that ends the lease, and does what the rules have decided."""
         phase, due = WAITING, after.due
@@ -156,3 +162,15 @@ def postponed(lease: CallLease, until: Micros) -> Finish:
     return lease.as_it_was(lease.time.now)._replace(
         revision=row.revision, due=row.due, state=without_headers(row.state), wake=until
     )
+
+
+def unfinished_run_id(task_key: str, row: CallRow | None) -> str | None:
+    """Return the `run_id` of a row's run that has begun and may go on, if it has one."""
+    if not (row and row.args):
+        return None
+    if not row.schedule:
+        return row.revision
+    call = decode_call(row, with_args=False)
+    if not row.started and call.state.tick is None and call.state.last_tick is None:
+        return None
+    return ClaimedCall(task_key, row, call, rules.turn_at(call, row.started), None).run_id

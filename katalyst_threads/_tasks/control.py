@@ -42,6 +42,7 @@ class TaskSource:
         self.call_client = CallClient(shared.client)
         self.writer = CallWriter(self.call_client, log)
         self.bulk = OpenBlocks(self.writer.write)
+        self.pruner = KeptCallPruner(self.call_client, shared.outbox)
         self.is_shared = is_shared
         self._client = shared.client
         leases = CallLeases(self.call_client, shared.outbox)
@@ -52,7 +53,7 @@ class TaskSource:
             leases,
             HistorySaver(shared),
             NotRunLog(shared.outbox, shared.client.log),
-            KeptCallPruner(self.call_client, shared.outbox),
+            self.pruner,
         )
         self.helpers: list[HelperThread] = [leases.keeper, shared.outbox]
         if self.call_client.hint_sender:
@@ -198,6 +199,9 @@ class TaskControl:
     def request_run(self) -> bool:
         return False  # A task runs only its calls.
 
+    def cancel_run(self, token: str | None) -> str | None:
+        return None  # A call is cancelled by its key.
+
     def counts(self) -> tuple[Tally, Failures]:
         record, failures = self.task.history.with_unsaved()
         return record.tally, failures
@@ -233,7 +237,12 @@ class TaskControl:
         queued = [row for row in claimed if not row.started and has_state(row)]
         is_queued = any(now < row.wake for row in queued)
         is_queued |= record.is_queued and next_due <= now and facts.is_run
-        if begun := [row for row in self.claimed if row not in queued]:
+        begun = [row for row in self.claimed if row not in queued]
+        if self._job.config.rate_limit and record.queued_since and next_due <= now:
+            facts.waits_for_turns = facts.is_run and not facts.tally.paused
+            has_free_thread = len(begun) < self.threads * max(len(facts.runs_in), 1)
+            is_queued |= facts.is_run and has_free_thread
+        if begun:
             oldest = min(begun, key=lambda row: row.started or NEVER)
             facts.note_run(oldest.token, oldest.started or now, oldest.wake)
         else:
@@ -247,7 +256,7 @@ class TaskControl:
             facts.next_run_at = next_due if facts.active else None
             last_started = max([record.last_started, *(row.started for row in claimed)])
             if not is_queued and now - max(next_due, last_started) >= MINUTE:
-                facts.stalled_calls = now - next_due
+                facts.stalled_calls, facts.waits_for_turns = now - next_due, False
 
     def _problem(self) -> str | None:
         name, refusal = self.task.name, self._call_client.refusal

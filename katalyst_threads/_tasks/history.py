@@ -81,18 +81,19 @@ class TaskHistory:
             self._batch().add_retry(attempt)
 
     def set_queued_since(self, since: Micros) -> None:
-        """Note since when a due call has waited under a concurrency limit. 0 means none waits."""
+        """Note since when a due call has waited under a limit. 0 means none waits."""
         with self._lock:
             self._batch().queued_since = since
 
-    def queued_since(self) -> Micros | None:
-        """Return since when a due call has waited under a concurrency limit, in any process."""
+    def queued_since(self, outlasts_starts: bool) -> Micros | None:
+        """Return since when a due call has waited under a limit, in any process."""
         with self._lock:
             for batch in (self._open, self._sealed):
                 if batch and batch.queued_since is not None:
                     return batch.queued_since or None
         seen = self.document.last_seen
-        return seen.value.queued_since if seen and seen.value.is_queued else None
+        is_queued = seen and (outlasts_starts or seen.value.is_queued)
+        return (seen.value.queued_since or None) if seen and is_queued else None
 
     def add_skipped(self) -> None:
         """Count a tick that was too late to run."""

@@ -7,17 +7,17 @@ from typing import NamedTuple
 from .._base.errors import show
 from .._base.time import NEVER, SECOND, Micros, micros
 from .._engine.job_context import JobContext
-from .._engine.ledger import Claim, Ending, Found
+from .._engine.ledger import Claim, Ending, Found, Work
 from .._engine.runtime import Gate
 from .._rules.decisions import CallNotRun, ScheduleEvent, WaitUntil
 from .._rules.record import SUCCESS, FinishedRun, Outcome
 from .._rules.rules import SUSPECT_AFTER
 from .._shared.connection_pool import RETRY_INTERVAL, StoreUnavailable
-from ..stores._calls import FAILED, KEPT_PHASES, SUCCEEDED, WAITING, CallRow, Finish
+from ..stores._calls import CANCELLED, FAILED, KEPT_PHASES, SUCCEEDED, WAITING, CallRow, Finish
 from . import rules
-from .call_format import with_state
+from .call_format import DamagedCall, with_state
 from .call_leases import CallLease
-from .claimed_call import ClaimedCall, PutOff, Screening, postponed
+from .claimed_call import ClaimedCall, PutOff, Screening, postponed, unfinished_run_id
 from .claims import Exchange
 from .clean_up import CleanUp
 from .declaration import TaskJob
@@ -68,7 +68,9 @@ class TaskLedger:
         self._taken: CallLease | None = None
         """The next call, if it was claimed in the same commit that ended the last run."""
         self._running: _Running | None = None
-        self._queue_mark = QueueMark(task, self._call_client, self._histories)
+        self._queue_mark = QueueMark(
+            task, self._call_client, self._histories, lasts=bool(job.config.rate_limit)
+        )
         self._backoff: Micros = 0
         self._has_failed = False
 
@@ -107,21 +109,14 @@ class TaskLedger:
             raise
 
     def _release(self, claimed: ClaimedCall, lease: CallLease, ending: Ending | None) -> Found:
-        call, turn, now = claimed.call, claimed.turn, self._store_clock.estimate()
+        now = self._store_clock.estimate()
         if ending is None:
             self._finish(
                 lease, postponed(lease, 0) if self._marks_runs(lease) else lease.as_it_was(now)
             )
             return ()
-        run, retry_after, give_up, result = ending
-        if retry_after is not None:
-            after = rules.retry(call, turn, run, now + retry_after)
-        elif give_up:
-            after = rules.fail(call, turn, run, now)
-        else:
-            after = rules.after_run(
-                call, turn, run, now, at_least_once=self._job.config.at_least_once
-            )
+        run, retry_after = ending.run, ending.retry_after
+        after = self._what_comes_next(claimed, ending, now)
         if run.outcome is Outcome.LOST:
             # Another process may be taking back the lost run too. Only the one that ends the lease
             # records the run, so that it counts once.
@@ -132,19 +127,41 @@ class TaskLedger:
             self._leases.keeper.drop(lease)
         else:
             counts = retry_after is None
-            if self._keep and run.outcome is SUCCESS and not call.repetition:
-                text = encode_result(result, partial(self._warn_of_result, run))
-                finish = claimed.finish_by_keeping(SUCCEEDED, run, text, now)
-                self._services.pruner.prune_after(self._keep)
-            else:
-                finish = claimed.finish(after, now)
+            finish = self._as_kept(claimed, ending, now) or claimed.finish(after, now)
             self._finish(lease, finish, take_next=self._may_take_next(now))
         if counts:
             return self._services.record(self._task, run, after, now, has_raised=run.failed)
-        if retry_after is not None:
+        if retry_after is not None and not ending.is_postponed:
             self._task.history.add_retry(run)
         self._histories.save_soon(self._task.history)
         return ()
+
+    def _what_comes_next(self, claimed: ClaimedCall, ending: Ending, now: Micros) -> Next:
+        call, turn, run = claimed.call, claimed.turn, ending.run
+        if ending.is_cancelled:
+            return rules.REMOVED
+        if ending.retry_after is not None:
+            at = now + ending.retry_after
+            return (
+                rules.run_again(call, turn, at)
+                if ending.is_postponed
+                else rules.retry(call, turn, run, at)
+            )
+        if ending.give_up:
+            return rules.fail(call, turn, run, now)
+        return rules.after_run(call, turn, run, now, at_least_once=self._job.config.at_least_once)
+
+    def _as_kept(self, claimed: ClaimedCall, ending: Ending, now: Micros) -> Finish | None:
+        """Return the write that keeps a call as succeeded or cancelled, if that is due."""
+        run = ending.run
+        has_succeeded = run.outcome is SUCCESS and not claimed.call.repetition
+        if not (self._keep and (has_succeeded or ending.is_cancelled)):
+            return None
+        self._services.pruner.prune_after(self._keep)
+        if not has_succeeded:
+            return claimed.finish_by_keeping(CANCELLED, run, "null", now)
+        text = encode_result(ending.result, partial(self._warn_of_result, run))
+        return claimed.finish_by_keeping(SUCCEEDED, run, text, now)
 
     def _warn_of_result(self, run: FinishedRun, fault: str) -> None:
         template = (
@@ -152,8 +169,22 @@ class TaskLedger:
         )
         self._thread.log.emit("WARNING", template, show(run.key), fault, job=self._task.name)
 
-    def wait_for_retry(self, claim: Claim, attempt: FinishedRun, delay: Micros) -> None:
+    def wait_for_retry(self, claim: Claim, failed: FinishedRun | None, until: Micros) -> None:
         pass
+
+    def is_holder(self, claim: Claim) -> bool:
+        (row,) = self._call_client.peek([(self._task.key, str(claim.key))])
+        return row is not None and row.token == claim.token
+
+    def is_unfinished(self, work: Work) -> bool:
+        (row,) = self._call_client.peek([(self._task.key, str(work.key))])
+        with suppress(DamagedCall):
+            return unfinished_run_id(self._task.key, row) == work.id
+        return True
+
+    def excuse(self, claim: Claim) -> bool:
+        running = self._running
+        return not running or running.lease is not claim.lease or self._set_excused(running, True)
 
     def postpone(self, claim: Claim, delay: Micros) -> None:
         assert self._running is not None
@@ -176,8 +207,7 @@ class TaskLedger:
 
     def begin_suspect(self) -> bool:
         assert self._running is not None
-        self._running.claimed.call.state.excused = False
-        return self._store_state(self._running.lease, excused=False)
+        return self._set_excused(self._running, False)
 
     def enter_queue(self, claim: Claim, attempt: int) -> bool:
         return True  # A call that is claimed has passed the gate, and never waits there.
@@ -209,9 +239,7 @@ class TaskLedger:
             if events := self._clean_up.run(time.now):
                 return WaitUntil(0, events)
             time = self._call_client.time(task)
-        if not task.history.paused and (
-            self._gate is None or self._pass_gate(self._gate, time.now)
-        ):
+        if not task.history.paused and (self._gate is None or self._pass_gate(self._gate)):
             self._exchange(None, wants_call=True)
         if self._taken:
             return self._start(self._taken)
@@ -233,16 +261,18 @@ class TaskLedger:
             return WaitUntil(0)
         return WaitUntil(NEVER) if until == NEVER else WaitUntil(until - time.offset, due=until)
 
-    def _pass_gate(self, gate: Gate, now: Micros) -> bool:
+    def _pass_gate(self, gate: Gate) -> bool:
         """Wait at the gate if a call is due, and tell whether one may be claimed now."""
         task = self._task
-        if self._claims.survey(task).first_wakes[WAITING] > now:
-            return False
-        if not gate.reserve(self._queue_mark.set):
+        if not (self._has_due_call() and gate.reserve(self._queue_mark.set, self._has_due_call)):
             return False
         if self._record_is_stale():  # The task may have been paused during the wait.
             self._call_client.read_records([task])
         return not (task.history.paused or self._thread.cancellation.is_set)
+
+    def _has_due_call(self) -> bool:
+        first_due = self._claims.survey(self._task).first_wakes[WAITING]
+        return first_due <= self._call_client.time(self._task).now and not self._task.history.paused
 
     def _record_is_stale(self) -> bool:
         read_at = self._task.record_read_at
@@ -265,7 +295,7 @@ class TaskLedger:
             task.notify(0)
         # The call that has waited at the gate is only as late as it was when that wait began.
         may_have_queued = self._gate or self._job.max_lateness != NEVER
-        late_from = (self._queue_mark.clear() if may_have_queued else None) or time.now
+        late_from = (self._queue_mark.note_start() if may_have_queued else None) or time.now
         try:
             claimed = Screening(self._job, self._keep, lease, self._failed_run).decide(late_from)
         except BaseException:
@@ -293,6 +323,7 @@ class TaskLedger:
             headers=claimed.call.headers,
             is_one_off_call=not claimed.call.repetition,
             claimed_at=lease.row.started,
+            call_run_id=claimed.run_id,
             is_suspect=state.deaths >= SUSPECT_AFTER,
         )
         self._running = _Running(claim, claimed, lease)
@@ -305,6 +336,10 @@ class TaskLedger:
     def _marks_runs(self, lease: CallLease) -> bool:
         """Tell whether a call needs `CallState.has_begun`."""
         return lease.row.format > 1 and not self._job.config.at_least_once
+
+    def _set_excused(self, running: _Running, excused: bool) -> bool:
+        running.claimed.call.state.excused = excused
+        return self._store_state(running.lease, excused=excused)
 
     def _store_state(self, lease: CallLease, **changes: bool) -> bool:
         lease.latest_row = with_state(lease.latest_row, **changes)

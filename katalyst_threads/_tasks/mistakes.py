@@ -35,7 +35,7 @@ _METHODS = {
     "apply run call call_local func": "To run it here and now, call the task itself.",
     "s si signature": "There are no chains. Let one task's body enqueue the next.",
     "map starmap chunks": "Call enqueue(...) in a loop, inside `with scheduler.bulk():`.",
-    "revoke revoke_by_id": "Use unschedule(key).",
+    "revoke revoke_by_id": "Use cancel(key), or unschedule(key) to let a run in progress finish.",
     "retry": "Raise an error in the body, and give the task retry=Retry(...).",
     "request": "Use current_run() in the body.",
 }

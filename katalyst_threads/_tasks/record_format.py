@@ -24,7 +24,7 @@ class TaskRecord:
     given_up_tick: Micros = 0
     given_up_at: Micros = 0
     queued_since: Micros = 0
-    """Since when a call has been due and has waited under a concurrency limit, or else 0."""
+    """Since when a call has been due and has waited under a limit, or else 0."""
     retried_attempts: int = 0
     retrying_keys: tuple[str, ...] = ()
     """The latest few calls whose attempt has failed since the last success, oldest first."""

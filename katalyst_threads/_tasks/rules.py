@@ -28,7 +28,7 @@ class CallState:
     excused: bool = False
     """Whether losing the lease is exempt from `deaths`.
 
-    That is so while its process is stopping, or while its run has not begun.
+    That is so while its process is stopping or its run has not begun, and after a new checkpoint.
     """
     has_begun: bool = False
     """Whether a run that must not be repeated has begun, and its end is not written.
@@ -43,6 +43,8 @@ class CallState:
     """The next regular tick, kept while an extra run is unfinished."""
     last_tick: Micros | None = None
     """The last tick of a repeating call that has failed, so that a revival keeps to its times."""
+    first_tick: Micros = 0
+    """The tick that a repeating call's unfinished run had, before it was moved or revived."""
     last_run: FinishedRun | None = None
     unknown: dict[str, Any] = attrs.Factory(dict)
     """Stored fields that a later release wrote."""
@@ -85,7 +87,7 @@ class Next(NamedTuple):
     """Whether the run was lost too often to be repeated."""
 
 
-_REMOVED = Next(NEVER, NEVER, None)
+REMOVED = Next(NEVER, NEVER, None)
 
 
 def turn_at(call: StoredCall, now: Micros) -> Turn:
@@ -132,7 +134,7 @@ def after_run(
 ) -> Next:
     """Decide what becomes of a call after a run that is not retried, or was interrupted."""
     if run.outcome is SUCCESS:
-        return move_on(call, turn, run) if call.repetition else _REMOVED
+        return move_on(call, turn, run) if call.repetition else REMOVED
     if run.interrupted and at_least_once and not turn.is_extra:
         deaths = call.state.deaths + (run.outcome is Outcome.LOST and not call.state.excused)
         if deaths >= MOST_TRIES:
@@ -156,6 +158,11 @@ def retry(call: StoredCall, turn: Turn, run: FinishedRun, at: Micros) -> Next:
     return Next(at, 0, state)
 
 
+def run_again(call: StoredCall, turn: Turn, at: Micros) -> Next:
+    """Keep a run whose body has asked to run again. That uses no attempt."""
+    return Next(at, 0, attrs.evolve(unfinished(call, turn), misfit_since=None))
+
+
 def offer_again(call: StoredCall, turn: Turn, now: Micros) -> Next | None:
     """Postpone a call whose arguments do not fit, for a process with another signature.
 
@@ -175,6 +182,7 @@ def fail(call: StoredCall, turn: Turn, run: FinishedRun, now: Micros) -> Next:
     """Mark a call as failed, until it is revived, replaced or old enough to be deleted."""
     state = CallState(last_tick=_regular_tick(call, turn), last_run=run, unknown=call.state.unknown)
     state.attempts_made = call.state.failed_attempts + 1
+    state.first_tick = first_tick(call, turn)
     return Next(now + FAILED_CALLS_STAY, 0, state, failed=True)
 
 
@@ -191,6 +199,16 @@ def tick_after(call: StoredCall, instant: Micros) -> Micros:
     if (last := call.state.last_tick) is not None and isinstance(call.repetition, FixedRate):
         instant = call.repetition.latest(last, instant)
     return min(call.repetition.next(Record(last_tick=instant), instant) or NEVER, NEVER)
+
+
+def first_tick(call: StoredCall, turn: Turn) -> Micros:
+    """Return the instant that tells a repeating call's run from its others, or else 0."""
+    state = call.state
+    if not call.repetition:
+        return 0
+    if state.first_tick and not (state.tick is None and state.last_tick is None):
+        return state.first_tick
+    return turn.tick + turn.is_extra  # An extra run may come at the very instant of a tick.
 
 
 def _regular_tick(call: StoredCall, turn: Turn) -> Micros:

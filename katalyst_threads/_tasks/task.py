@@ -307,6 +307,23 @@ class Task(Generic[P, R]):
         """
         return self._calls().unschedule(key, session)
 
+    def cancel(self, key: Key) -> Call | None:
+        """End a call at once, outside any transaction. With `keep` it stays, as "cancelled".
+
+        A run in progress is cancelled within a poll, in whatever process it is, and is neither
+        retried nor repeated. If its body returns without seeing that, the call has succeeded.
+
+        Args:
+            key: The call's key.
+
+        Returns:
+            The call as it was, or `None` if there was none. One that has succeeded is left alone.
+
+        Example:
+            >>> export.cancel(key)
+        """
+        return self._calls().cancel(key)
+
     def run_now(self, key: Key) -> None:
         """Run a one-off call now, give a repeating one an extra run, or revive a failed one.
 

@@ -8,8 +8,9 @@ from typing import Protocol
 
 from .._base.errors import SchedulerConfigurationError, SchedulerStateError, show
 from .._base.time import Micros, as_datetime
+from .._engine.ledger import RunId
 from .._engine.settings import Settings
-from .._jobs.reports import Call
+from .._jobs.reports import Call, Progress
 from .._shared.transactions import is_uncommitted, open_transaction
 from .._shared.transactions.django import commit_in_test
 from .._shared.transactions.transaction import AfterCommit, Transaction
@@ -29,6 +30,7 @@ from .call_options import NOW, CallOptions, Timing, check_plain_options, check_t
 from .call_reader import CallReader
 from .call_report import as_call
 from .call_writer import CallChange, first_due
+from .cancelling import cancel_call
 from .control import TaskSource
 from .declaration import TaskJob
 from .headers import HeaderWriter
@@ -52,6 +54,12 @@ class CallHost(Protocol):
 
     def note_change(self, key: str) -> None:
         """Note that a call is changed now, which replaces a change that was kept."""
+
+    def cancel_run(self, run: RunId) -> None:
+        """Have a run cancelled, in whatever process it is."""
+
+    def progress(self) -> Mapping[RunId, Progress]:
+        """Return what the runs in flight have reported, in any process."""
 
     def is_eager(self) -> bool:
         """Tell whether a call that is due now runs on the thread that schedules it."""
@@ -77,8 +85,8 @@ class TaskCalls:
         self._is_shared = source.is_shared
         self._host = host
         self._warnings = Warnings(job, settings.log)
-        self._has_keep = settings.keep_of(job.config) is not None
-        self.reader = CallReader(self.task, source, self._warnings, self._has_keep)
+        self._keep, self._pruner = settings.keep_of(job.config), source.pruner
+        self.reader = CallReader(self.task, source, self._warnings, bool(self._keep), host.progress)
         self._headers = HeaderWriter(settings, self._warnings)
 
     def schedule(self, args: tuple[object, ...], options: CallOptions) -> str:
@@ -113,6 +121,17 @@ class TaskCalls:
         else:
             row = self._get(key, table)
             self._bulk.submit([removal], transaction)
+        return as_call(self.job.name, row, now)
+
+    def cancel(self, given: object) -> Call | None:
+        """End a call now, have any run of it cancelled, and return it as it was."""
+        key, now = self._written_key(given, "cancel"), self._now()
+        self._host.note_change(key)
+        row, token = cancel_call(self._call_client, self.task, key, self._keep, now)
+        if token:
+            self._host.cancel_run(RunId(self.job.name, token, key))
+        if self._keep:
+            self._pruner.prune_after(self._keep)
         return as_call(self.job.name, row, now)
 
     def write_now(self, change: CallChange) -> None:
@@ -178,7 +197,7 @@ class TaskCalls:
         what, asked, timing = self.what, self._store_clock.moment(), NOW
         key = revision = new_id(asked.wall)
         if options:
-            check_plain_options(options, self._has_keep, what)
+            check_plain_options(options, bool(self._keep), what)
             key = revision if (given := options.get("key")) is None else self.reader.key(given)
             timing = check_timing(options, self._zone, what)
         number, text = encode_arguments(args, kwargs, options.get("priority", 0), what)

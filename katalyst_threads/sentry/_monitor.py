@@ -187,7 +187,11 @@ def _check_in_id(run: Attempt) -> str:
 
 def _will_be_repeated(run: Attempt, error: BaseException) -> bool:
     job = run.job
-    if not job.config.at_least_once or is_instance(error, JobTimeoutError):
+    if (
+        not job.config.at_least_once
+        or run.state.is_cancelled
+        or is_instance(error, JobTimeoutError)
+    ):
         return False
     if run.cause() is Outcome.LOST:
         return True

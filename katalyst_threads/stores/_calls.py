@@ -21,6 +21,8 @@ SUCCEEDED, CANCELLED = KEPT_PHASES = (3, 4)
 """The phases of finished calls. Their `args` is empty, so an older release takes them for gone."""
 LANES, PRIORITY_ZERO = range(1900, 2101), 2000
 """A call's lane is `PRIORITY_ZERO` plus its priority. With priority 0 it waits in `WAITING`."""
+CANCELLING = -1
+"""As `extra_runs`, marks a running row whose call is cancelled, and is kept once its lease ends."""
 MOST_COUNTED = 100_000
 MOST_RUNNING = 1000
 ARGS_NOT_READ = "?"
@@ -68,6 +70,11 @@ class CallRow(NamedTuple):
         """Whether its phase is `WAITING` or a lane."""
         return self.phase == WAITING or self.phase in LANES
 
+    @property
+    def is_cancelling(self) -> bool:
+        """Whether its call is cancelled and its run has yet to end. Its state is a kept call's."""
+        return self.phase == RUNNING and self.extra_runs == CANCELLING
+
     def due_at(self, due: Micros) -> "CallRow":
         """Return this row with another `due`. `_replace` would take three times as long."""
         return tuple.__new__(CallRow, (*self[:6], due, *self[7:]))
@@ -80,7 +87,10 @@ class Put(NamedTuple):
     row: CallRow
     replace: bool = True
     once_at: Micros = 0
-    """If it is set, a succeeded call that is still kept at this time is not replaced either."""
+    """If it is set, a succeeded call that is still kept at this time is not replaced either.
+
+    Nor is a cancelled call that is still running, as it may yet succeed.
+    """
 
 
 class Position(NamedTuple):
@@ -176,6 +186,13 @@ class CallTable(Protocol):
 
     def remove(self, task: str, key: str) -> CallRow | None:
         """Unschedule a call, and return its row as it was."""
+
+    def cancel(self, task: str, row: CallRow) -> CallRow | None:
+        """Keep a call as cancelled, with the `state` of `row` and until its `due`.
+
+        Nothing is done unless the revision is the same. A running row keeps its lease, and is
+        marked `CANCELLING`. Return the row as it is afterwards, as `peek` does.
+        """
 
     def run_now(self, task: str, key: str, now: Micros) -> bool:
         """Make a one-off or failed call due, or add an extra run. Return false for no such call."""

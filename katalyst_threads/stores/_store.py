@@ -39,6 +39,24 @@ class Write(NamedTuple):
     extra_text: str = ""
 
 
+class Booking(NamedTuple):
+    """A request for the next stretch of time under a rate limit, whose key holds when that begins.
+
+    Processes ask too often for a read and a swap, so a store does this in one step.
+    """
+
+    key: str
+    text: str
+    """What the key is to hold if the request is granted. It differs for each request."""
+    now: Micros
+    """The stretch begins now, unless the last one has yet to end."""
+    length: Micros
+    latest_start: Micros
+    """The request is refused if the stretch would begin after this."""
+    latest_valid: Micros
+    """A stored time after this is ignored, as the clock or the limit must have changed."""
+
+
 class StoreReplaced(OSError):
     """The error for a store that is gone since it was opened. Another may be in its place."""
 
@@ -99,6 +117,9 @@ class Connection(Protocol):
 
         A row that another transaction has locked is not written, and holds up no other.
         """
+
+    def book(self, booking: Booking) -> tuple[bool, Micros]:
+        """Tell whether a booking is granted, and return when the last granted stretch ends."""
 
     def delete(self, keys: Sequence[str]) -> None:
         """Delete the keys that exist, as far as this user may."""

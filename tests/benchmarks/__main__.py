@@ -153,6 +153,24 @@ def on_each_store(cases):
     return rows
 
 
+def rate_rows(stack):
+    from support.proxy import Proxy
+    from support.servers import SERVERS
+
+    rows = {"sqlite": [stack.enter_context(closing(SERVERS["sqlite"]())).url]}
+    for kind, address in (("postgres", "{}"), ("mysql", "django {}"), ("redis", "{}")):
+        server, name = (
+            stack.enter_context(closing(SERVERS[kind]())),
+            kind.replace("mysql", "mariadb"),
+        )
+        distant = stack.enter_context(closing(Proxy(server, 0.02)))
+        rows |= {
+            name: [address.format(server.url)],
+            f"{name}, 20 ms away": [address.format(distant.url)],
+        }
+    return rows
+
+
 OF_ARGUMENTS = {
     "bulk": bulk_rows,
     "priorities": on_each_store({"1,000 waiting": 1000, "1,000,000 waiting": 1_000_000}),
@@ -219,12 +237,14 @@ ROWS = {
     **ON_A_BUSY_DATABASE,
     **OF_ARGUMENTS,
     **OF_KEEPING,
+    "rate": rate_rows,
 }
 SCRIPTS = {
     "calls.py": OF_TASKS,
     "busy.py": ON_A_BUSY_DATABASE,
     "arguments.py": OF_ARGUMENTS,
     "keeping.py": OF_KEEPING,
+    "rates.py": ["rate"],
 }
 
 

@@ -1,9 +1,23 @@
 """What only the processes together can notice: an emptied store, and schedules that differ."""
 
 from katalyst_threads import cron, fixed_rate
+from katalyst_threads._scheduler.scheduler import supervisor_of
 from support import eventually, nothing
 from support.cluster import link_of, name_of
 from support.servers import on
+
+
+def test_a_late_removal_of_a_process_that_has_returned_is_no_emptied_store(process, clock, logs):
+    frozen, other = process().start(), process(poll=None)
+    clock.advance(2)
+    link_of(frozen).down = True
+    clock.advance(40)
+    link_of(frozen).down = False
+    clock.advance(2)
+    directory = supervisor_of(other).process().directory
+    directory.remove([each.id for each in directory.read()])  # As it had decided before the return.
+    clock.advance(5)
+    assert "emptied" not in str([logs, frozen.health().warnings])
 
 
 @on("redis", "postgres")

@@ -531,3 +531,24 @@ def test_the_release_runs_beside_kept_calls_and_the_history(peer, starts):
     assert [len(starts(key)) for key in "abc"] == [2, 1, 1] and "ERROR" not in old.process.output
     assert new("[e.key for e in tasks['task'].calls('succeeded')]")[-1:] == ["c"]
     assert new("get('a'), [e.key for e in scheduler.history('task')]") == [None, ["c", "b", "a"]]
+
+
+def test_the_release_runs_beside_checkpoints_rates_progress_and_cancelled_calls(peer, starts):
+    new, old = peer("today"), peer("release")
+    new(f"""
+        make({LEASE}, keep=DAY); run = k.current_run
+        body = lambda: (run().save_checkpoint(1), run().report_progress(1, 2), work())
+        task_ = scheduler.task("task", rate_limit=k.RateLimit("psp", 50))(body)
+        held.add("running"); task_.schedule(key="running"); task_.schedule(key="waiting", after=DAY)
+        scheduler.start()
+    """)
+    eventually(lambda: starts("running"))
+    new('[task_.cancel(key).key for key in ("running", "waiting")]')
+    old(f'make({LEASE}); task("task"); scheduler.start(); tasks["task"].schedule(key="other")')
+    eventually(lambda: starts("other"))
+    old.until("not stored()['calls'] and all_pages() and len(scheduler.processes()) == 2")
+    new("held.clear()")
+    assert new('task_.wait("running", 20).state, task_.get("waiting").state')[1] == "cancelled"
+    assert old("scheduler.health().problems, scheduler.close()") == [[], []]
+    assert (len(starts("running")), starts("waiting")) == (1, [])
+    assert "ERROR" not in old.process.output

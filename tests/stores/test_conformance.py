@@ -1,5 +1,6 @@
 """One suite for all the stores: first as read, swap and close, then under schedulers."""
 
+import secrets
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -8,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from katalyst_threads import SchedulerStateError, current_run, fixed_rate, one_time, sleep
-from katalyst_threads.stores._store import Write, backend_of
+from katalyst_threads.stores._store import Booking, Write, backend_of
 from support import DATA, PATIENCE, boom, eventually, nothing
 from support.servers import APP_KINDS, APP_SERVERS, FEW_APP_KINDS, KINDS, PASSWORD, on, row_locked
 
@@ -92,6 +93,32 @@ def test_tasks_lists_those_of_a_namespace_that_have_calls(connection, make, serv
     emptied.unschedule("key")
     assert connection.batches.tasks("default:") == ["default:kept"]
     assert not [key for key in connection.batches.keys("default:") if "\tcall" in key]
+
+
+NOW = 1_800_000_000_000_001
+
+
+def book(connection, now, length=10):
+    booking = Booking("rate", secrets.token_hex(8), NOW + now, length, NOW + now + 100, NOW + 500)
+    is_granted, end = connection.batches.book(booking)
+    return is_granted, end - NOW
+
+
+def test_a_booking_follows_the_last_unless_that_is_too_far_ahead(connection):
+    assert [book(connection, 0, 60) for _ in range(3)] == [(True, 60), (True, 120), (False, 120)]
+    assert [book(connection, 20), book(connection, 300)] == [(True, 130), (True, 310)]
+    assert [book(connection, 300, 1000), book(connection, 0)] == [(True, 1310), (True, 10)]
+
+
+@SLOW
+def test_racing_bookings_never_overlap(server):
+    def book_many(_):
+        with closing(OneKey(server)) as connection:
+            return [book(connection, 0, 1) for _ in range(25)]
+
+    with ThreadPoolExecutor(4) as pool:
+        results = [each for many in pool.map(book_many, range(4)) for each in many]
+    assert sorted(results) == [(True, end) for end in range(1, 101)]
 
 
 def test_each_key_of_a_batch_has_its_own_result(connection):

@@ -12,7 +12,7 @@ STORED = pytest.mark.parametrize("store", ["sqlite"], indirect=True)
 IN_MEMORY = pytest.mark.parametrize("store", ["memory"], indirect=True)
 
 
-def _refuse(operation):
+def _refuse(operation, **options):
     raise StoreUnavailable("cut off")
 
 

@@ -108,7 +108,7 @@ def _execute_in_session(session: Any, bind: Any, sql: str, values: Sequence[obje
     except sys.modules["sqlalchemy.exc"].StatementError as error:
         error.hide_parameters = True  # A call's arguments must not be shown.
         raise
-    return decoded(result.fetchall()) if result.returns_rows else []
+    return decoded(result.fetchall()) if result.returns_rows else [(1,)] * result.rowcount
 
 
 def _listen_for_commits(session: Any) -> None:

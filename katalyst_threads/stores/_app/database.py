@@ -2,7 +2,7 @@
 
 The scheduler's connections come from the framework, so that its driver, credentials and options
 hold. But they are not from its pool, which requests can use up, and never in its transactions.
-Only `schedule` and `unschedule` run on the app's own connection, inside its transaction.
+Only changes to calls, and checkpoints, are made inside the app's own transaction.
 """
 
 import os
@@ -10,8 +10,9 @@ import re
 import sqlite3
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from ..._base.clock import Waiter
 from ..._base.errors import SchedulerConfigurationError, SchedulerStateError, show, summarize
@@ -23,7 +24,7 @@ from .._sql.calls import SQLCalls
 from .._sql.connection import SQLConnection
 from .._sql.dialects import DIALECTS, MYSQL, SQLITE, Dialect, Failure
 from .._sql.encoding import NarrowEncoding
-from .._sql.session import Rows, Statement, close_for_good, with_placeholders
+from .._sql.session import Rows, Run, Statement, close_for_good, with_placeholders
 from .._sqlite.connection import SQLiteConnection
 from .._sqlite.file import SQLiteFile
 from .._store import TIMEOUT, Connection
@@ -65,10 +66,14 @@ class Location(NamedTuple):
 
 
 class _Table(NamedTuple):
-    """The table of calls, as the app's own connections must address it."""
+    """A table, as the app's own connections must address it."""
 
     name: str
     encoding: NarrowEncoding | None
+
+
+_Execute: TypeAlias = Callable[[str, Sequence[object]], Rows]
+_UseOwn: TypeAlias = Callable[[Callable[[Connection], _Table]], _Table]
 
 
 class AppDatabase:
@@ -78,7 +83,7 @@ class AppDatabase:
     """The driver's placeholder for a statement's values."""
 
     def __init__(self) -> None:
-        self._table_of_calls: _Table | None = None
+        self._tables: dict[str, _Table] = {}
 
     def location(self) -> Location:
         """Read the framework's settings."""
@@ -86,6 +91,10 @@ class AppDatabase:
 
     def open(self) -> Any:
         """Open a DB-API connection that is the caller's alone."""
+        raise NotImplementedError
+
+    def transaction(self) -> AbstractContextManager[object]:
+        """Begin a transaction as the app would. Entering it returns what `session=` takes."""
         raise NotImplementedError
 
     @property
@@ -142,24 +151,32 @@ class AppDatabase:
 
     def table_in_transaction(
         self,
-        execute: Callable[[str, Sequence[object]], Rows],
+        execute: _Execute,
         placeholder: str,
-        use_own: Callable[[Callable[[Connection], "_Table"]], "_Table"],
+        use_own: _UseOwn,
         on_full: Callable[[str], object],
     ) -> CallTable:
-        """Return a `CallTable` that runs inside the app's transaction, where nothing is retried.
+        """Return a `CallTable` that runs inside the app's transaction. See `in_transaction`."""
+        if self.dialect is SQLITE:
+            execute = partial(_creating_table, execute)
+        run = self.in_transaction("katalyst_calls", execute, placeholder, use_own, on_full)
+        return SQLCalls(run, self.dialect, self._table("katalyst_calls", use_own).encoding)
+
+    def in_transaction(
+        self,
+        table: str,
+        execute: _Execute,
+        placeholder: str,
+        use_own: _UseOwn,
+        on_full: Callable[[str], object],
+    ) -> Run:
+        """Return a way to run statements on a table inside the app's transaction, with no retry.
 
         `execute` runs one statement in it, and `use_own` lends a connection of the scheduler's.
         `on_full` is given the reason if the database has no space left.
         """
-        dialect, table, encoding = self.dialect, "katalyst_calls", None
-        if dialect is SQLITE:
-            self.check()
-            execute = partial(_creating_table, execute)
-        else:  # MySQL would commit the transaction at a CREATE.
-            found = self._table_of_calls = self._table_of_calls or use_own(_create_and_name_table)
-            table, encoding = found
-            table = table.replace("%", "%%") if placeholder == "%s" else table
+        dialect, name = self.dialect, self._table(table, use_own).name
+        name = name.replace("%", "%%") if placeholder == "%s" else name
 
         def run(statements: Sequence[Statement], /, patient: bool = True) -> list[Rows]:
             results: list[Rows] = []
@@ -167,18 +184,28 @@ class AppDatabase:
                 for sql, values in statements:
                     given = as_binary(values) if dialect is MYSQL else values
                     for text, indexes in with_placeholders(sql, placeholder):
-                        qualified = text.replace("katalyst_calls", table)
+                        qualified = text.replace(table, name)
                         rows = execute(qualified, [given[each] for each in indexes])
                     results.append(rows)
             except Exception as error:
-                self._table_of_calls = None  # It may have been dropped.
+                self._tables.pop(table, None)  # It may have been dropped.
                 _hide_values(error)
                 if dialect.failure(cause := error.__cause__ or error) is Failure.FULL:
                     on_full(summarize(cause))
                 raise
             return results
 
-        return SQLCalls(run, dialect, encoding)
+        return run
+
+    def _table(self, table: str, use_own: _UseOwn) -> _Table:
+        if self.dialect is SQLITE:
+            self.check()
+            return _Table(table, None)
+        if not (
+            found := self._tables.get(table)
+        ):  # MySQL would commit the transaction at a CREATE.
+            found = self._tables[table] = use_own(partial(_create_and_name, table))
+        return found
 
     def _open_sqlite(self) -> sqlite3.Connection:
         connection: Any = self._open_apart()
@@ -217,9 +244,7 @@ def out_of_its_pool(connection: Any) -> Any:
     return connection
 
 
-def _creating_table(
-    execute: Callable[[str, Sequence[object]], Rows], sql: str, values: Sequence[object]
-) -> Rows:
+def _creating_table(execute: _Execute, sql: str, values: Sequence[object]) -> Rows:
     """Create SQLite's table in the app's transaction, which may hold the file's one write lock.
 
     Looking for it first would be a read, after which SQLite no longer waits for another writer.
@@ -244,8 +269,8 @@ def _hide_values(error: BaseException | None) -> None:
         error = error.__cause__
 
 
-def _create_and_name_table(connection: Connection) -> _Table:
-    """Create the table of calls, and name it with its schema, so `search_path` has no effect."""
+def _create_and_name(table: str, connection: Connection) -> _Table:
+    """Create a table by reading it, and name it with its schema, so `search_path` has no effect."""
     assert isinstance(connection, SQLConnection)
-    connection.call_table.get("", "")
-    return _Table(f"{connection.schema_of('katalyst_calls')}.katalyst_calls", connection.encoding)
+    connection.call_table.get("", "") if table == "katalyst_calls" else connection.read([""])
+    return _Table(f"{connection.schema_of(table)}.{table}", connection.encoding)

@@ -1,6 +1,8 @@
 """One of a Django project's `DATABASES`."""
 
 import importlib.util
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from ..._base.errors import SchedulerConfigurationError, missing_extra, show
@@ -80,6 +82,13 @@ class DjangoDatabase(AppDatabase):
         finally:
             connections[self.alias] = before
         return out_of_its_pool(wrapper.connection)
+
+    @contextmanager
+    def transaction(self) -> Iterator[object]:
+        from django.db.transaction import atomic
+
+        with atomic(self.alias):
+            yield self.alias
 
     def _configuration(self) -> tuple[Any, dict[str, Any]]:
         from django.db import connections

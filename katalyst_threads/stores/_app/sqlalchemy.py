@@ -1,6 +1,7 @@
 """The database of a SQLAlchemy engine."""
 
 import sys
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
@@ -73,6 +74,11 @@ class SQLAlchemyDatabase(AppDatabase):
         return Location(
             self.engine.dialect.name, url.database or "", url.host, url.port, url.password
         )
+
+    def transaction(self) -> AbstractContextManager[object]:
+        from sqlalchemy.orm import sessionmaker
+
+        return sessionmaker(self.engine).begin()
 
     def open(self) -> Any:
         token = _is_ours.set(True)

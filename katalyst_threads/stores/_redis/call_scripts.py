@@ -7,6 +7,7 @@ text, and a set's members, which all have the score 0, are a call's `wake`, `rev
 from .._calls import (
     ARGS_NOT_READ,
     CANCELLED,
+    CANCELLING,
     FAILED,
     LANES,
     PRIORITY_ZERO,
@@ -30,7 +31,8 @@ local fields, task = {{{_FIELDS}}}, KEYS[1]
 local WAITING, RUNNING, FAILED = '{WAITING}', '{RUNNING}', '{FAILED}'
 local SUCCEEDED, CANCELLED = '{SUCCEEDED}', '{CANCELLED}'
 local function is_kept(phase) return phase == SUCCEEDED or phase == CANCELLED end
-local PRIORITY_ZERO = '{PRIORITY_ZERO}'
+local PRIORITY_ZERO, CANCELLING = '{PRIORITY_ZERO}', {CANCELLING}
+local function is_cancelling(row) return row.phase == RUNNING and row.extra_runs == CANCELLING end
 local given = cjson.decode(ARGV[1])
 local function is_lane(text)
     local number = string.find(text, '^[1-9]%d*$') and tonumber(text)
@@ -105,7 +107,7 @@ local function under_headers(source, state)
 end
 local function remove(row)
     if row.phase ~= RUNNING then return delete(row) end
-    row.args, row.started = '', '0'
+    row.args, row.started, row.extra_runs = '', '0', 0
     save(row)
 end
 local function entries(phase, after, before, limit)
@@ -119,6 +121,7 @@ local function put(it)
     local live = row and row.phase ~= FAILED and row.args ~= ''
     if row and (row.revision == it.revision or (live and not it.replace)) then return end
     if it.once_at and row and row.phase == SUCCEEDED and row.wake > it.once_at then return end
+    if it.once_at and row and is_cancelling(row) then return end
     if live and it.schedule ~= '' and row.schedule == it.schedule then
         row.state = under_headers(it.state, row.state)
     else
@@ -162,6 +165,18 @@ local before = values(row)
 remove(row)
 return before
 """
+CANCEL = """
+ignore_maxmemory()
+local row = load(given.key)
+if not row then return end
+if row.revision == given.revision and row.args ~= '' then
+    row.args, row.started, row.extra_runs = '', '0', CANCELLING
+    row.due, row.state = given.due, given.state
+    if row.phase ~= RUNNING then row.phase, row.wake = CANCELLED, given.due end
+    save(row)
+end
+return with_args_not_read(row)
+"""
 RUN_NOW = """
 ignore_maxmemory()
 local row, now = load(given.key), given.now
@@ -201,7 +216,13 @@ local function finish(it)
     local row = load(it.key)
     if not (row and row.token == it.token and row.wake <= it.latest_lease_end) then return 0 end
     local same, served = row.revision == it.revision, tonumber(it.extra_runs_served)
-    if row.args == '' or (same and row.end_at < it.tick and row.extra_runs <= served) then
+    if is_cancelling(row) and not (same and is_kept(it.phase)) then
+        row.token, row.phase, row.wake = '', CANCELLED, row.due
+        save(row)
+        return 1
+    end
+    local is_over = row.args == '' or (same and row.end_at < it.tick and row.extra_runs <= served)
+    if is_over and not is_cancelling(row) then
         delete(row)
         return 1
     end

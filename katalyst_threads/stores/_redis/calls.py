@@ -58,6 +58,10 @@ class RedisCalls:
     def remove(self, task: str, key: str) -> CallRow | None:
         return _row(self._run(scripts.REMOVE, [task], key=key))
 
+    def cancel(self, task: str, row: CallRow) -> CallRow | None:
+        given = {"key": row.key, "revision": row.revision, "state": row.state}
+        return _row(self._run(scripts.CANCEL, [task], due=_time(row.due), **given))
+
     def run_now(self, task: str, key: str, now: Micros) -> bool:
         return bool(self._run(scripts.RUN_NOW, [task], key=key, now=_time(now)))
 

@@ -11,7 +11,17 @@ from ..._base.time import SECOND, Duration, Micros
 from .._calls import CallTable
 from .._network import NetworkBackend
 from .._runs import RunTable
-from .._store import TIMEOUT, CommandRefused, Connection, HintListener, Row, Store, StoreFull, Write
+from .._store import (
+    TIMEOUT,
+    Booking,
+    CommandRefused,
+    Connection,
+    HintListener,
+    Row,
+    Store,
+    StoreFull,
+    Write,
+)
 from .call_scripts import LIST_TASKS
 from .calls import OF_CALLS, RedisCalls
 from .runs import RedisRuns
@@ -60,6 +70,19 @@ for i = 0, #KEYS / 2 - 1 do
     end
 end
 return written
+"""
+# Lua's numbers hold a time exactly until the year 2255.
+_BOOK = """
+ignore_maxmemory()
+local text, now, length, latest_start, latest_valid = ARGV[1], tonumber(ARGV[2]),
+    tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5])
+local stored = try('HMGET', KEYS[1], 'version')
+if stored.err then call('DEL', KEYS[1]) end
+local start = tonumber(stored[1] or '') or now
+if start < now or start > latest_valid then start = now end
+if start > latest_start then return {0, start} end
+call('HSET', KEYS[1], 'version', string.format('%.0f', start + length), 'record', text)
+return {1, start + length}
 """
 _DELETE = "for _, key in ipairs(KEYS) do call('DEL', key) end"
 _PREFIX = "katalyst:"
@@ -177,6 +200,10 @@ class _RedisConnection:
             keys += [each.key, each.extra_key or each.key]
             values += [each.old_version or "", each.version, each.text, each.extra_text]
         return {writes[index].key for index in self._run(_SWAP, keys, values, PermissionError)}
+
+    def book(self, booking: Booking) -> tuple[bool, Micros]:
+        is_granted, end = self._run(_BOOK, [booking.key], booking[1:])
+        return bool(is_granted), int(end)
 
     def delete(self, keys: Sequence[str]) -> None:
         self._run(_DELETE, keys, [])

@@ -6,6 +6,8 @@ from ..._base.time import NEVER
 from .._calls import (
     ARGS_NOT_READ,
     BEGINNING,
+    CANCELLED,
+    CANCELLING,
     FAILED,
     KEPT_PHASES,
     LANES,
@@ -82,8 +84,13 @@ class CallQueries:
             return self._query(dialect.by_key_prefix + sql)
 
         self.lock = by_key(dialect.lock_call(_COLUMNS))
-        self.empty_if_running = by_key(f"""UPDATE katalyst_calls SET args = '', started = 0
-            WHERE {THE_CALL} AND phase = {RUNNING}""")
+        self.empty_if_running = by_key(f"""UPDATE katalyst_calls SET args = '', started = 0,
+            extra_runs = 0 WHERE {THE_CALL} AND phase = {RUNNING}""")
+        self.cancel = by_key(f"""UPDATE katalyst_calls SET args = '', started = 0, due = $due,
+                state = $state, extra_runs = {CANCELLING},
+                wake = CASE WHEN phase = {RUNNING} THEN wake ELSE $due END,
+                phase = CASE WHEN phase = {RUNNING} THEN {RUNNING} ELSE {CANCELLED} END
+            WHERE {THE_CALL} AND revision = $revision AND args <> ''""")
         self.delete_unless_running = by_key(
             dialect.change(
                 f"DELETE FROM katalyst_calls WHERE {THE_CALL} AND phase <> {RUNNING}", _COLUMNS
@@ -159,7 +166,12 @@ class CallQueries:
             f"UPDATE katalyst_calls SET {_CLAIM}", f"phase = {_OWN_LANE} AND revision = $revision"
         )
         self.finish_by_deleting = dialect.change_call(
-            "DELETE FROM katalyst_calls", f"{_IS_OURS} AND {_IS_OVER}"
+            "DELETE FROM katalyst_calls",
+            f"{_IS_OURS} AND {_IS_OVER} AND extra_runs <> {CANCELLING}",
+        )
+        self.finish_cancelled = dialect.change_call(
+            f"UPDATE katalyst_calls SET token = '', phase = {CANCELLED}, wake = due",
+            f"{_IS_OURS} AND extra_runs = {CANCELLING}",
         )
         self.finish = dialect.change_call(
             self._finish(),
@@ -168,7 +180,7 @@ class CallQueries:
         self.finish_by_keeping = dialect.change_call(
             """UPDATE katalyst_calls SET args = '', token = '', started = 0,
                 phase = $phase, due = $due, wake = $due, state = $state""",
-            f"{_IS_OURS} AND revision = $revision AND args <> ''",
+            f"{_IS_OURS} AND revision = $revision AND (args <> '' OR extra_runs = {CANCELLING})",
         )
         self.renew = dialect.change_call(
             "UPDATE katalyst_calls SET wake = $until", "token = $token"
@@ -213,6 +225,7 @@ class CallQueries:
         if once:
             applies += (
                 f" AND NOT (old.phase = {SUCCEEDED} AND old.wake > ${count * len(columns) + 1})"
+                f" AND NOT (old.phase = {RUNNING} AND old.extra_runs = {CANCELLING})"
             )
         upsert = self._dialect.upsert(
             f"({', '.join(columns)}, token, started, extra_runs) VALUES {rows}",

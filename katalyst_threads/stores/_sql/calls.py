@@ -80,6 +80,11 @@ class SQLCalls:
         row = _only_row(locked or deleted)  # The row may have come just too late to be locked.
         return row if row and (row.revision or row.args) else None
 
+    def cancel(self, task: str, row: CallRow) -> CallRow | None:
+        values = self._storable(task, row)._asdict() | {"task": task}
+        queries = (self._sql.cancel, self._sql.peek)
+        return _only_row(self._run([each.bind(values) for each in queries], patient=False)[1])
+
     def run_now(self, task: str, key: str, now: Micros) -> bool:
         statement = self._sql.run_now.bind({"task": task, "key": key, "now": now})
         if self._can_store(task, key) and self._run([statement], patient=False)[0]:
@@ -207,7 +212,8 @@ class SQLCalls:
     def _finish_either_way(self, finishes: Sequence[Finish]) -> list[bool | None]:
         """End leases whose likely statement matched nothing. `None` means a row that was locked."""
         values = [_with_wakes(each) for each in finishes]
-        results = self._each((self._sql.finish_by_deleting, values), (self._sql.finish, values))
+        queries = (self._sql.finish_by_deleting, self._sql.finish, self._sql.finish_cancelled)
+        results = self._each(*((query, values) for query in queries))
         return [
             any(rows) or self._unless_held(each, each.latest_lease_end)
             for each, *rows in zip(finishes, *results, strict=True)

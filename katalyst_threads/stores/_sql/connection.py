@@ -15,6 +15,7 @@ from .._calls import CallTable
 from .._runs import RunTable
 from .._store import (
     TIMEOUT,
+    Booking,
     CallLocked,
     HintListener,
     KeysRefused,
@@ -23,6 +24,7 @@ from .._store import (
     StoreFull,
     Write,
 )
+from .bookings import booking_result, booking_statement
 from .calls import SQLCalls
 from .dialects import Dialect, Failure
 from .encoding import NarrowEncoding
@@ -69,6 +71,11 @@ class SQLConnection(Generic[S]):
     def swap(self, writes: Sequence[Write]) -> set[str]:
         # In order of key, so that two processes that insert the same rows do not deadlock.
         return self._swap_around_locks(sorted(writes), None)
+
+    def book(self, booking: Booking) -> tuple[bool, Micros]:
+        statement = booking_statement(self.dialect, booking)
+        (rows,) = self._run_on("katalyst_jobs", self.dialect.create_jobs, [statement])
+        return booking_result(booking, rows)
 
     def delete(self, keys: Sequence[str]) -> None:
         for first in range(0, len(keys), 1000):

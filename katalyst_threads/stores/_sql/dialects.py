@@ -70,6 +70,7 @@ class Dialect:
     """The position of a text's first newline, or 0."""
     joined = "({} || {})"
     """Two texts as one."""
+    sum_as_text = "CAST(CAST({} AS BIGINT) + {} AS TEXT)"
     find_schema: str | None = None
     """Gives the quoted name of the schema that the tables are in, or would be created in."""
     _failures: ClassVar[Mapping[object, Failure]] = {}
@@ -112,6 +113,11 @@ class Dialect:
         assignments = ", ".join(f"{name} = {new}" for name, new in changes.items())
         return f"""INSERT INTO katalyst_calls AS old {insert} ON CONFLICT (task, key)
             DO UPDATE SET {assignments.replace(KEEPS, keeps)} WHERE {applies}"""
+
+    def upsert_record(self, values: str, changes: str) -> str:
+        """Insert the record `$key` or change the one that is there, and return what it holds."""
+        return f"""INSERT INTO katalyst_jobs (key, version, record) {values}
+            ON CONFLICT (key) DO UPDATE SET {changes} RETURNING version, record"""
 
     def lock_call(self, columns: str) -> str:
         """Wait for the row of the call `$key` of `$task`, lock it and return it."""
@@ -273,6 +279,7 @@ class MySQL(Dialect):
     by_time = f"FORCE INDEX ({_INDEX})"
     newline_in = "instr({}, x'0A')"
     joined = "concat({}, {})"
+    sum_as_text = "CAST(CAST({} AS SIGNED) + {} AS CHAR)"
     unless_there = "ON DUPLICATE KEY UPDATE id = id"
     list_tasks = "SELECT DISTINCT task FROM katalyst_calls FORCE INDEX (PRIMARY)"
     find_schema = "SELECT CONCAT('`', REPLACE(DATABASE(), '`', '``'), '`')"
@@ -324,6 +331,11 @@ class MySQL(Dialect):
         # MariaDB's mode SIMULTANEOUS_ASSIGNMENT would undo that, so this statement has its own.
         return f"""/*M! SET STATEMENT sql_mode = 'STRICT_ALL_TABLES' FOR */
             INSERT INTO katalyst_calls {insert} ON DUPLICATE KEY UPDATE {update}"""
+
+    def upsert_record(self, values: str, changes: str) -> str:
+        return f"""INSERT INTO katalyst_jobs (key, version, record) {values}
+            ON DUPLICATE KEY UPDATE {changes};
+            SELECT version, record FROM katalyst_jobs WHERE key = $key"""
 
     def lock_call(self, columns: str) -> str:
         # Locking a missing row would lock the gap, and hold up other calls. So insert an empty one.
