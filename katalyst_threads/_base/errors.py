@@ -174,3 +174,13 @@ def is_interrupt(error: BaseException) -> bool:
 def _plain(text: str, limit: int) -> str:
     """Return the start of a string as a plain `str`, without calling a subclass's methods."""
     return str.__getitem__(text, slice(limit))
+
+
+def path_of(named: type | Callable[..., object]) -> str:
+    """Return the dotted path of a class or a function."""
+    return f"{named.__module__}.{named.__qualname__}"
+
+
+def show_call(key: str | None, function: str | None) -> str:
+    """Name a task's call in a message."""
+    return f"{show(key)} ({function})" if function else show(key)

@@ -5,7 +5,7 @@ import re
 import attrs
 
 from .._base.clock import Clock
-from .._base.errors import show, summarize
+from .._base.errors import summarize
 from .._base.log import Log
 from .._base.time import HOUR, Micros
 from .._base.tracebacks import last_entries
@@ -48,12 +48,12 @@ class FailureLog:
         error: BaseException,
         run: int | None,
         duration: float | None = None,
-        key: str | None = None,
+        call: str | None = None,
         *,
         always_report: bool = False,
     ) -> None:
         """Log a failure. An empty `source` is the body. For `always_report`, see `Log.failure`."""
-        subject = source if key is None else f"Call {show(key)}"
+        subject = source if call is None else f"Call {call}"
         what = f'{subject} of job "{self._job}"' if subject else f'Job "{self._job}"'
         again, repeats = self._count(source, _fingerprint(error))
         note = " (again)" if again else ""

@@ -110,6 +110,10 @@ class JobContext:
         """Tell whether the next claim follows the release of a run at once."""
         return not (self.cancellation.is_set or self.settings.listeners)
 
+    def makes_retries(self) -> bool:
+        """Tell whether a call that fails on this thread gets the attempts that it has left."""
+        return True
+
     def follows_transactions(self) -> bool:
         """Tell whether the thread's open transactions are the body's own."""
         return True

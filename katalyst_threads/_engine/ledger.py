@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 from .._base.time import SECOND, Micros
+from .._jobs.options import ScheduleConfig
 from .._rules.decisions import Finished, ScheduleEvent, WaitUntil
 from .._rules.record import NO_FIELDS, FinishedRun, Outcome, Record
 
@@ -98,6 +99,10 @@ class Claim(NamedTuple):
     """The start that a store holds for the lease, by which others would record the run as lost."""
     call_run_id: str = ""
     """For a call, the id of its `Work`."""
+    function: str | None = None
+    """The function that the call names, if its task runs many."""
+    config: ScheduleConfig | None = None
+    """That function's options, whose `retry` and time limit stand for the task's."""
 
     @property
     def work(self) -> Work:
@@ -116,7 +121,9 @@ class Claim(NamedTuple):
         error, duration = "A fault in the scheduler ended this run.", now - self.started_monotonic
         run = FinishedRun(self.number, self.scheduled, self.started, duration, Outcome.LOST, error)
         process = self.token.rpartition("/")[0]
-        return Ending(run._replace(process=process, interrupted=True, key=self.key))
+        return Ending(
+            run._replace(process=process, interrupted=True, key=self.key, function=self.function)
+        )
 
 
 class Ending(NamedTuple):

@@ -107,7 +107,12 @@ class JobLoop:
         left = attempt.limit - now if attempt and attempt.limit != NEVER else None
         running_for = now - run.claim.started_monotonic - run.queued_for
         return RunInFlight(
-            self.context.config, self.thread.ident, running_for, left, run.claim.token, run.progress
+            run.claim.config or self.context.config,
+            self.thread.ident,
+            running_for,
+            left,
+            run.claim.token,
+            run.progress,
         )
 
     def id_of(self, run: RunState) -> RunId:

@@ -1,6 +1,6 @@
 """The subscribers that write a job's events to the log."""
 
-from .._base.errors import show, summarize
+from .._base.errors import show_call, summarize
 from .._base.time import SECOND, as_datetime, format_approximate, format_duration
 from .._rules.decisions import (
     CallNotRun,
@@ -37,7 +37,7 @@ def _run_ended(job: JobContext, event: RunEnded) -> None:
         level = "TRACE" if job.has_succeeded else "INFO"
         template, job.has_succeeded = 'Job "{job}" succeeded in {duration:.3f} s', True
     elif event.failure is not None:
-        details = (run.number, run.duration / SECOND, run.key)
+        details = (run.number, run.duration / SECOND, run.key and show_call(run.key, run.function))
         job.failure_log.failed(
             "", event.failure, *details, always_report=event.claim.is_one_off_call
         )
@@ -57,7 +57,7 @@ def _run_ended(job: JobContext, event: RunEnded) -> None:
     job.log.emit(
         level,
         template,
-        show(run.key),
+        show_call(run.key, run.function),
         job=job.name,
         run=run.number,
         duration=seconds,
@@ -70,7 +70,7 @@ def _retry_scheduled(job: JobContext, event: RetryScheduled) -> None:
     job.log.emit(
         "WARNING",
         _with_key('Job "{job}" failed attempt {1} of {2}, and tries again in {3}: {error}', key),
-        show(key),
+        show_call(key, event.claim.function),
         event.attempt.attempt,
         event.attempts,
         format_duration(event.delay),
@@ -83,7 +83,14 @@ def _retry_scheduled(job: JobContext, event: RetryScheduled) -> None:
 def _run_postponed(job: JobContext, event: RunPostponed) -> None:
     claim, delay = event.claim, format_duration(event.delay)
     template = _with_key('Job "{job}" raised RetryLater, and runs again in {1}', claim.key)
-    job.log.emit("DEBUG", template, show(claim.key), delay, job=job.name, run=claim.number)
+    job.log.emit(
+        "DEBUG",
+        template,
+        show_call(claim.key, claim.function),
+        delay,
+        job=job.name,
+        run=claim.number,
+    )
 
 
 def _run_stuck(job: JobContext, event: RunStuck) -> None:
@@ -101,7 +108,14 @@ def _run_stuck(job: JobContext, event: RunStuck) -> None:
 def _run_lost(job: JobContext, event: RunLost) -> None:
     run = event.run
     template = _with_key('Job "{job}" lost a run: {error}', run.key)
-    job.log.emit("ERROR", template, show(run.key), job=job.name, run=run.number, error=run.error)
+    job.log.emit(
+        "ERROR",
+        template,
+        show_call(run.key, run.function),
+        job=job.name,
+        run=run.number,
+        error=run.error,
+    )
 
 
 def _call_not_run(job: JobContext, event: CallNotRun) -> None:
@@ -109,7 +123,9 @@ def _call_not_run(job: JobContext, event: CallNotRun) -> None:
         return
     level, verb = ("ERROR", "failed") if event.run else ("WARNING", "did not run")
     template = 'Call {} of job "{job}" {}: {error}'
-    job.log.emit(level, template, show(event.key), verb, job=job.name, error=event.why)
+    job.log.emit(
+        level, template, show_call(event.key, event.function), verb, job=job.name, error=event.why
+    )
 
 
 def _run_given_up(job: JobContext, event: RunGivenUp) -> None:
@@ -120,7 +136,7 @@ def _run_given_up(job: JobContext, event: RunGivenUp) -> None:
     job.log.emit(
         "ERROR",
         _with_key(template, event.key),
-        show(event.key),
+        show_call(event.key, event.function),
         as_datetime(event.tick),
         event.tries,
         job=job.name,

@@ -8,7 +8,7 @@ keeps the body's locals alive. Such variables are cleared before their function 
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias, cast
 
-from .._base.errors import JobCancelled, JobTimeoutError, is_instance, summarize
+from .._base.errors import JobCancelled, JobTimeoutError, is_instance, path_of, summarize
 from .._base.time import NEVER, Micros, format_duration, micros
 from .._base.tracebacks import short_traceback
 from .._jobs.retries import Retry, RetryLater, retry_delay
@@ -68,19 +68,17 @@ class _Unsuccessful(NamedTuple):
 class Runner:
     """The part of a job's thread that calls the body, once for each attempt."""
 
-    __slots__ = ("_gate", "_job", "_ledger", "_limit", "_runtime", "attempt")
+    __slots__ = ("_gate", "_job", "_ledger", "_runtime", "attempt")
 
     def __init__(
         self, job: JobContext, runtime: Runtime, ledger: Ledger, gate: Gate | None
     ) -> None:
-        limit = job.config.max_execution_time
         self.attempt: Attempt | None = None
         """The attempt in flight."""
         self._job = job
         self._runtime = runtime
         self._ledger = ledger
         self._gate = gate
-        self._limit = micros(limit) if limit else None
 
     def run(self, state: RunState, body: Body) -> Ending:
         """Carry out a run, or one attempt if the ledger stores retries, and return how it ended."""
@@ -127,6 +125,7 @@ class Runner:
             claim.key,
             state.attempt,
             claim.tick is None,
+            claim.function,
         )
 
     def _with_outcome(
@@ -137,6 +136,7 @@ class Runner:
             outcome=result.outcome,
             error=result.describe(state.why_lost),
             traceback=result.traceback(),
+            error_class=run.function and path_of(type(result.error)),
             interrupted=(stopped or result.outcome is Outcome.LOST) and not state.is_cancelled,
         )
 
@@ -183,7 +183,7 @@ class Runner:
 
     def _policy_for(self, state: RunState, result: _Unsuccessful) -> Retry | None:
         """Return the job's `Retry`, if an attempt that has not succeeded gets another."""
-        job, retry = self._job, self._job.config.retry
+        job, retry = self._job, (state.claim.config or self._job.config).retry
         if not retry or state.attempt >= retry.attempts or state.is_cancelled:
             return None
         failed = result.raised and result.outcome in (Outcome.FAILURE, Outcome.TIMEOUT)
@@ -214,7 +214,7 @@ class Runner:
         self._runtime.events.emit(self._job, event)
 
     def _attempt(self, state: RunState, body: Body) -> _Unsuccessful | None:
-        job, limit, gate = self._job, self._limit, self._gate
+        job, limit, gate = self._job, self._limit_of(state), self._gate
         place = gate.place if gate else None
         attempt = Attempt(job, state, job.clock.monotonic_us() + limit if limit else NEVER, place)
         self.attempt = attempt
@@ -226,7 +226,9 @@ class Runner:
             state.result = invoke(body, attempt)
         except BaseException as error:
             cause = attempt.cause() or Outcome.FAILURE
-            return _Unsuccessful(cause, self._timeout(error) if cause is Outcome.TIMEOUT else error)
+            return _Unsuccessful(
+                cause, self._timeout(state, error) if cause is Outcome.TIMEOUT else error
+            )
         else:
             may_be_late = limit or place or state.claim.lease or attempt.saw_cancellation
             is_late = may_be_late and attempt.cause()
@@ -242,7 +244,9 @@ class Runner:
         """Decide the result of a body that returned after a cancellation. `None` is success."""
         job, cause = self._job, attempt.cause()
         if cause is Outcome.TIMEOUT:
-            return _Unsuccessful(cause, self._timeout(None), raised=False, stack=attempt.stack)
+            return _Unsuccessful(
+                cause, self._timeout(attempt.state, None), raised=False, stack=attempt.stack
+            )
         # With at_least_once, a body that saw the cancellation may have left its work half done.
         if cause is Outcome.CANCELLED:
             if attempt.saw_cancellation and (
@@ -255,8 +259,12 @@ class Runner:
             return None
         return _Unsuccessful(Outcome.LOST, JobCancelled(), raised=False)
 
-    def _timeout(self, cause: BaseException | None) -> JobTimeoutError:
-        limit = format_duration(self._limit or 0)
+    def _limit_of(self, state: RunState) -> Micros:
+        limit = (state.claim.config or self._job.config).max_execution_time
+        return micros(limit) if limit else 0
+
+    def _timeout(self, state: RunState, cause: BaseException | None) -> JobTimeoutError:
+        limit = format_duration(self._limit_of(state))
         error = JobTimeoutError(
             f'Job "{self._job.name}" outlasted its max_execution_time of {limit}.'
         )

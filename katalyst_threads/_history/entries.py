@@ -15,6 +15,7 @@ _OPTIONAL = {
     "traceback": (str | None, None),
     "attempt": (int, 1),
     "manual": (bool, False),
+    "function": (str | None, None),
 }
 _sequence = itertools.count(1)
 

@@ -58,6 +58,7 @@ class RunRecord:
         key: The key of the call, if it was a run of a task.
         attempt: Which attempt of the run it was, or ended with, from 1.
         manual: Whether it was an extra run, as from `run_now()`.
+        function: The dotted path of the function, if it was one of Django's tasks.
     """
 
     name: str
@@ -72,6 +73,7 @@ class RunRecord:
     key: str | None = None
     attempt: int = attrs.field(default=1, eq=False)
     manual: bool = attrs.field(default=False, eq=False)
+    function: str | None = attrs.field(default=None, eq=False)
 
 
 @attrs.frozen
@@ -184,6 +186,7 @@ class Call:
         attempts: How many attempts its present run has made, with the one in progress.
         result: What the function returned, if the call has succeeded. It is left out of its `repr`.
         progress: What its body last reported, while it is running.
+        function: The dotted path of the function, if it is one of Django's tasks.
     """
 
     key: str
@@ -198,6 +201,7 @@ class Call:
     attempts: int = attrs.field(default=0, eq=False)
     result: Any = attrs.field(default=None, eq=False, repr=False)
     progress: Progress | None = attrs.field(default=None, eq=False)
+    function: str | None = attrs.field(default=None, eq=False)
 
 
 @attrs.frozen
@@ -235,4 +239,5 @@ def run_record(name: str, run: FinishedRun) -> RunRecord:
         run.key,
         run.attempt,
         run.manual,
+        run.function,
     )

@@ -49,6 +49,7 @@ class RunGivenUp(NamedTuple):
     tick: Micros
     tries: int
     key: str | None = None
+    function: str | None = None
 
 
 class CallNotRun(NamedTuple):
@@ -62,6 +63,7 @@ class CallNotRun(NamedTuple):
     """Whether the log counts it with others of its kind, instead of giving it a line."""
     skipped_tick: Micros | None = None
     """The tick of a repeating call, if that was skipped."""
+    function: str | None = None
 
 
 class CallFailed(NamedTuple):

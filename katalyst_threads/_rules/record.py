@@ -59,6 +59,10 @@ class FinishedRun(NamedTuple):
     key: str | None = None
     attempt: int = 1
     manual: bool = False
+    function: str | None = None
+    """The dotted path of the function that its call named, if the task runs many."""
+    error_class: str | None = None
+    """For such a call, the dotted path of the error's class."""
 
     @property
     def failed(self) -> bool:

@@ -46,6 +46,15 @@ class _Caller(JobContext):
         return False  # The test's transaction never commits, so a checkpoint is saved at once.
 
 
+class _EagerCaller(_Caller):
+    """The same, for a call that runs as it is scheduled."""
+
+    __slots__ = ()
+
+    def makes_retries(self) -> bool:
+        return False
+
+
 class _ErrorCatcher:
     """A monitor that keeps the error which ended a run."""
 
@@ -71,8 +80,7 @@ def run_eagerly(supervisor: Supervisor, job: TaskJob, change: CallChange) -> Non
     row = (put := source.writer.as_put(change)).row
     source.call_client.write(lambda table: table.put(*put))
     source.call_client.has_seen_priorities |= bool(row.lane)
-    job = attrs.evolve(job, config=attrs.evolve(job.config, retry=None))
-    while not task.history.paused and _attempt(process, job, row):
+    while not task.history.paused and _attempt(process, job, row, _EagerCaller):
         # The body may have enqueued its own key again, which had to wait for its end.
         again = source.call_client.get(task, row.key)
         if not again or again.schedule or again.due > source.call_client.time(task).now:
@@ -128,7 +136,7 @@ def _first_retry(
     return _earliest(
         (job, row)
         for task, job in tasks.items()
-        if job.config.retry
+        if job.config.retry or job.config_of
         for row in process.tasks().call_client.rows(task, WAITING)
         if failed_attempt(row) and not postponed.get((job.name, row.key))
     )
@@ -138,7 +146,9 @@ def _earliest(calls: Iterable[_Found]) -> _Found | None:
     return min(calls, key=lambda found: (found[1].wake, found[1].revision), default=None)
 
 
-def _attempt(process: Features, job: TaskJob, row: CallRow | None) -> Ending | None:
+def _attempt(
+    process: Features, job: TaskJob, row: CallRow | None, caller: type[_Caller] = _Caller
+) -> Ending | None:
     """Make an attempt at this call, or at the task's next. Return `None` if none was to be made."""
     settings, catcher = process.settings, _ErrorCatcher()
     around = [
@@ -146,7 +156,7 @@ def _attempt(process: Features, job: TaskJob, row: CallRow | None) -> Ending | N
         for each in settings.around
     ]
     settings = attrs.evolve(settings, around=tuple(around), monitors=(*settings.monitors, catcher))
-    thread = _Caller(job.config, None, settings, Cancellation(), settings.log)
+    thread = caller(job.config, None, settings, Cancellation(), settings.log)
     thread.waiter = settings.clock.waiter_for_test(job.name)
     thread.has_succeeded = True  # Or each call would be logged as the task's first success.
     ledger = process.tasks().ledger_for_test(job, thread)

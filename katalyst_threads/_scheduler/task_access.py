@@ -75,6 +75,14 @@ class _TaskHost:
             found |= process.heartbeat.progress
         return found | progress_of(self._supervisor.registry.live.get(self._job.name, ()))
 
+    def is_run_anywhere(self) -> bool:
+        """Tell whether a live process runs the task, or may."""
+        from .reporting import live_processes
+
+        if self.is_loading() or not (self._client and self._client.store.poll):
+            return True
+        return any(self._job.name in each.jobs.running for each in live_processes(self._supervisor))
+
     def is_eager(self) -> bool:
         """Tell whether a call that is due now runs on the thread that schedules it."""
         return self._supervisor.host.is_eager()

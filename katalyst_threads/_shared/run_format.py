@@ -7,6 +7,7 @@ from .._rules.record import FinishedRun, Outcome
 from .json_format import dump, load_unless_damaged, take
 
 _RUN_TYPES: dict[str, Any] = FinishedRun.__annotations__
+_LEFT_OUT = {"attempt": 1, "manual": False, "function": None, "error_class": None}
 
 
 def encode_failures(failures: Failures) -> str:
@@ -45,10 +46,12 @@ def run_to_json(run: FinishedRun) -> dict[str, Any]:
     fields = run._asdict()
     if run.attempt == 1 and not run.manual:
         del fields["attempt"], fields["manual"]
+    if run.function is None:
+        del fields["function"], fields["error_class"]
     return fields
 
 
 def run_from_json(fields: dict[str, Any]) -> FinishedRun:
     """Read what `run_to_json` returned, or raise `TypeError`, `KeyError` or `ValueError`."""
-    fields = {"attempt": 1, "manual": False} | fields | {"outcome": Outcome(fields["outcome"])}
+    fields = _LEFT_OUT | fields | {"outcome": Outcome(fields["outcome"])}
     return FinishedRun(*(take(fields, name, kind) for name, kind in _RUN_TYPES.items()))

@@ -81,9 +81,10 @@ class Block:
         self._settle(scope := transaction.scope)
         return scope is not None and (scope in self._open_at_start or scope in self._groups)
 
-    def holds(self, task_key: str, key: str) -> bool:
-        """Tell whether it has gathered a change to this call."""
-        return any(each.unwritten_to([(task_key, key)]) for each in self._groups.values())
+    def changes_to(self, call: _CallId) -> Iterator[CallChange]:
+        """Iterate over the changes to a call that it has gathered."""
+        for group in self._groups.values():
+            yield from (group.changes[index] for index in group.unwritten_to([call]))
 
     def submit(self, changes: Sequence[CallChange], transaction: Transaction | None) -> None:
         """Gather changes, or pass them on."""
@@ -184,9 +185,10 @@ class OpenBlocks(threading.local):
         """Give changes to this thread's innermost block or, outside any, write them."""
         (self.blocks[-1].submit if self.blocks else self._write)(changes, transaction)
 
-    def holds(self, task_key: str, key: str) -> bool:
-        """Tell whether this thread has gathered a change to a call."""
-        return any(block.holds(task_key, key) for block in self.blocks)
+    def gathered_change(self, task_key: str, key: str) -> CallChange | None:
+        """Return the last change to a call that this thread has gathered, if any."""
+        found = [each for block in self.blocks for each in block.changes_to((task_key, key))]
+        return found[-1] if found else None
 
     def has_unwritten(self) -> bool:
         """Tell whether this thread has gathered anything that is not written yet."""

@@ -30,6 +30,8 @@ from .call_options import Timing
 from .rules import CallState, StoredCall
 
 CALL_FORMAT = 2
+FUNCTION_HEADER = "$function"
+"""Holds `StoredCall.function`. Unlike the arguments, headers are read when calls are listed."""
 
 _from_json = json.JSONDecoder().decode
 _sequence = itertools.count(int.from_bytes(os.urandom(3)))
@@ -121,6 +123,7 @@ def decode_call(row: CallRow, *, with_args: bool = True) -> StoredCall:
         state = decode_state(row.state)
         part = "headers"
         headers = _decode_headers(row.state, state) if row.state else {}
+        function = take(headers, FUNCTION_HEADER, str) if FUNCTION_HEADER in headers else None
         part = "due time"
         stored_number(row.due)
     except DAMAGED:
@@ -128,7 +131,7 @@ def decode_call(row: CallRow, *, with_args: bool = True) -> StoredCall:
     else:
         repetition, unknown = (None, schedule) if isinstance(schedule, str) else (schedule, None)
         timing = (repetition, row.end_at, row.due, row.extra_runs)
-        return StoredCall(row.key, args, *timing, state, unknown, kwargs, headers)
+        return StoredCall(row.key, args, *timing, state, unknown, kwargs, headers, function)
     raise DamagedCall(f"Its row in the store is damaged: the {part} cannot be read.")
 
 
@@ -174,6 +177,8 @@ def encode_state(state: CallState | None) -> str:
         return ""
     numbers = {name: getattr(state, name) for name in _STATE_NUMBERS}
     optional = {name: value for name in _OPTIONAL_STATE if (value := getattr(state, name))}
+    if state.earlier_runs:
+        optional["earlier_runs"] = list(map(run_to_json, state.earlier_runs))
     last_run = state.last_run and run_to_json(state.last_run)
     return to_json({**state.unknown, **numbers, "last_run": last_run, **optional})
 
@@ -237,6 +242,7 @@ def decode_state(text: str) -> CallState:
     if last_run:
         run_record("", last_run)  # A run that cannot be displayed raises now.
     optional = {name: kind(fields.pop(name, 0)) for name, kind in _OPTIONAL_STATE.items()}
+    optional["earlier_runs"] = tuple(map(run_from_json, fields.pop("earlier_runs", ())))
     return CallState(**numbers, **optional, last_run=last_run, unknown=fields)
 
 

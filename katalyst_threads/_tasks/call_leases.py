@@ -9,6 +9,7 @@ from operator import methodcaller
 
 from .._base.clock import Deadline
 from .._base.time import NEVER, SECOND, Micros
+from .._engine.ledger import Claim
 from .._shared.connection_pool import RETRY_INTERVAL, StoreRefused, StoreUnavailable
 from .._shared.json_format import DAMAGED
 from .._shared.lease_keeper import HeldLease, LeaseKeeper
@@ -43,6 +44,12 @@ class CallLease(HeldLease):
     def as_it_was(self, now: Micros) -> Finish:
         """Return the `Finish` that ends this lease and leaves its call unchanged."""
         return Finish(self.task.key, self.row.key, self.row.token, NEVER, now)
+
+
+def claimed_row(claim: Claim) -> CallRow:
+    """Return the row of a task's claim, as it was claimed."""
+    assert isinstance(claim.lease, CallLease)
+    return claim.lease.row
 
 
 class CallLeases:

@@ -3,7 +3,8 @@
 import functools
 import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import TypeAlias
+from operator import methodcaller
+from typing import NamedTuple, TypeAlias
 
 import attrs
 
@@ -13,8 +14,9 @@ from .._base.time import Duration, Micros
 from .._engine.ledger import RunId
 from .._engine.run_context import current_run
 from .._jobs.reports import Call, Progress
-from .._shared.transactions import is_uncommitted
+from .._shared.transactions import open_transaction, uncommitted_change
 from ..stores._calls import CANCELLED, FAILED, KEPT_PHASES, RUNNING, SUCCEEDED, WAITING, CallRow
+from ..stores._store import backend_of, key_in
 from .call_format import is_made_here_since, new_id
 from .call_options import check_key
 from .call_report import as_call
@@ -35,6 +37,13 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.002, 0.2
 _ReadProgress: TypeAlias = Callable[[], Mapping[RunId, Progress]]
 
 
+class FoundCall(NamedTuple):
+    """A call, and the row that it was read from."""
+
+    call: Call
+    row: CallRow
+
+
 class CallReader:
     """The reader of one task's calls."""
 
@@ -48,7 +57,7 @@ class CallReader:
     ) -> None:
         self._task = task
         self._what = f'Task "{task.name}":'
-        self._call_client, self._bulk = source.call_client, source.bulk
+        self._call_client, self._writer, self._bulk = source.call_client, source.writer, source.bulk
         self._warnings = warnings
         self._has_keep = has_keep
         self._read_progress = read_progress
@@ -74,6 +83,20 @@ class CallReader:
         """Look a call up."""
         row = self._call_client.get(self._task, self.key(given))
         return self._as_call(row, self._now(), self._read_progress)
+
+    def as_seen_here(self, task: str, key: str) -> FoundCall | None:
+        """Look up a call of any task, even if this thread's transaction or `bulk()` holds it."""
+        store = self._call_client.client.store
+        task_key = key_in(store, task)
+        if change := self._bulk.gathered_change(task_key, key) or uncommitted_change(task_key, key):
+            row: CallRow | None = self._writer.as_put(change).row
+        elif not (row := self._call_client.read(methodcaller("get", task_key, key))):
+            # Django does not report a transaction that the app commits by hand.
+            transaction = open_transaction(None, backend_of(store), self._what)
+            table = transaction and self._writer.table_in(transaction)
+            row = table.get(task_key, key) if table else None
+        call = as_call(task, row, self._now())
+        return FoundCall(call, row) if call and row else None
 
     def wait(self, given: object, timeout: Duration | None) -> Call | None:
         """Poll until a call has ended, or the time is up."""
@@ -109,7 +132,9 @@ class CallReader:
                 f"{self._what} wait needs keep= on the task, as a call that succeeds is otherwise "
                 "removed at once."
             )
-        if self._bulk.holds(self._task.key, key) or is_uncommitted(self._task.key, key):
+        if self._bulk.gathered_change(self._task.key, key) or uncommitted_change(
+            self._task.key, key
+        ):
             raise SchedulerStateError(
                 f"{self._what} call {show(key)} cannot run until the transaction or bulk() block "
                 "that holds it has ended. Wait for it after that."

@@ -5,6 +5,7 @@ from functools import partial
 
 from .._base.time import NEVER, Micros, as_datetime_if_possible
 from .._jobs.reports import Call, CallStateName, run_record
+from .._rules.record import FinishedRun
 from .._rules.window import NO_END
 from .._shared.json_format import DAMAGED
 from ..stores._calls import ARGS_NOT_READ, FAILED, KEPT_PHASES, RUNNING, SUCCEEDED, CallRow
@@ -58,7 +59,16 @@ def as_call(task: str, row: CallRow | None, now: Micros) -> Call | None:
         next_run_at=as_datetime_if_possible(next_run),
         last_run=last_run and run_record(task, last_run),
         attempts=attempts,
+        function=call.function,
     )
+
+
+def runs_of(row: CallRow) -> tuple[FinishedRun, ...]:
+    """Return the finished attempts that a call keeps, oldest first."""
+    with suppress(*DAMAGED):
+        kept = decode_state(row.state) if row.args else decode_kept(row)
+        return (*kept.earlier_runs, kept.last_run) if kept.last_run else ()
+    return ()
 
 
 def _kept_call(task: str, row: CallRow, state: CallStateName) -> Call:
@@ -78,6 +88,7 @@ def _kept_call(task: str, row: CallRow, state: CallStateName) -> Call:
         created_at=made_at(row.revision),
         attempts=kept.last_run.attempt if kept.last_run else 0,
         result=kept.result,
+        function=kept.function,
     )
 
 

@@ -73,14 +73,14 @@ class CallWriter:
                 raise SchedulerStateError(f"{changes[0].origin.what} {refusal}.") from None
             self._check_times(changes, lambda read: read(table))
             offer = partial(self._offer, self._first_dues(changes, puts))
-            transaction.on_commit(AfterCommit(offer, _holder_of(changes)))
+            transaction.on_commit(AfterCommit(offer, _by_call(changes)))
         else:
             origin, row = changes[0][:2]
             others = f", like {len(changes) - 1:,} other change(s)," if changes[1:] else ""
             undone = f"{others} was not {'scheduled' if row.args else 'unscheduled'}"
             write: Callback = partial(self._write_if_they_can_run, changes)
             write = self.logging_failure(write, origin, f"call {show(row.key)}{undone}")
-            transaction.on_commit(AfterCommit(write, _holder_of(changes)))
+            transaction.on_commit(AfterCommit(write, _by_call(changes)))
 
     def table_in(self, transaction: Transaction) -> CallTable | None:
         """Return a `CallTable` inside the transaction, or `None` if the store is elsewhere."""
@@ -169,9 +169,8 @@ def first_due(timing: Timing, now: Micros, what: str) -> Micros:
     return due
 
 
-def _holder_of(changes: Sequence[CallChange]) -> Callable[[str, str], bool]:
-    calls = {(each.origin.task.key, each.row.key) for each in changes}
-    return lambda *call: call in calls
+def _by_call(changes: Sequence[CallChange]) -> dict[tuple[str, str], CallChange]:
+    return {(each.origin.task.key, each.row.key): each for each in changes}
 
 
 def _put(puts: list[Put], table: CallTable) -> int:

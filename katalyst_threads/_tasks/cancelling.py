@@ -5,10 +5,9 @@ from operator import methodcaller
 from typing import NamedTuple
 
 from .._base.time import Micros
-from .._shared.json_format import DAMAGED
 from ..stores._calls import FAILED, RUNNING, SUCCEEDED, CallRow
 from .call_client import CallClient
-from .call_format import decode_state
+from .call_format import DamagedCall, decode_call
 from .kept_calls import encode_kept
 from .state import TaskState
 
@@ -32,10 +31,11 @@ def cancel_call(
     row = call_client.get(task, key)
     if not (row and row.args) or (row.phase == FAILED and row.wake <= now):
         return Cancelled(row, _token_of(row))
-    last_run = None
-    with suppress(*DAMAGED):
-        last_run = decode_state(row.state).last_run
-    kept = row._replace(args="", due=now + keep, state=encode_kept(row, last_run))
+    call = None
+    with suppress(DamagedCall):
+        call = decode_call(row, with_args=False)
+    last_run = call.state.last_run if call else None
+    kept = row._replace(args="", due=now + keep, state=encode_kept(row, call, last_run))
     after = call_client.write_for_user(methodcaller("cancel", task.key, kept))
     # Between the read and the write, the call may have begun, succeeded or been replaced.
     if not after or after.revision != row.revision:

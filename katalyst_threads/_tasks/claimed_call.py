@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from .._base.time import NEVER, Micros, format_approximate
+from .._jobs.options import ScheduleConfig
 from .._rules.record import FinishedRun
 from ..stores._calls import FAILED, WAITING, CallRow, Finish
 from . import rules
@@ -15,7 +16,7 @@ from .call_format import (
     without_headers,
 )
 from .call_leases import CallLease
-from .declaration import TaskJob
+from .declaration import TaskJob, UnknownFunction
 from .kept_calls import encode_kept
 from .not_run_log import Obstacle
 from .rules import CallState, Next, StoredCall, Turn
@@ -29,6 +30,8 @@ class ClaimedCall(NamedTuple):
     call: StoredCall
     turn: Turn
     keep: Micros | None
+    config: ScheduleConfig | None = None
+    """The options of the function that it names."""
 
     @property
     def run_id(self) -> str:
@@ -39,6 +42,8 @@ class ClaimedCall(NamedTuple):
     def finish(self, after: Next, now: Micros) -> Finish:
         """Return the write that ends the lease, and does what the rules have decided."""
         phase, due = WAITING, after.due
+        if after.state and self.call.function:
+            after.state.earlier_runs = rules.runs_before(self.call, after.state.last_run)
         if after.failed:
             phase, due = FAILED, max(due, now + (self.keep or 0))
         return self._finish(now, after.tick, phase, due, encode_state(after.state))
@@ -46,7 +51,7 @@ class ClaimedCall(NamedTuple):
     def finish_by_keeping(self, phase: int, run: FinishedRun, result: str, now: Micros) -> Finish:
         """Return the write that ends the lease, and keeps the call as finished."""
         return self._finish(
-            now, 0, phase, now + (self.keep or 0), encode_kept(self.row, run, result)
+            now, 0, phase, now + (self.keep or 0), encode_kept(self.row, self.call, run, result)
         )
 
     def _finish(self, now: Micros, tick: Micros, phase: int, due: Micros, state: str) -> Finish:
@@ -65,6 +70,7 @@ class PutOff(NamedTuple):
     failure: FinishedRun | None = None
     """The failed run that it counts as, if any."""
     skipped_tick: Micros | None = None
+    function: str | None = None
 
 
 class Screening(NamedTuple):
@@ -73,8 +79,8 @@ class Screening(NamedTuple):
     job: TaskJob
     keep: Micros | None
     lease: CallLease
-    failed_run: Callable[[str, Micros, str], FinishedRun]
-    """A function that makes a failed run for the history from a key, a tick and a reason."""
+    failed_run: Callable[[ClaimedCall, str], FinishedRun]
+    """A function that makes a failed run for the history from a call and a reason."""
 
     def decide(self, late_from: Micros) -> ClaimedCall | PutOff:
         """Decode the call, and decide whether it runs now. Lateness is measured at `late_from`."""
@@ -102,7 +108,13 @@ class Screening(NamedTuple):
         if rules.is_too_late(call, turn, late_from, self.job.max_lateness) and not was_postponed:
             return self._too_late(claimed)
         if misfit := self.job.misfit(call.args, call.kwargs):
-            return self._offer_again(claimed, misfit)
+            why = f"Its arguments do not fit the task's signature in this process: {misfit}."
+            return self._offer_again(claimed, why)
+        if config_of := self.job.config_of:
+            try:
+                return claimed._replace(config=config_of(call.function or ""))
+            except UnknownFunction as error:
+                return self._offer_again(claimed, f"This process cannot run it: {error}")
         return claimed
 
     def _lost_without_trace(self, claimed: ClaimedCall) -> PutOff:
@@ -119,16 +131,14 @@ class Screening(NamedTuple):
             claimed.finish(after, now), Obstacle.LATE, why, skipped_tick=claimed.turn.tick
         )
 
-    def _offer_again(self, claimed: ClaimedCall, misfit: str) -> PutOff:
-        why = f"Its arguments do not fit the task's signature in this process: {misfit}."
+    def _offer_again(self, claimed: ClaimedCall, why: str) -> PutOff:
         if (after := rules.offer_again(claimed.call, claimed.turn, self.lease.time.now)) is None:
             return self._refuse(claimed, Obstacle.MISFIT, why)
         finish = claimed.finish(after, self.lease.time.now)
         if claimed.call.state.misfit_since:
             return PutOff(finish)
-        return PutOff(
-            finish, Obstacle.MISFIT, f"{why} It is offered again each minute for an hour."
-        )
+        why += " It is offered again each minute for an hour."
+        return PutOff(finish, Obstacle.MISFIT, why, function=claimed.call.function)
 
     def _leave_to_others(self, claimed: ClaimedCall) -> PutOff:
         """Postpone a call for another process, as this one cannot compute its next tick.
@@ -144,16 +154,16 @@ class Screening(NamedTuple):
         elif now - state.misfit_since >= rules.MISFIT_PATIENCE:
             obstacle, failure = (
                 Obstacle.UNKNOWN_SCHEDULE,
-                self.failed_run(claimed.call.key, claimed.turn.tick, why),
+                self.failed_run(claimed, why),
             )
             state.misfit_since, state.last_run = now, failure
         finish = postponed(self.lease, now + rules.MISFIT_INTERVAL)
         return PutOff(finish._replace(state=encode_state(state)), obstacle, why, failure)
 
     def _refuse(self, claimed: ClaimedCall, obstacle: Obstacle, why: str) -> PutOff:
-        now, run = self.lease.time.now, self.failed_run(claimed.call.key, claimed.turn.tick, why)
+        now, run = self.lease.time.now, self.failed_run(claimed, why)
         after = rules.after_failure(claimed.call, claimed.turn, run, now)
-        return PutOff(claimed.finish(after, now), obstacle, why, run)
+        return PutOff(claimed.finish(after, now), obstacle, why, run, function=run.function)
 
 
 def postponed(lease: CallLease, until: Micros) -> Finish:

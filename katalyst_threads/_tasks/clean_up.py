@@ -65,6 +65,7 @@ class CleanUp:
             key=row.key,
             attempt=call.state.failed_attempts + 1,
             manual=turn.is_extra,
+            function=call.function,
         )
         after = rules.after_run(call, turn, run, now, at_least_once=self._at_least_once)
         finish = ClaimedCall(task.key, row, call, turn, self._keep).finish(after, now)

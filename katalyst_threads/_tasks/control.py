@@ -3,6 +3,8 @@
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
+import attrs
+
 from .._base.clock import Deadline
 from .._base.helper_thread import HelperThread
 from .._base.log import Log
@@ -238,6 +240,8 @@ class TaskControl:
         is_queued = any(now < row.wake for row in queued)
         is_queued |= record.is_queued and next_due <= now and facts.is_run
         begun = [row for row in self.claimed if row not in queued]
+        if self._job.config_of:  # Only its own process knows the time limit of a run's function.
+            facts.config = attrs.evolve(facts.config, max_execution_time=None)
         if self._job.config.rate_limit and record.queued_since and next_due <= now:
             facts.waits_for_turns = facts.is_run and not facts.tally.paused
             has_free_thread = len(begun) < self.threads * max(len(facts.runs_in), 1)

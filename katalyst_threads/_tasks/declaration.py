@@ -21,6 +21,10 @@ METHOD_ADVICE = (
 _MOST_SHAPES = 100
 
 
+class UnknownFunction(Exception):
+    """The error for a function that a call names, and that this process cannot run."""
+
+
 @attrs.frozen
 class TaskJob(Job):
     """A task as a scheduler registers it. It has no trigger, as each call says when it runs."""
@@ -31,6 +35,8 @@ class TaskJob(Job):
     asked_for_at_least_once: bool
     """Whether the user wrote that option, which is otherwise on by default."""
     signature: Signature | None
+    config_of: Callable[[str], ScheduleConfig] | None = None
+    """If each call names a function, this returns its options or raises `UnknownFunction`."""
     _fitting_shapes: set[tuple[object, ...]] = attrs.field(factory=set, init=False, eq=False)
 
     def __attrs_post_init__(self) -> None:

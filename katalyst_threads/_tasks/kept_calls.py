@@ -15,6 +15,7 @@ from .._shared.values import CannotStore, ValueWriter, read_values
 from ..stores._calls import KEPT_PHASES, CallRow
 from .call_client import CallClient
 from .call_format import decode_arguments
+from .rules import StoredCall, runs_before
 
 
 class KeptCall(NamedTuple):
@@ -24,6 +25,8 @@ class KeptCall(NamedTuple):
     kwargs: dict[str, Any]
     result: Any
     last_run: FinishedRun | None
+    function: str | None = None
+    earlier_runs: tuple[FinishedRun, ...] = ()
 
 
 def encode_result(result: object, on_fault: Callable[[str], None]) -> str:
@@ -37,10 +40,15 @@ def encode_result(result: object, on_fault: Callable[[str], None]) -> str:
     return "null"
 
 
-def encode_kept(row: CallRow, last_run: FinishedRun | None, result: str = "null") -> str:
+def encode_kept(
+    row: CallRow, call: StoredCall | None, last_run: FinishedRun | None, result: str = "null"
+) -> str:
     """Write the state of a kept call, which takes over the row's arguments."""
-    run = to_json(last_run and run_to_json(last_run))
-    return f'{{"last_run":{run},"args":{row.args},"result":{result}}}'
+    fields: dict[str, object] = {"last_run": last_run and run_to_json(last_run)}
+    if call and call.function:
+        earlier = list(map(run_to_json, runs_before(call, last_run)))
+        fields |= {"function": call.function, "earlier_runs": earlier}
+    return f'{to_json(fields)[:-1]},"args":{row.args},"result":{result}}}'
 
 
 def decode_kept(row: CallRow) -> KeptCall:
@@ -48,7 +56,9 @@ def decode_kept(row: CallRow) -> KeptCall:
     fields = json.loads(row.state)
     args, kwargs = decode_arguments(row._replace(args=to_json(fields["args"])))
     run = fields["last_run"] and run_from_json(fields["last_run"])
-    return KeptCall(args, kwargs, read_values(to_json(fields["result"])), run)
+    result, function = read_values(to_json(fields["result"])), fields.get("function")
+    earlier = tuple(map(run_from_json, fields.get("earlier_runs", ())))
+    return KeptCall(args, kwargs, result, run, function and str(function), earlier)
 
 
 class KeptCallPruner:

@@ -193,6 +193,8 @@ class TaskLedger:
 
     def may_retry(self) -> bool:
         assert self._running is not None
+        if not self._thread.makes_retries():
+            return False
         ours = self._running.lease.row
         with suppress(StoreUnavailable):
             row = self._call_client.get(self._task, ours.key)
@@ -325,6 +327,8 @@ class TaskLedger:
             claimed_at=lease.row.started,
             call_run_id=claimed.run_id,
             is_suspect=state.deaths >= SUSPECT_AFTER,
+            function=claimed.call.function,
+            config=claimed.config,
         )
         self._running = _Running(claim, claimed, lease)
         if state.excused and not claim.is_suspect:
@@ -356,7 +360,7 @@ class TaskLedger:
                 self._task.name, put_off.obstacle, bool(put_off.failure)
             )
             details = (put_off.why, put_off.failure, is_summed_up, put_off.skipped_tick)
-            events.append(CallNotRun(lease.row.key, *details))
+            events.append(CallNotRun(lease.row.key, *details, put_off.function))
         if put_off.failure:
             after = Next(0, 0, None, failed=put_off.finish.phase == FAILED)
             events += self._services.record(self._task, put_off.failure, after, now)
@@ -365,12 +369,11 @@ class TaskLedger:
             self._histories.save_soon(self._task.history)
         return tuple(events)
 
-    def _failed_run(self, key: str, tick: Micros, why: str) -> FinishedRun:
-        now = self._store_clock.estimate()
+    def _failed_run(self, claimed: ClaimedCall, why: str) -> FinishedRun:
+        call, now = claimed.call, self._store_clock.estimate()
         number = self._task.history.start_run(now, is_first_attempt=True)
-        return FinishedRun(
-            number, tick, now, 0, Outcome.FAILURE, why, self._services.process, key=key
-        )
+        run = FinishedRun(number, claimed.turn.tick, now, 0, Outcome.FAILURE, why)
+        return run._replace(process=self._services.process, key=call.key, function=call.function)
 
     def _give_back(self) -> None:
         if lease := self._taken:

@@ -131,6 +131,13 @@ class Warnings:
             "left. Delete it from the code."
         )
 
+    def no_process_runs_it(self) -> None:
+        """Warn of calls that are stored, and will wait."""
+        self._emit(
+            "no live process runs it, so its calls wait. Call katalyst_threads.django.start() in "
+            "wsgi.py, or run `manage.py scheduler run`."
+        )
+
     def _emit(self, text: str) -> None:
         self._log.emit("WARNING", 'Task "{job}": {}', text, job=self._job.name)
 

@@ -16,6 +16,8 @@ FAILED_CALLS_STAY = 30 * 24 * HOUR
 
 MISFIT_INTERVAL, MISFIT_PATIENCE = MINUTE, HOUR
 
+_MOST_TRACEBACKS = 10
+
 
 @attrs.define
 class CallState:
@@ -46,6 +48,8 @@ class CallState:
     first_tick: Micros = 0
     """The tick that a repeating call's unfinished run had, before it was moved or revived."""
     last_run: FinishedRun | None = None
+    earlier_runs: tuple[FinishedRun, ...] = ()
+    """The attempts before `last_run`. Only a call that names its function keeps them."""
     unknown: dict[str, Any] = attrs.Factory(dict)
     """Stored fields that a later release wrote."""
 
@@ -65,6 +69,8 @@ class StoredCall:
     """Why this process cannot follow the call's schedule. `repetition` is then `None`."""
     kwargs: dict[str, Any] = attrs.Factory(dict)
     headers: dict[str, Any] = attrs.Factory(dict)
+    function: str | None = None
+    """The dotted path of its function, if its task runs many."""
 
 
 class Turn(NamedTuple):
@@ -190,6 +196,15 @@ def move_on(call: StoredCall, turn: Turn, run: FinishedRun | None) -> Next:
     """Move a repeating call on to its next tick."""
     tick = _regular_tick(call, turn) if turn.is_extra else tick_after(call, turn.tick)
     return Next(tick, tick, CallState(last_run=run, unknown=call.state.unknown))
+
+
+def runs_before(call: StoredCall, last_run: FinishedRun | None) -> tuple[FinishedRun, ...]:
+    """Return a call's `earlier_runs` once this is its last. The oldest lose their tracebacks."""
+    runs, previous = call.state.earlier_runs, call.state.last_run
+    if not (call.function and previous) or previous is last_run:
+        return runs
+    old = (each._replace(traceback=None) for each in runs[: 2 - _MOST_TRACEBACKS])
+    return (*old, *runs[2 - _MOST_TRACEBACKS :], previous)
 
 
 def tick_after(call: StoredCall, instant: Micros) -> Micros:

@@ -40,5 +40,7 @@ class TaskServices(NamedTuple):
         """Count a run, and return the events for what has become of its call."""
         task.history.add(run, given_up_at=now if after.given_up else None, has_failed=after.failed)
         self.histories.save_soon(task.history)
-        given_up = [RunGivenUp(run.scheduled, MOST_TRIES, run.key)] if after.given_up else []
+        given_up = (
+            [RunGivenUp(run.scheduled, MOST_TRIES, run.key, run.function)] if after.given_up else []
+        )
         return (*given_up, CallFailed(run)) if after.failed and not has_raised else tuple(given_up)

@@ -7,11 +7,11 @@ from operator import methodcaller
 from typing import Protocol
 
 from .._base.errors import SchedulerConfigurationError, SchedulerStateError, show
-from .._base.time import Micros, as_datetime
+from .._base.time import MINUTE, NEVER, Micros, as_datetime
 from .._engine.ledger import RunId
 from .._engine.settings import Settings
 from .._jobs.reports import Call, Progress
-from .._shared.transactions import is_uncommitted, open_transaction
+from .._shared.transactions import open_transaction, uncommitted_change
 from .._shared.transactions.django import commit_in_test
 from .._shared.transactions.transaction import AfterCommit, Transaction
 from ..stores._calls import CallRow, CallTable
@@ -48,6 +48,9 @@ class CallHost(Protocol):
 
     def check_can_run(self) -> None:
         """Raise if a call that is stored now would never run."""
+
+    def is_run_anywhere(self) -> bool:
+        """Tell whether a live process runs the task, or may."""
 
     def defers(self, key: str, write: Callable[["TaskCalls"], object]) -> bool:
         """Tell whether a change is kept for later, as it is at start-up without the store."""
@@ -88,6 +91,7 @@ class TaskCalls:
         self._keep, self._pruner = settings.keep_of(job.config), source.pruner
         self.reader = CallReader(self.task, source, self._warnings, bool(self._keep), host.progress)
         self._headers = HeaderWriter(settings, self._warnings)
+        self._next_look_for_processes: Micros = -NEVER
 
     def schedule(self, args: tuple[object, ...], options: CallOptions) -> str:
         """Do as `enqueue`, for a caller whose keywords are all options."""
@@ -116,7 +120,7 @@ class TaskCalls:
         now, table = self._now(), transaction and self._writer.table_in(transaction)
         if transaction is None:
             row = self._call_client.write_for_user(methodcaller("remove", self.task.key, key))
-        elif table and not self._bulk.holds(self.task.key, key):
+        elif table and not self._bulk.gathered_change(self.task.key, key):
             row = table.remove(self.task.key, key)
         else:
             row = self._get(key, table)
@@ -133,6 +137,15 @@ class TaskCalls:
         if self._keep:
             self._pruner.prune_after(self._keep)
         return as_call(self.job.name, row, now)
+
+    def warn_if_no_process_runs_it(self) -> None:
+        """Warn of that once. It looks at most once a minute, and not inside a transaction."""
+        now = self._call_client.clock.monotonic_us()
+        if self._is_shared and now >= self._next_look_for_processes:
+            self._next_look_for_processes = now + MINUTE
+            transaction = self._transaction(None)
+            look = self._look_for_processes
+            transaction.on_commit(look) if transaction else look()
 
     def write_now(self, change: CallChange) -> None:
         """Write a change that was kept at start-up, perhaps by the process that forked this one."""
@@ -162,7 +175,7 @@ class TaskCalls:
             self._call_client.offer(self.task, due)
 
         table = transaction and self._writer.table_in(transaction)
-        if table or not is_uncommitted(self.task.key, key):
+        if table or not uncommitted_change(self.task.key, key):
             self._check_can_move(key, self._get(key, table), due)
         if transaction is None:
             move_now()
@@ -190,6 +203,12 @@ class TaskCalls:
             call = decode_call(stored, with_args=False)
             if not rules.keeps_to(call, timing.first_due(now), now):
                 self._warnings.time_is_ignored(call.key, rules.next_tick(call))
+
+    def _look_for_processes(self) -> None:
+        with suppress(SchedulerStateError):
+            if not self._host.is_run_anywhere():
+                self._next_look_for_processes = NEVER
+                self._warnings.no_process_runs_it()
 
     def _submit(
         self, args: tuple[object, ...], kwargs: Mapping[str, object], options: CallOptions
@@ -254,7 +273,7 @@ class TaskCalls:
         return table.get(self.task.key, key) if table else self._call_client.get(self.task, key)
 
     def _written_key(self, given: object, method: str) -> str:
-        if self._bulk.holds(self.task.key, key := self.reader.key(given)):
+        if self._bulk.gathered_change(self.task.key, key := self.reader.key(given)):
             raise SchedulerStateError(
                 f"{self.what} bulk() has yet to write its change to call {show(key)}. Call "
                 f"{method} after the block."

@@ -71,7 +71,7 @@ def _table(context: Context, job: JobReport, name: str, calls: Sequence[Call], v
                 call.key,
                 tag("code.key", call.key),
                 tag(f"span.outcome.{call.state}", call.state),
-                call.schedule,
+                call.function or call.schedule,
                 tag("span", format_relative(at, context.now), title=exact) if at else None,
                 run_error(run, name, row_id(job.status), view) if run else None,
                 call_controls(job, call, view) if context.can_control else None,

@@ -13,14 +13,21 @@ except ImportError as error:
 from ._project import project_scheduler, start
 from ._urls import dashboard_urls
 
+# `TaskBackend` is public too. It is left out, as `import *` would then need Django's tasks.
 __all__ = ["dashboard_urls", "scheduler", "start"]
 
 scheduler: Scheduler
 """The project's scheduler, whose decorators declare jobs in each app's jobs.py."""
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    from ._tasks.backend import TaskBackend as TaskBackend
+else:
     # Made on first use, because settings.py may import this package before the settings exist.
-    def __getattr__(name: str) -> Scheduler:
+    def __getattr__(name):
         if name == "scheduler":
             return project_scheduler()
+        if name == "TaskBackend":
+            from ._tasks.backend import TaskBackend
+
+            return TaskBackend
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

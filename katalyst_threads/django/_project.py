@@ -1,6 +1,7 @@
 """The project's one scheduler, and when it starts."""
 
 import functools
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import django
@@ -18,6 +19,8 @@ from ..stores import DjangoStore
 from ._options import read_options
 from ._testing import RunnerDetector
 
+BACKEND = "katalyst_threads.django.TaskBackend"
+
 
 @functools.cache
 def project_scheduler() -> HostedScheduler:
@@ -26,10 +29,11 @@ def project_scheduler() -> HostedScheduler:
         "time_zone": ZoneInfo(settings.TIME_ZONE) if settings.TIME_ZONE else None
     }
     options.update(read_options())
+    given = {name: getattr(settings, name) for name in SETTINGS if hasattr(settings, name)}
     return HostedScheduler(
         (),
         options,
-        settings={name: getattr(settings, name) for name in SETTINGS if hasattr(settings, name)},
+        settings={"KATALYST_STORE": "database"} | given if _own_backends() else given,
         database=lambda alias: DjangoStore(alias or "default"),
         context=HostContext(_AsInARequest, on_idle=connections.close_all),
         is_testing=RunnerDetector().is_testing,
@@ -43,6 +47,25 @@ def import_dotted_paths() -> None:
     if hasattr(settings, "KATALYST_OPTIONS"):
         used = supervisor_of(project_scheduler()).settings
         loaded((*used.around, *used.listeners, *used.monitors, *used.propagate))
+
+
+def declare_queues() -> None:
+    """Declare the queues of Django's own tasks, if `TASKS` names our back end."""
+    for alias, params in _own_backends().items():
+        from ._tasks.packages import first_installed
+        from ._tasks.queues import queues_of
+
+        first_installed()
+        queues_of(alias, params)
+
+
+def _own_backends() -> dict[str, dict[str, Any]]:
+    backends = getattr(settings, "TASKS", None)
+    return {
+        alias: params
+        for alias, params in (backends.items() if isinstance(backends, dict) else ())
+        if isinstance(params, dict) and params.get("BACKEND") == BACKEND
+    }
 
 
 def start() -> None:

@@ -4,7 +4,7 @@ from django.apps import AppConfig
 from django.core.signals import request_started
 
 from ._discovery import import_job_modules
-from ._project import import_dotted_paths, warn_if_not_started
+from ._project import declare_queues, import_dotted_paths, warn_if_not_started
 
 
 class KatalystThreadsConfig(AppConfig):
@@ -15,6 +15,7 @@ class KatalystThreadsConfig(AppConfig):
 
     def ready(self) -> None:
         """Let the project's apps declare their jobs."""
+        declare_queues()
         import_job_modules()
         import_dotted_paths()
         request_started.connect(warn_if_not_started)

@@ -171,6 +171,11 @@ def rate_rows(stack):
     return rows
 
 
+def task_backend_rows(stack):
+    url = postgres(stack).url
+    return {name: [name, url] for name in ("katalyst-threads", "django-ox", "django-tasks-db")}
+
+
 OF_ARGUMENTS = {
     "bulk": bulk_rows,
     "priorities": on_each_store({"1,000 waiting": 1000, "1,000,000 waiting": 1_000_000}),
@@ -238,6 +243,7 @@ ROWS = {
     **OF_ARGUMENTS,
     **OF_KEEPING,
     "rate": rate_rows,
+    "django_tasks": task_backend_rows,
 }
 SCRIPTS = {
     "calls.py": OF_TASKS,
@@ -245,6 +251,7 @@ SCRIPTS = {
     "arguments.py": OF_ARGUMENTS,
     "keeping.py": OF_KEEPING,
     "rates.py": ["rate"],
+    "task_backends.py": ["django_tasks"],
 }
 
 

@@ -25,7 +25,9 @@ def pages_with(test):
 
 
 def program(page):
-    return "\n\n".join(block for block in blocks(page, "python") if not EXCERPT.match(block))
+    return "\n\n".join(
+        block for block in blocks(page, "python") if not block.startswith(("# docs/", "# In "))
+    )
 
 
 @pages_with(program)

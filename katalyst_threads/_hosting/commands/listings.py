@@ -13,6 +13,7 @@ from ..._scheduler.scheduler import Scheduler, supervisor_of
 from ..._scheduler.steering import find_workers
 from ..._scheduler.task_access import calls_of
 from ..._status.job_report import JobReport
+from ..._tasks.declaration import is_task
 from ..formatting import (
     as_json,
     format_datetime,
@@ -83,12 +84,13 @@ def calls(scheduler: Scheduler, name: str, *, failed: bool, json_wanted: bool) -
     if json_wanted:
         return json.dumps([as_json(call) for call in found], indent=2)
     zone = worker.job.config.time_zone or supervisor.settings.zone
-    rows = [["KEY", "STATE", "SCHEDULE", "NEXT RUN", "LAST RUN"]]
+    names_functions = is_task(worker.job) and worker.job.config_of is not None
+    rows = [["KEY", "STATE", "FUNCTION" if names_functions else "SCHEDULE", "NEXT RUN", "LAST RUN"]]
     for call in found:
         upcoming = format_datetime(call.next_run_at, zone) if call.next_run_at else "-"
         run, key = call.last_run, call.key if call.key.isprintable() else repr(call.key)
         last = ": ".join(filter(None, (run.outcome, run.error))) if run else "-"
-        rows.append([key, call.state, call.schedule, upcoming, last])
+        rows.append([key, call.state, call.function or call.schedule, upcoming, last])
     if rows[1:]:
         return "\n".join(printable_table(rows))
     why = "" if supervisor.settings.store else _NO_STORE
@@ -123,7 +125,10 @@ def _history_lines(job: JobReport, runs: Sequence[RunRecord]) -> list[str]:
     rows = [["RUN", "STARTED", "DURATION", "OUTCOME", "PROCESS", *["KEY"] * job.is_task, "ERROR"]]
     for run in runs:
         started, took = format_datetime(run.started_at, job.zone), format_timedelta(run.duration)
-        key, process = [run.key or "-"] * job.is_task, run.process or "-"
+        key, process = (
+            [" ".join(filter(None, (run.key, run.function))) or "-"] * job.is_task,
+            run.process or "-",
+        )
         rows.append([str(run.count), started, took, run.outcome, process, *key, run.error or ""])
     heading, *lines = printable_table(rows)
     result = [heading]

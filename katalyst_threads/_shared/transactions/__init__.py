@@ -5,6 +5,7 @@ Neither is imported here: if the app has not imported one, it has no transaction
 
 import threading
 from collections.abc import Hashable
+from typing import Any
 
 from ..._base.errors import SchedulerConfigurationError, show
 from ...stores._app.django import DjangoDatabase
@@ -18,14 +19,14 @@ def open_scopes() -> set[Hashable]:
     return django.open_scopes() | sqlalchemy.open_scopes()
 
 
-def is_uncommitted(task_key: str, key: str) -> bool:
-    """Tell whether this thread has changed a call in a transaction that is still open."""
-    return any(
-        isinstance(each, AfterCommit)
-        and (each.thread_id, each.is_done) == (threading.get_ident(), False)
-        and each.holds(task_key, key)
-        for each in (*django.commit_callbacks(), *sqlalchemy.commit_callbacks())
-    )
+def uncommitted_change(task_key: str, key: str) -> Any:
+    """Return this thread's last change to a call in a transaction that is still open, if any."""
+    for each in reversed((*django.commit_callbacks(), *sqlalchemy.commit_callbacks())):
+        if not isinstance(each, AfterCommit) or each.is_done:
+            continue
+        if each.thread_id == threading.get_ident() and (task_key, key) in each.changes:
+            return each.changes[task_key, key]
+    return None
 
 
 def open_transaction(session: object, store: Backend, what: str) -> Transaction | None:

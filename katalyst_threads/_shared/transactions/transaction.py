@@ -1,8 +1,8 @@
 """A transaction of the app's, whatever its framework."""
 
 import threading
-from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 from ...stores._sql.session import Rows
 
@@ -52,10 +52,10 @@ class AfterCommit:
     """
 
     def __init__(
-        self, action: Callback, holds: Callable[[str, str], bool] = lambda *_: False
+        self, action: Callback, changes: Mapping[tuple[str, str], Any] | None = None
     ) -> None:
-        self.holds = holds
-        """Tells whether a call, given by its task's key and its own, is one of them."""
+        self.changes = changes or {}
+        """The last change to each of those calls, by its task's key and its own."""
         self.thread_id = threading.get_ident()
         self.is_done = False
         self._action = action

@@ -1,0 +1,3 @@
+from contextvars import ContextVar
+
+tenant = ContextVar("tenant", default=None)
