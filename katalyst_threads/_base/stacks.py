@@ -11,7 +11,10 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-_LIBRARY_PATHS = (threading.__file__, str(Path(__file__).parents[1] / "_"))
+_LIBRARY_PATHS = (
+    threading.__file__,
+    *(str(Path(__file__).parents[1] / e) for e in ("_", "testing")),
+)
 _MOST_FRAMES = 40
 
 

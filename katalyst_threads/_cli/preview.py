@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import NamedTuple, cast
 
-from .._base.errors import SchedulerConfigurationError, SchedulerValidationError, show
+from .._base.errors import SchedulerConfigurationError, SchedulerValidationError
 from .._base.time import SECOND, format_duration, micros
 from .._base.zones import (
     DAY,
@@ -23,7 +23,7 @@ from .._cron.advice import weekday_warning
 from .._cron.dialects import Dialect
 from .._cron.expression import CronExpression, pattern_of
 from .._cron.pattern import Pattern
-from .._hosting.formatting import table
+from .._hosting.formatting import parse_time, table
 
 MAX_COUNT = 10_000
 
@@ -96,18 +96,8 @@ def preview(text: str, dialect: str, zone_name: str | None, after: str | None, c
 
 def _parse_after(after: str | None, zone: Zone) -> int:
     """Convert `--after` to an instant. A time without an offset is local time in `zone`."""
-    try:
-        moment = (
-            datetime.now(UTC) if after is None else datetime.fromisoformat(after.strip().upper())
-        )
-        if 1900 <= moment.year <= 9000:
-            return (micros(moment) if moment.tzinfo else locate(moment, zone)) // SECOND
-    except ValueError:
-        pass
-    raise SchedulerConfigurationError(
-        f"--after {show(after)} is no ISO date or time in the years 1900 to 9000. Write 2027-03-26 "
-        "or 2027-03-26T14:30."
-    )
+    moment = datetime.now(UTC) if after is None else parse_time(after, "--after")
+    return (micros(moment) if moment.tzinfo else locate(moment, zone)) // SECOND
 
 
 def _transitions(pattern: Pattern, zone: Zone, start: int, end: int) -> Iterator[_Transition]:

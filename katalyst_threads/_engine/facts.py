@@ -6,6 +6,7 @@ import attrs
 
 from .._base.time import Micros
 from .._base.zones import Zone
+from .._cron.expression import CronExpression
 from .._jobs.options import ConcurrencyLimit, ScheduleConfig
 from .._jobs.reports import Progress
 from .._rules.failures import Failures
@@ -39,7 +40,8 @@ class JobFacts:
     """Whether any live process runs the job, as far as can be told."""
 
     schedule: str = ""
-    schedule_in_words: str | None = None
+    period: Micros | None = None
+    expression: CronExpression | None = None
     now: Micros = 0
     """The time on the clock that the job follows."""
     tally: Tally = attrs.Factory(Tally)
@@ -65,6 +67,8 @@ class JobFacts:
     """How long its next tick has been due."""
     missed_at: Micros | None = None
     """When its latest tick was due, on the wall clock, if it was missed and will not be run."""
+    last_missed_at: Micros | None = None
+    """The same for the latest tick that was missed, however long ago."""
     will_repeat: bool = False
     """Whether a run that was interrupted is going to start again."""
     given_up_tick: Micros | None = None
@@ -77,6 +81,8 @@ class JobFacts:
     max_backlog: Micros | None = None
     retried_attempts: int = 0
     retrying: FinishedRun | None = None
+    retry_at: Micros | None = None
+    """When the next attempt is due, while one is waited for. That may be after `RetryLater`."""
     failing_for: Micros = 0
     """How long attempts have failed with no success, if one is being retried."""
     streak_is_over: bool = False
@@ -116,11 +122,16 @@ class JobFacts:
 
 
 def facts_of(
-    worker: Worker, runs_in: Sequence[str] = (), replaced: Sequence[Worker] = ()
+    worker: Worker,
+    runs_in: Sequence[str] = (),
+    replaced: Sequence[Worker] = (),
+    *,
+    as_elsewhere: bool = False,
 ) -> JobFacts:
     """Gather a job's facts without I/O.
 
-    The run in flight may belong to an earlier job of the same name, which is in `replaced`.
+    The run in flight may belong to an earlier job of the same name, which is in `replaced`. With
+    `as_elsewhere`, the job is seen as by a process that neither runs it nor has ended it.
     """
     config, settings = worker.job.config, worker.context.settings
     facts = JobFacts(
@@ -139,6 +150,9 @@ def facts_of(
         is_run=(worker.active and not worker.is_pending) or (worker.is_shared and bool(runs_in)),
         runs_in=runs_in,
     )
+    if as_elsewhere:
+        facts.ended = facts.cancelled = facts.cancelled_by_user = False
+        facts.ended_by, facts.is_pending = None, True
     for other in replaced:
         if run := other.run_in_flight():
             facts.run_here = run

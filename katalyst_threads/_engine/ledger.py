@@ -99,6 +99,8 @@ class Claim(NamedTuple):
     """The start that a store holds for the lease, by which others would record the run as lost."""
     call_run_id: str = ""
     """For a call, the id of its `Work`."""
+    stands_for_tick: bool = False
+    """Whether it is a manual run that does the work of the tick at `scheduled`."""
     function: str | None = None
     """The function that the call names, if its task runs many."""
     config: ScheduleConfig | None = None
@@ -109,7 +111,7 @@ class Claim(NamedTuple):
         """What the run's checkpoint belongs to."""
         if self.key is not None:
             return Work(self.call_run_id, self.key)
-        if self.tick is None:
+        if self.tick is None and not self.stands_for_tick:
             return Work(f"run-{self.number}-{self.scheduled}")
         return work_of_tick(self.scheduled)
 

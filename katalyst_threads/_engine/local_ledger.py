@@ -98,6 +98,14 @@ class LocalLedger:
     def paused(self) -> bool:
         return self._record.tally.paused
 
+    @property
+    def has_fallen_short(self) -> bool:
+        """Whether its last run did not succeed, or its latest tick was missed. It takes no lock."""
+        record = self._record
+        missed, last_runs = record.supplement.missed_tick, record.tally.history[-1:]
+        is_missed = missed is not None and missed == record.last_tick
+        return is_missed or any(run.outcome is not SUCCESS for run in last_runs)
+
     def hand_over(self) -> "tuple[threading.Lock, Record, Failures]":
         """Return the lock, record and failures for a job that replaces this one.
 

@@ -27,6 +27,8 @@ class RunRequest:
 
     wanted: bool = False
     """Whether a run is requested. The worker sets it, and the loop clears it as the run begins."""
+    tick: Micros | None = None
+    """The `scheduled_at` for that run, which then goes on from that tick's checkpoint."""
 
 
 class RunInFlight(NamedTuple):
@@ -167,6 +169,8 @@ class JobLoop:
             for event in decision.events:
                 runtime.events.emit(job, event)
             if isinstance(decision, Claim):
+                if decision.tick is None and (tick := self.request.tick) is not None:
+                    decision = decision._replace(scheduled=tick, stands_for_tick=True)
                 Context().run(self._run, decision)  # No context variable outlives a run.
             elif not isinstance(decision, WaitUntil):
                 if may_end():

@@ -4,7 +4,7 @@ from .._base.time import Micros
 from .._rules import rules
 from .._rules.record import PendingRetry, Record
 from .._rules.schedule import Schedule
-from .._rules.triggers import Cron
+from .._rules.triggers import Cron, FixedDelay, FixedRate
 from .._rules.waits import pending_retry
 from .facts import JobFacts
 
@@ -13,7 +13,10 @@ def add_record_facts(facts: JobFacts, record: Record, schedule: Schedule) -> Non
     """Fill in what has happened to the job so far. `facts.now` must be set."""
     trigger, lease, supplement = schedule.trigger, record.lease, record.supplement
     facts.schedule, facts.tally = str(trigger), record.tally
-    facts.schedule_in_words = trigger.expression.describe() if isinstance(trigger, Cron) else None
+    if isinstance(trigger, Cron):
+        facts.expression = trigger.expression
+    elif isinstance(trigger, FixedRate | FixedDelay):
+        facts.period = trigger.period if isinstance(trigger, FixedRate) else trigger.delay
     if lease and record.is_queued:
         facts.is_queued, facts.running_for = facts.now < lease.until, None
     elif lease:
@@ -56,6 +59,7 @@ def add_next_run(
     if (pending := pending_retry(record)) and (facts.running_for is not None or facts.is_queued):
         _add_retry(facts, pending, facts.now + wall_offset)
     missed = expected.supplement.missed_tick
+    facts.last_missed_at = None if missed is None else missed + wall_offset
     if missed is not None and missed == expected.last_tick:
         # If the following tick is due, it is about to run and make up for the missed one.
         following = schedule.next_tick(expected)
@@ -70,7 +74,7 @@ def _add_retry(facts: JobFacts, pending: PendingRetry, now: Micros) -> None:
     if pending.attempt:
         facts.retrying, facts.failing_for = pending.attempt, now - since
     if facts.active and now < pending.retry_at:
-        facts.next_run_at = pending.retry_at
+        facts.next_run_at = facts.retry_at = pending.retry_at
 
 
 def _try_next_claim(

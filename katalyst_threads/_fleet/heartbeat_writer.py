@@ -27,6 +27,7 @@ from .process_format import (
     JobList,
     LongRun,
     Roster,
+    Trouble,
     heartbeat_in,
     job_list_in,
 )
@@ -34,11 +35,12 @@ from .process_format import (
 _LONGEST_WITHOUT_READING = 10 * SECOND
 
 
-class RunsInFlight(NamedTuple):
+class RunReports(NamedTuple):
     """What a heartbeat says of its process's runs."""
 
     long_runs: dict[str, LongRun]
     progress: dict[RunId, Progress]
+    trouble: list[Trouble]
 
 
 class HeartbeatWriter:
@@ -66,7 +68,7 @@ class HeartbeatWriter:
         self._heartbeat_was_missing = self._roster_was_missing = False
         self._take_new_id()
 
-    def write(self, jobs: JobList, runs: RunsInFlight) -> Collection[str]:
+    def write(self, jobs: JobList, runs: RunReports) -> Collection[str]:
         """Write the heartbeat, and return the names of the jobs whose records have been changed."""
         if attrs.evolve(jobs, revision=self._jobs.revision) != self._jobs:
             self._jobs = attrs.evolve(jobs, revision=self._jobs.revision + 1)
@@ -106,7 +108,7 @@ class HeartbeatWriter:
         self._read_at: Micros = 0
         self._written_revision: int | None = None
 
-    def _write(self, runs: RunsInFlight) -> bool | None:
+    def _write(self, runs: RunReports) -> bool | None:
         """Tell whether the heartbeat was still there, or return `None` if the store failed."""
         client, now = self._client, self._client.clock.monotonic_us()
         reads = self._must_read(now)
@@ -156,7 +158,7 @@ class HeartbeatWriter:
         is_due |= self._reads == 1 and bool(self._directory.reads(self.id))
         return is_due or was_suspended or self._has_failed or not self._is_listed
 
-    def _beat(self, heartbeat: Heartbeat, runs: RunsInFlight) -> bool:
+    def _beat(self, heartbeat: Heartbeat, runs: RunReports) -> bool:
         if self._has_heartbeat and not heartbeat.name:
             self._heartbeat_was_missing = _is_missing(self._heartbeat)  # And not just damaged.
             return False
@@ -167,7 +169,7 @@ class HeartbeatWriter:
         heartbeat.name, heartbeat.started = self._name, self._started
         heartbeat.seen, heartbeat.until = now, now + self._lifetime
         heartbeat.revision = self._jobs.revision
-        heartbeat.long_runs, heartbeat.progress = runs
+        heartbeat.long_runs, heartbeat.progress, heartbeat.trouble = runs
         heartbeat.notices, heartbeat.emptied_at = [], self._emptied_at
         return True
 

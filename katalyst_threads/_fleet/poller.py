@@ -11,8 +11,8 @@ from .._engine.worker import Worker, by_source, progress_of
 from .._shared.store_client import StoreClient
 from .cancelled_runs import RUNS_CANCELLED
 from .directory import ProcessDirectory
-from .heartbeat_writer import HeartbeatWriter, RunsInFlight
-from .process_format import ALL_JOBS, JobList, LongRun
+from .heartbeat_writer import HeartbeatWriter, RunReports
+from .process_format import ALL_JOBS, JobList, LongRun, Trouble
 
 BY_HANDLE = "its handle"
 
@@ -23,6 +23,7 @@ class Poller(HelperThread):
     """The thread that polls the store. It is no lease keeper, as it reads stacks and source files.
 
     `list_workers` returns the latest worker of each name, and all the workers that have not ended.
+    `trouble_of` returns what is wrong with those of the former that are not shared.
     """
 
     def __init__(
@@ -31,6 +32,7 @@ class Poller(HelperThread):
         directory: ProcessDirectory,
         runtime: Runtime,
         list_workers: Callable[[], tuple[list[Worker], list[Worker]]],
+        trouble_of: Callable[[list[Worker]], list[Trouble]],
     ) -> None:
         assert client.store.poll
         super().__init__("katalyst-poller", "polls the store", client.clock, client.log)
@@ -40,6 +42,7 @@ class Poller(HelperThread):
         self._client = client
         self._interval = micros(client.store.poll)
         self._list_workers = list_workers
+        self._trouble_of = trouble_of
         self._notices: set[str] = set()
         """The jobs that others have changed. They stay here until a poll gets through whole."""
 
@@ -51,7 +54,8 @@ class Poller(HelperThread):
     def _work(self) -> Micros:
         began = self._clock.monotonic_us()
         latest, live = self._list_workers()
-        runs = RunsInFlight(_long_runs(live), progress_of(e for e in live if e.is_shared))
+        progress = progress_of(each for each in live if each.is_shared)
+        runs = RunReports(_long_runs(live), progress, self._trouble_of(latest))
         self._notices.update(self.heartbeat_writer.write(job_list(latest), runs))
         if not self._client.pool.outage and self._pass_on_cancellations():
             self._poll_sources([worker for worker in live if worker.runs_here])

@@ -33,6 +33,13 @@ class Roster:
         return attrs.evolve(self, ids=self.ids.copy())
 
 
+class Trouble(NamedTuple):
+    """A problem or a warning."""
+
+    is_problem: bool
+    text: str
+
+
 class LongRun(NamedTuple):
     """A run that is past its time limit, or has taken a minute."""
 
@@ -59,6 +66,8 @@ class Heartbeat:
     emptied_at: Micros = 0
     """When the process last found that the store had been emptied, if it has."""
     progress: dict[RunId, Progress] = attrs.Factory(dict)
+    trouble: list[Trouble] = attrs.Factory(list)
+    """The problems and warnings of the jobs that the process does not share."""
     unknown: dict[str, Any] = attrs.Factory(dict)
 
     def copy(self) -> Self:
@@ -105,7 +114,7 @@ def _fields_if_set(value: Heartbeat | JobList) -> dict[str, Any]:
     return {
         name: each
         for name, each in fields_of(value).items()
-        if each or name not in ("emptied_at", "progress", "schedules")
+        if each or name not in ("emptied_at", "progress", "schedules", "trouble")
     }
 
 
@@ -129,8 +138,19 @@ def _heartbeat_from(fields: dict[str, Any]) -> Heartbeat:
     notices, emptied_at = _texts(fields, "notices"), take(fields, "emptied_at", int, 0)
     as_datetime(emptied_at)
     progress = {RunId(*each[:3]): Progress(*each[3:6]) for each in fields.pop("progress", ())}
+    trouble = [Trouble(bool(each[0]), str(each[1])) for each in fields.pop("trouble", ())]
     return Heartbeat(
-        name, started, seen, until, revision, long_runs, notices, emptied_at, progress, fields
+        name,
+        started,
+        seen,
+        until,
+        revision,
+        long_runs,
+        notices,
+        emptied_at,
+        progress,
+        trouble,
+        fields,
     )
 
 

@@ -1,12 +1,15 @@
 """Status as people and programs read it: what the page, the JSON and the commands share."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 
 import attrs
 
+from .._base.errors import SchedulerConfigurationError, show
 from .._base.time import format_approximate, micros
 from .._base.zones import Zone
+from .._cron.expression import CronExpression
 from .._jobs.reports import Call, JobStatus, ProcessStatus, RunRecord
 
 
@@ -18,6 +21,8 @@ def as_json(status: JobStatus | Call | RunRecord | ProcessStatus) -> dict[str, o
             return value.isoformat()
         if isinstance(value, timedelta):
             return value.total_seconds()
+        if isinstance(value, CronExpression):
+            return value.text
         return sorted(value) if isinstance(value, frozenset) else value
 
     return attrs.asdict(status, filter=lambda field, _: bool(field.repr), value_serializer=plain)
@@ -26,6 +31,12 @@ def as_json(status: JobStatus | Call | RunRecord | ProcessStatus) -> dict[str, o
 def format_datetime(moment: datetime, zone: Zone) -> str:
     """Write an instant as the zone's clock shows it."""
     return moment.astimezone(zone).strftime("%a %Y-%m-%d %H:%M:%S %Z")
+
+
+def describe_tick(run: RunRecord, zone: Zone) -> str:
+    """Say which tick a job's run was for, and whether it was manual."""
+    tick = format_datetime(run.scheduled_at, zone)
+    return f"{tick} (manual)" if run.manual else tick
 
 
 def format_timedelta(duration: timedelta) -> str:
@@ -61,3 +72,15 @@ def printable(text: str) -> str:
 def printable_table(rows: Sequence[Sequence[str]]) -> list[str]:
     """Align cells that may hold users' text, with one line for each row."""
     return table([[printable(cell) for cell in row] for row in rows])
+
+
+def parse_time(text: str, what: str) -> datetime:
+    """Read a date or a time as a person has typed it. Without an offset it is naive."""
+    with suppress(ValueError):
+        moment = datetime.fromisoformat(" ".join(text.upper().split()).replace(" UTC", "Z"))
+        if 1900 <= moment.year <= 9000:
+            return moment
+    raise SchedulerConfigurationError(
+        f"{what} {show(text)} is no ISO date or time in the years 1900 to 9000. Write 2027-03-26 "
+        "or 2027-03-26T14:30."
+    )

@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeAlias
 import attrs
 
 from .._base.time import as_datetime, as_timedelta
+from .._cron.expression import CronExpression
 from .._rules.record import FinishedRun, Outcome
 
 CallStateName: TypeAlias = Literal["waiting", "running", "failed", "succeeded", "cancelled"]
@@ -122,6 +123,8 @@ class JobStatus:
         backlog: How long a task's oldest due call has waited, or zero. `None` for a job.
         first_failure: The first failure or timeout since the last success, with its traceback.
         progress: What a job's run in flight last reported. A task's is in each `Call`.
+        period: The period of a `fixed_rate` job, or the delay of a `fixed_delay` one.
+        expression: The expression of a cron job.
     """
 
     name: str
@@ -150,6 +153,8 @@ class JobStatus:
     backlog: timedelta | None = attrs.field(default=None, eq=False)
     first_failure: RunRecord | None = attrs.field(default=None, eq=False)
     progress: Progress | None = attrs.field(default=None, eq=False)
+    period: timedelta | None = attrs.field(default=None, eq=False)
+    expression: CronExpression | None = attrs.field(default=None, eq=False)
 
 
 @attrs.frozen

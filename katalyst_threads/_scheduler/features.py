@@ -129,8 +129,9 @@ class Features(Runtime):
         client.has_heartbeat = client.store.poll is not None if has_heartbeat else None
         if client.has_heartbeat:
             from .._fleet.poller import Poller
+            from .._status.own_jobs import trouble_of
 
-            self.poller = Poller(client, self.directory, self, list_workers)
+            self.poller = Poller(client, self.directory, self, list_workers, trouble_of)
             helpers.append(self.poller)
         return helpers
 

@@ -6,22 +6,29 @@ from contextlib import nullcontext
 from .._base.errors import SchedulerStateError
 from .._base.time import as_datetime
 from .._engine.facts import facts_of
-from .._engine.worker import by_source
+from .._engine.worker import Worker, by_source
 from .._fleet.directory import LiveProcess
 from .._fleet.poller import job_list
 from .._fleet.process_format import Heartbeat
 from .._shared.connection_pool import StoreUnavailable
-from .._status.job_report import Report, job_report
+from .._status.job_report import JobReport, job_report
 from .._status.orphans import Orphan, Orphans
 from .._status.processes import fleet_warnings, process_status, whereabouts_of
-from .._tasks.declaration import is_task
+from .._status.report import Report
 from .supervisor import Supervisor
 
 
 def report_on(
-    supervisor: Supervisor, *, in_command: bool = False, only: str | None = None
+    supervisor: Supervisor,
+    *,
+    in_command: bool = False,
+    only: str | None = None,
+    own_view: bool = True,
 ) -> Report:
-    """Read the store, and report on every job or `only` one. A command will never run them."""
+    """Read the store, and report on every job or `only` one. A command will never run them.
+
+    Without `own_view`, a job that has ended here and goes on elsewhere has its status from there.
+    """
     process, stale = supervisor.process(), set[str]()
     with process.lock:
         registry, live = supervisor.registry, supervisor.registry.live.copy()
@@ -36,21 +43,35 @@ def report_on(
         warnings += (f"No history is kept. {refusal}",)
     by_job = whereabouts_of([worker.name for worker in workers], processes or ())
     starts_by_hand = not (in_command or supervisor.host.is_web_app or supervisor.started)
-    jobs = []
-    for worker in workers:
+
+    def report(worker: Worker, as_elsewhere: bool) -> JobReport:
         replaced = [each for each in live.get(worker.name, ()) if each is not worker]
-        facts = facts_of(worker, by_job[worker.name].runs_in, replaced)
+        facts = facts_of(worker, by_job[worker.name].runs_in, replaced, as_elsewhere=as_elsewhere)
         by_job[worker.name].add_to(facts)
         facts.is_stale = worker.name in stale or (processes is None and worker.is_shared)
         facts.may_yet_run_here = starts_by_hand and supervisor.placement.includes(worker.job)
-        jobs.append(job_report(facts, process.name, is_task(worker.job)))
+        return job_report(facts, process.name, worker)
+
+    jobs = []
+    for worker in workers:
+        has_ended_here = worker.is_shared and (worker.cancellation.by_user or worker.ended_by)
+        goes_on = bool(has_ended_here and by_job[worker.name].runs_in)
+        job = report(worker, goes_on)
+        jobs.append(
+            job._replace(status=report(worker, False).status) if goes_on and own_view else job
+        )
+    own_id = process.poller.heartbeat_writer.id if process.poller else ""
     return Report(
         as_datetime(supervisor.settings.clock.wall_us()),
+        process.name,
         tuple(_own_problems(supervisor, in_command)),
         warnings,
         tuple(jobs),
         tuple(map(process_status, processes or ())),
         processes_stale=processes is None,
+        trouble_elsewhere={
+            e.heartbeat.name: e.heartbeat.trouble for e in processes or () if e.id != own_id
+        },
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from datetime import datetime, tzinfo
 from types import EllipsisType
-from typing import TYPE_CHECKING, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Self, TypedDict, Unpack, overload
 
 from .._base.clock import REAL_CLOCK, Clock, Deadline
 from .._base.errors import SchedulerConfigurationError, SchedulerStateError, show
@@ -319,14 +319,25 @@ class Scheduler(Decorators):
         copy._copied_from = (*self._copied_from, self)
         return copy
 
-    def status(self) -> tuple[JobStatus, ...]:
-        """Describe each job, in order of registration.
+    @overload
+    def status(self) -> tuple[JobStatus, ...]: ...
+    @overload
+    def status(self, name: str) -> JobStatus: ...
+    def status(self, name: str | None = None) -> tuple[JobStatus, ...] | JobStatus:
+        """Describe each job, in order of registration, or one job.
 
         Shared jobs are read from the store. While that is unavailable, they are `stale`.
+
+        Args:
+            name: The name of the one job.
+
+        Raises:
+            JobNotFoundError: If there is no such job.
         """
         from .reporting import report_on
 
-        return tuple(job.status for job in report_on(self._supervisor).jobs)
+        found = tuple(job.status for job in report_on(self._supervisor, only=name).jobs)
+        return found if name is None else found[0]
 
     def history(
         self,

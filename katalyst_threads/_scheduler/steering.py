@@ -119,17 +119,10 @@ def steer(
     A command `needs_store`, because its own process runs no job and is about to end.
     """
     workers = find_workers(supervisor, name, tag)
-    if needs_store and not supervisor.process().store:
-        raise SchedulerStateError(
-            f"{action} cannot reach the process that runs the jobs, because there is no store. "
-            + _GIVE_IT_A_STORE
-        )
+    if needs_store:
+        check_has_store(supervisor, action)
     unshared = [each for each in workers if needs_store and not each.is_shared]
-    left_alone = [
-        f'Job "{each.name}" is not shared through the store, so {action} cannot reach it. '
-        "Use its handle, in the process that runs it."
-        for each in unshared
-    ]
+    left_alone = [_out_of_reach(each, action) for each in unshared]
     if not (workers := [each for each in workers if each not in unshared]):
         raise SchedulerStateError(" ".join(left_alone))
     if action == "run-now":
@@ -137,6 +130,29 @@ def steer(
         return [*_describe_requests(supervisor, workers), *left_alone, *warnings]
     warnings = set_paused(supervisor, workers, action == "pause", everywhere=True)
     return [*(_describe_pause(each, action) for each in workers), *left_alone, *warnings]
+
+
+def check_has_store(supervisor: Supervisor, command: str) -> None:
+    """Raise if a command has no store through which to reach other processes."""
+    if not supervisor.process().store:
+        raise SchedulerStateError(
+            f"{command} cannot reach the process that runs the jobs, because there is no store. "
+            + _GIVE_IT_A_STORE
+        )
+
+
+def check_is_shared(supervisor: Supervisor, command: str, name: str) -> None:
+    """Raise if a job is each process's own, so that a command cannot reach it."""
+    (worker,) = find_workers(supervisor, name)
+    if not worker.is_shared:
+        raise SchedulerStateError(_out_of_reach(worker, command))
+
+
+def _out_of_reach(worker: Worker, command: str) -> str:
+    return (
+        f'Job "{worker.name}" is not shared through the store, so {command} cannot reach it. '
+        "Use its handle, in the process that runs it."
+    )
 
 
 def find_workers(supervisor: Supervisor, name: str | None, tag: str | None = None) -> list[Worker]:

@@ -16,6 +16,8 @@ from .._fleet.poller import BY_HANDLE
 from .._rules.record import FinishedRun, Outcome
 from .._rules.rules import MOST_TRIES
 
+UNSERVED, NONE_STARTS = "is run by no live process", "and none has started for a minute"
+
 _FAILURES_IN_A_ROW = 3
 _LONG_BACKLOG = 15 * MINUTE
 _GIVEN_UP_SHOWS_FOR = 10 * MINUTE
@@ -30,6 +32,12 @@ def job_problems(job: JobFacts, process: str) -> Iterator[str]:
         yield f'Job "{job.config.task_name}" {problem}.'
     if _is_wanted(job) and job.problem:
         yield job.problem
+
+
+def is_unserved(job: JobFacts) -> bool:
+    """Tell whether a shared job has work to come, and no live process to do it."""
+    needs_process = job.is_shared and _is_wanted(job) and not job.has_no_run_left
+    return needs_process and not (job.is_run or job.is_stale)
 
 
 def job_warnings(job: JobFacts) -> Iterator[str]:
@@ -50,9 +58,8 @@ def _problems(job: JobFacts, here: str) -> Iterator[str]:
         yield f"is still running {format_approximate(-time_left)} past its time limit"
     if job.cancelled:
         return
-    needs_process = job.is_shared and _is_wanted(job) and not job.has_no_run_left
-    if needs_process and not (job.is_run or job.is_stale):
-        yield "is run by no live process"
+    if is_unserved(job):
+        yield UNSERVED
     if tally.consecutive_failures >= _FAILURES_IN_A_ROW and not job.streak_is_over:
         yield f"has failed {tally.consecutive_failures} times in a row"
     if (tick := _given_up_tick(job)) is not None:
@@ -60,7 +67,7 @@ def _problems(job: JobFacts, here: str) -> Iterator[str]:
     elif tally.history and tally.history[-1].outcome is Outcome.LOST and not job.will_repeat:
         yield "lost its last run"
     if late := job.stalled_calls:
-        yield f"has calls {format_approximate(late)} overdue, and none has started for a minute"
+        yield f"has calls {format_approximate(late)} overdue, {NONE_STARTS}"
     if job.max_backlog is not None and (job.backlog or 0) > job.max_backlog:
         yield f"{_about_backlog(job)}, past its max_backlog of {format_duration(job.max_backlog)}"
     # A time limit says how long a run may take, so only a run without one makes its job overdue.

@@ -3,12 +3,14 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from .._base.time import as_datetime, as_datetime_if_possible, as_timedelta
+from .._base.time import Micros, as_datetime, as_datetime_if_possible, as_timedelta
 from .._base.zones import Zone
 from .._engine.facts import JobFacts
-from .._jobs.options import ConcurrencyLimit
-from .._jobs.reports import Health, JobState, JobStatus, ProcessStatus, run_record
-from .health import job_problems, job_warnings
+from .._engine.worker import Worker
+from .._jobs.options import ConcurrencyLimit, ScheduleConfig
+from .._jobs.reports import JobState, JobStatus, run_record
+from .._tasks.declaration import is_task
+from .health import is_unserved, job_problems, job_warnings
 
 
 class JobReport(NamedTuple):
@@ -33,31 +35,21 @@ class JobReport(NamedTuple):
     """Each process in which it was cancelled or ended, and by what."""
     run_requested: bool
     limit: ConcurrencyLimit | None
-    schedule_in_words: str | None
-    """A cron job's expression, as an English sentence."""
-
-
-class Report(NamedTuple):
-    """A whole scheduler at one moment."""
-
-    now: datetime
-    own_problems: tuple[str, ...]
-    """The problems that belong to no one job."""
-    own_warnings: tuple[str, ...]
-    jobs: tuple[JobReport, ...]
-    processes: tuple[ProcessStatus, ...]
-    processes_stale: bool
-    """Whether the processes could not be read. Then none is listed."""
+    config: ScheduleConfig
+    is_unserved: bool
+    """Whether it needs a process, and no live one runs it."""
+    keeps_history: bool
+    retry_at: datetime | None
+    """When its next attempt is due, while one is waited for."""
+    last_missed_at: datetime | None
 
     @property
-    def health(self) -> Health:
-        """The scheduler's own problems and warnings, then its jobs'."""
-        problems = (*self.own_problems, *(each for job in self.jobs for each in job.problems))
-        warnings = (*self.own_warnings, *(each for job in self.jobs for each in job.warnings))
-        return Health(problems, warnings)
+    def schedule_in_words(self) -> str | None:
+        """A cron job's expression, as an English sentence."""
+        return self.status.expression.describe() if self.status.expression else None
 
 
-def job_report(job: JobFacts, process: str, is_task: bool) -> JobReport:
+def job_report(job: JobFacts, process: str, worker: Worker) -> JobReport:
     """Report on a job, as seen from the process with that name."""
     return JobReport(
         _status(job),
@@ -66,7 +58,7 @@ def job_report(job: JobFacts, process: str, is_task: bool) -> JobReport:
         job.zone,
         thread_id=job.run_here.thread_id if job.run_here and not job.is_queued else None,
         blocked_by=job.problem or job.outage,
-        is_task=is_task,
+        is_task=is_task(worker.job),
         is_shared=job.is_shared,
         is_paused=bool(job.tally.paused),
         stack=job.stack_elsewhere,
@@ -74,7 +66,11 @@ def job_report(job: JobFacts, process: str, is_task: bool) -> JobReport:
         ended_in=tuple(job.ended_in),
         run_requested=job.run_requested,
         limit=job.limit,
-        schedule_in_words=job.schedule_in_words,
+        config=job.config,
+        is_unserved=is_unserved(job),
+        keeps_history=bool(worker.context.keep),
+        retry_at=_as_datetime(job.retry_at),
+        last_missed_at=_as_datetime(job.last_missed_at),
     )
 
 
@@ -87,7 +83,7 @@ def _status(job: JobFacts) -> JobStatus:
         schedule=job.schedule,
         tags=job.config.tags,
         state=_state(job),
-        next_run_at=None if job.next_run_at is None else as_datetime_if_possible(job.next_run_at),
+        next_run_at=_as_datetime(job.next_run_at),
         running_for=None if running_for is None else as_timedelta(running_for),
         runs=tally.runs,
         successes=tally.successes,
@@ -109,7 +105,13 @@ def _status(job: JobFacts) -> JobStatus:
         backlog=None if job.backlog is None else as_timedelta(job.backlog),
         first_failure=failure and run_record(name, failure),
         progress=job.progress,
+        period=None if job.period is None else as_timedelta(job.period),
+        expression=job.expression,
     )
+
+
+def _as_datetime(instant: Micros | None) -> datetime | None:
+    return None if instant is None else as_datetime_if_possible(instant)
 
 
 def _state(job: JobFacts) -> JobState:

@@ -84,6 +84,12 @@ class CallReader:
         row = self._call_client.get(self._task, self.key(given))
         return self._as_call(row, self._now(), self._read_progress)
 
+    def tasks_with(self, given: object, tasks: list[str]) -> set[str]:
+        """Return those of any tasks that have a call with this key, in one request."""
+        store, key = self._call_client.client.store, self.key(given)
+        rows = self._call_client.peek([(key_in(store, task), key) for task in tasks])
+        return {task for task, row in zip(tasks, rows, strict=True) if row}
+
     def as_seen_here(self, task: str, key: str) -> FoundCall | None:
         """Look up a call of any task, even if this thread's transaction or `bulk()` holds it."""
         store = self._call_client.client.store

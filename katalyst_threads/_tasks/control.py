@@ -154,12 +154,12 @@ class TaskSource:
         ]
         rows = self.call_client.peek([(control.task.key, key) for control, key in calls])
         attempts = {
-            control: attempt
+            control: (attempt, row.wake if row.is_waiting else None)
             for (control, _), row in zip(calls, rows, strict=True)
             if row and (attempt := failed_attempt(row))
         }
         for control in controls:
-            control.retrying = attempts.get(control)
+            control.retrying, control.retry_at = attempts.get(control, (None, None))
 
 
 class TaskControl:
@@ -177,6 +177,7 @@ class TaskControl:
         self.counts_by_phase: tuple[int, ...] = (0, 0, 0)
         self.claimed: list[CallRow] = []
         self.retrying: FinishedRun | None = None
+        self.retry_at: Micros | None = None
         self._job = job
         self._services = services
         self._call_client = services.call_client
@@ -226,6 +227,7 @@ class TaskControl:
             since, first = record.retrying_since, facts.failures.first_failure
             since = min(since, first.started + first.duration) if first else since
             facts.retrying, facts.failing_for = self.retrying, facts.now - since
+            facts.retry_at = self.retry_at
         if last := next((run for run in reversed(record.tally.history) if run.failed), None):
             # A repeating call that fails goes on, and leaves no failed call to be dealt with.
             is_dealt_with = not facts.failed_calls and last.started <= record.call_failed_at
@@ -252,7 +254,8 @@ class TaskControl:
         else:
             facts.is_queued = is_queued
         facts.waiting_calls = self.counts_by_phase[WAITING] + sum(
-            not row.started for row in claimed
+            not row.started or row.wake <= now
+            for row in claimed  # Or its process has died.
         )
         facts.backlog, facts.max_backlog = max(now - next_due, 0), self._job.max_backlog
         facts.failed_calls = self.counts_by_phase[FAILED]

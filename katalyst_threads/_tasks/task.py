@@ -336,6 +336,32 @@ class Task(Generic[P, R]):
         """
         self._calls().run_now(key)
 
+    def retry_failed(self, *, error: str | None = None) -> int:
+        """Run the failed calls again, each with all its attempts. It joins no transaction.
+
+        Args:
+            error: Only those whose error contains this text, in any letter case.
+
+        Returns:
+            How many are now due.
+
+        Example:
+            >>> charge.retry_failed(error="ConnectionError")
+        """
+        (calls := self._calls()).check_can_run()
+        return calls.failed.clear(error, retry=True)
+
+    def remove_failed(self, *, error: str | None = None) -> int:
+        """Remove the failed calls. It joins no transaction.
+
+        Args:
+            error: Only those whose error contains this text, in any letter case.
+
+        Returns:
+            How many were removed.
+        """
+        return self._calls().failed.clear(error, retry=False)
+
     def get(self, key: Key) -> Call | None:
         """Look up a call, or return `None`.
 

@@ -33,6 +33,7 @@ from .call_writer import CallChange, first_due
 from .cancelling import cancel_call
 from .control import TaskSource
 from .declaration import TaskJob
+from .failed_calls import FailedCalls
 from .headers import HeaderWriter
 from .mistakes import Warnings, advice_on_misfit
 
@@ -90,6 +91,7 @@ class TaskCalls:
         self._warnings = Warnings(job, settings.log)
         self._keep, self._pruner = settings.keep_of(job.config), source.pruner
         self.reader = CallReader(self.task, source, self._warnings, bool(self._keep), host.progress)
+        self.failed = FailedCalls(self.task, source.call_client)
         self._headers = HeaderWriter(settings, self._warnings)
         self._next_look_for_processes: Micros = -NEVER
 

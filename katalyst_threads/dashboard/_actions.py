@@ -3,25 +3,32 @@
 from collections.abc import Mapping
 from http import HTTPStatus
 
-from .._base.errors import JobNotFoundError, SchedulerConfigurationError, SchedulerError
+from .._base.errors import (
+    JobNotFoundError,
+    SchedulerConfigurationError,
+    SchedulerError,
+    SchedulerStateError,
+)
+from .._scheduler import repair
+from .._scheduler.repair import Done
+from .._scheduler.reporting import report_on
 from .._scheduler.steering import steer
 from .._scheduler.supervisor import Supervisor
-from .._scheduler.task_access import calls_of
 
 
 def act(
     supervisor: Supervisor, form: Mapping[str, str], user: str | None
-) -> tuple[HTTPStatus, str]:
+) -> tuple[HTTPStatus, Done]:
     """Carry out one action, and say what came of it."""
     name, action, key = form.get("job", ""), form.get("action", ""), form.get("key") or None
     try:
-        status, text = HTTPStatus.OK, _carry_out(supervisor, name, action, key)
+        status, done = HTTPStatus.OK, _carry_out(supervisor, name, action, key, form)
     except JobNotFoundError as error:
-        status, text = HTTPStatus.NOT_FOUND, str(error)
+        status, done = HTTPStatus.NOT_FOUND, Done(str(error))
     except SchedulerConfigurationError as error:
-        status, text = HTTPStatus.BAD_REQUEST, str(error)
+        status, done = HTTPStatus.BAD_REQUEST, Done(str(error))
     except SchedulerError as error:
-        status, text = HTTPStatus.CONFLICT, str(error)
+        status, done = HTTPStatus.CONFLICT, Done(str(error))
     # With repr(), a line break in a field cannot pass for another line of the log.
     supervisor.log.emit(
         "INFO" if status is HTTPStatus.OK else "WARNING",
@@ -29,30 +36,38 @@ def act(
         f"user {user!r}" if user else "an unnamed user",
         action,
         "" if key is None else f", call {key!r}",
-        " ".join(text.split()),
+        " ".join(done.text.split()),
         job=name,
     )
-    return status, text
+    return status, done
 
 
-def _carry_out(supervisor: Supervisor, name: str, action: str, key: str | None) -> str:
+def _carry_out(
+    supervisor: Supervisor, name: str, action: str, key: str | None, form: Mapping[str, str]
+) -> Done:
     match action, key:
         case ("pause" | "resume" | "run-now") as verb, None if name:
-            return " ".join(steer(supervisor, verb, name=name))
+            return Done(" ".join(steer(supervisor, verb, name=name)))
+        case "cancel-run", None if name:
+            return _cancel_run(supervisor, name, form.get("runs"))
+        case (("retry-failed" | "remove-failed"), None) if name:
+            error = form.get("error") or None
+            return repair.clear_failed(supervisor, name, error, retry=action == "retry-failed")
         case "run-now", str(key):
-            calls_of(supervisor, name).run_now(key)
-            return f'Call "{key}" of task "{name}" is due now.'
+            return repair.retry_call(supervisor, name, key)
         case "unschedule", str(key):
-            return _unschedule(supervisor, name, key)
+            return repair.remove_call(supervisor, name, key)
+        case "cancel", str(key):
+            return repair.cancel(supervisor, name, key)
     raise SchedulerConfigurationError(
-        "Post a job, and the action pause, resume or run-now. For a call, post its key too, and "
-        "the action run-now or unschedule."
+        "Post a job, and the action pause, resume or run-now, or else cancel-run, retry-failed or "
+        "remove-failed. For a call, post its key too, and the action cancel, run-now or unschedule."
     )
 
 
-def _unschedule(supervisor: Supervisor, name: str, key: str) -> str:
-    call = calls_of(supervisor, name).unschedule(key, None)
-    if call is None:
-        raise JobNotFoundError(f'Task "{name}" has no call with the key "{key}".')
-    running = " Its run in flight goes on." if call.state == "running" else ""
-    return f'Call "{key}" of task "{name}" is removed.{running}'
+def _cancel_run(supervisor: Supervisor, name: str, runs_shown: str | None) -> Done:
+    """Cancel the run that the reader saw, and no later one."""
+    (job,) = report_on(supervisor, only=name).jobs
+    if runs_shown not in (None, str(job.status.runs)):
+        raise SchedulerStateError(f'That run of job "{name}" has ended, so nothing was cancelled.')
+    return repair.cancel(supervisor, name, None)

@@ -4,7 +4,7 @@ from collections import Counter
 
 from .._hosting.formatting import counted
 from .._jobs.reports import JobState
-from .._status.job_report import Report
+from .._status.report import Report
 from ._html import Html, shortened, tag
 from ._view import View, row_id
 
@@ -47,12 +47,10 @@ def health_box(report: Report) -> Html:
 
 
 def _sentences(report: Report) -> list[Html]:
-    jobs = report.jobs
     found = [
-        *(("bad", text, None) for text in report.own_problems),
-        *(("bad", text, job) for job in jobs for text in job.problems),
-        *(("doubtful", text, None) for text in report.own_warnings),
-        *(("doubtful", text, job) for job in jobs if not job.problems for text in job.warnings),
+        ("bad" if is_problem else "doubtful", text, job)
+        for is_problem, text, job in sorted(report.findings(), key=lambda e: not e.is_problem)
+        if is_problem or not (job and job.problems)
     ]
     items = []
     for tone, text, job in found[:_MOST_SENTENCES]:

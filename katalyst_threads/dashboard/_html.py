@@ -53,6 +53,11 @@ def table_row(key: str, *cells: str | None) -> Html:
     return tag("tr", *(tag("td", cell) for cell in cells), data_key=key)
 
 
+def hidden_inputs(fields: Iterable[tuple[str, str]]) -> list[Html]:
+    """Build the inputs that a form sends without showing them."""
+    return [tag("input", type="hidden", name=name, value=value) for name, value in fields]
+
+
 def section(heading: str, *children: str | None) -> Html:
     """Build a titled part of a job's details."""
     return tag("section", tag("h3", heading), *children, data_key=heading)

@@ -8,17 +8,17 @@ is no second renderer in JavaScript.
 import base64
 import hashlib
 from datetime import UTC
-from functools import partial
 from importlib.resources import files
 
 from .._hosting.formatting import format_datetime
 from .._scheduler.reporting import report_on
 from .._scheduler.supervisor import Supervisor
+from ._follow_up import follow_ups
 from ._health import health_box, verdict
 from ._html import Html, tag
 from ._listing import listing, toolbar
 from ._processes import processes
-from ._row import legend, row
+from ._row import legend
 from ._view import Context, View
 
 
@@ -30,7 +30,10 @@ def _csp_hash(text: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
 
 
-_STYLE, _SCRIPT = _read("page.css"), _read("patch.js", "page.js")
+_STYLE, _SCRIPT = (
+    _read("page.css"),
+    _read("patch.js", "position.js", "messages.js", "actions.js", "page.js"),
+)
 
 POLICY = (
     f"default-src 'none'; style-src {_csp_hash(_STYLE)}; script-src {_csp_hash(_SCRIPT)}; "
@@ -41,8 +44,8 @@ POLICY = (
 
 def status_page(supervisor: Supervisor, view: View, *, can_control: bool, is_refresh: bool) -> str:
     """Render the status page. A refresh leaves out the style and the script."""
-    report = report_on(supervisor)
-    context = Context(supervisor, report.now, can_control)
+    report = report_on(supervisor, own_view=False)
+    context = Context(supervisor, report, can_control)
     header = tag(
         "header",
         tag("h1", tag("a", "Jobs", href="./")),
@@ -54,25 +57,38 @@ def status_page(supervisor: Supervisor, view: View, *, can_control: bool, is_ref
         header,
         health_box(report),
         tag("div.toolbar", toolbar(report.jobs, view), legend()),
-        listing(report.jobs, view, partial(row, context)),
+        listing(context, view),
         processes(report, view, has_store=supervisor.process().store is not None),
+        data_store_is_down=report.processes_stale,
     )
     headline, _ = verdict(report)
     if is_refresh:
-        return _document(headline, main, style=None)
+        return _document(headline, main, follow_ups(supervisor, view), style=None)
     notices = tag(
-        "div.notices", tag("p", id="outage", role="alert"), tag("p", id="result", role="status")
+        "div.notices", tag("p", id="outage", role="alert"), tag("div", id="result", role="status")
     )
     return _document(headline, main, notices, tag("script", _SCRIPT))
 
 
-def message_page(title: str, text: str, *, tone: str, link: tuple[str, str]) -> str:
-    """Render a page that says one thing, with a link given as its label and its URL."""
+def message_page(
+    title: str,
+    text: str,
+    *,
+    tone: str,
+    link: tuple[str, str],
+    form: Html | None = None,
+    watch: str | None = None,
+) -> str:
+    """Render a page that says one thing, with a link given as its label and its URL.
+
+    The script shows its message instead, and asks about `watch` with each refresh.
+    """
     label, url = link
     box = tag(
         f"section.{tone}",
         tag("h2", title),
-        tag("p", text, id="message"),
+        tag("p", text, id="message", data_watch=watch),
+        form,
         tag("a.button", label, href=url, autofocus=True),
         id="health",
     )

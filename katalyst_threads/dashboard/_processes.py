@@ -5,7 +5,7 @@ from datetime import datetime
 
 from .._hosting.formatting import counted, format_relative
 from .._jobs.reports import ProcessStatus
-from .._status.job_report import Report
+from .._status.report import Report
 from ._html import Html, shortened, table, table_row, tag
 from ._view import View
 

@@ -15,6 +15,8 @@ class Request(NamedTuple):
     control: Callable[[], object] | None
     form: Callable[[], Mapping[str, str]]
     user: Callable[[], str | None]
+    sign_in_link: Callable[[], tuple[str, str]] = lambda: ("Go to the site", "/")
+    """Returns the label and the URL of the link for a reader who may not see the page."""
 
 
 def body_length(environ: Mapping[str, Any]) -> int | None:

@@ -11,6 +11,8 @@ from .._status.job_report import JobReport
 from ._controls import job_controls
 from ._details import details
 from ._html import Html, shortened, tag
+from ._progress import progress_bar
+from ._run_error import ended_at
 from ._view import Context, View, row_id
 
 _BAR_HEIGHTS = 8  # page.css has a class for each height, h1 to h8.
@@ -24,26 +26,29 @@ def row(context: Context, job: JobReport, view: View) -> Html:
     status, now = job.status, context.now
     summary = tag(
         "summary",
-        _state(job),
+        _state(context, job),
         _name(job),
         _next_run(job, now),
         _history_bars(status),
         _last_run(status, now),
+        progress_bar(status.progress) if status.progress else None,
         *_sentences(job),
-        _last_error(status, now),
+        _last_error(job, now),
     )
-    tone = "bad" if job.problems else "doubtful" if job.warnings else ""
+    tone, name = "bad" if job.problems else "doubtful" if job.warnings else "", row_id(status)
+    # The controls come before what opens, so that they are one Tab from the summary.
     return tag(
         f"div.job.{tone}.{'stale' * status.stale}",
-        view.fold(row_id(status), summary, lambda: details(context, job, view)),
+        tag("details", summary, id=name, open=name in view.opened),
         job_controls(job, view) if context.can_control else None,
-        data_key=row_id(status),
+        view.content_of(name, lambda: details(context, job, view)),
+        data_key=name,
     )
 
 
 def legend() -> Html:
     """Explain the bars."""
-    items = [tag("li", tag(f"i.{each}.h4"), each) for each in Outcome]
+    items = [tag("li", tag(f"i.{each}.h4"), each) for each in Outcome if each != Outcome.SKIPPED]
     return tag("ul.legend", *items, aria_label="Legend: a taller bar is a longer run")
 
 
@@ -51,17 +56,27 @@ def _cell(kind: str, main: str, subtext: str | None = None) -> Html:
     return tag(f"span.cell.{kind}", main, tag("small", subtext) if subtext else None)
 
 
-def _state(job: JobReport) -> Html:
-    status = job.status
+def _state(context: Context, job: JobReport) -> Html:
+    status, report = job.status, context.report
+    is_own = report.trouble_elsewhere and not job.is_shared
     return tag(
         "span.cell.state",
-        tag(f"span.badge.{status.state}", status.state),
+        tag(f"span.badge.{(word := _state_in_a_word(job))}", word),
         tag("span.mark.paused", "paused")
         if job.is_paused and status.state is JobState.RUNNING
         else None,
         tag("span.mark.doubtful", "stale", title="It could not be read") if status.stale else None,
         tag("small", "run requested") if job.run_requested else None,
+        tag("small", f"only in {report.process}") if is_own else None,
     )
+
+
+def _state_in_a_word(job: JobReport) -> str:
+    status = job.status
+    if status.state is JobState.RUNNING and job.retry_at and not job.is_task:
+        return "retrying" if status.retrying else JobState.WAITING
+    has_failed = any(run.outcome is not Outcome.SUCCESS for run in status.history[-1:])
+    return "failed" if status.state is JobState.COMPLETED and has_failed else status.state
 
 
 def _name(job: JobReport) -> Html:
@@ -77,16 +92,35 @@ def _name(job: JobReport) -> Html:
 def _next_run(job: JobReport, now: datetime) -> Html:
     """Say when it runs next or, since that has to wait, what it is doing now."""
     status, at = job.status, job.status.next_run_at
+    if _is_unknown(status):
+        return _cell("next", "unknown")
+    calls = _waiting_calls(status) if job.is_task else None
     if status.state is JobState.QUEUED:
-        limit = f"{job.limit.name}: {job.limit.size} at a time" if job.limit else None
-        return _cell("next.now", "waiting for a place", limit)
+        limit, rate = job.limit, job.config.rate_limit
+        if rate:
+            return _cell("next.now", f"waiting for a turn at {rate.name}", calls)
+        about = f"{limit.name}: {limit.size} at a time" if limit else None
+        return _cell("next.now", "waiting for a place", ", ".join(filter(None, (about, calls))))
+    if job.retry_at and not job.is_task:
+        when = format_relative(job.retry_at, now)
+        return _cell("next.now", f"again {when}", format_datetime(job.retry_at, job.zone))
     if status.running_for is not None:
-        where = status.process and f"in {status.process}"
-        return _cell("next.now", f"running for {format_timedelta(status.running_for)}", where)
+        about = calls if status.waiting_calls else status.process and f"in {status.process}"
+        return _cell("next.now", f"running for {format_timedelta(status.running_for)}", about)
     when = "none" if at is None else format_relative(at, now)
-    if job.is_task:
-        return _cell("next", when, counted(status.waiting_calls, "waiting call"))
-    return _cell("next", when, format_datetime(at, job.zone) if at else None)
+    return _cell("next", when, calls or (format_datetime(at, job.zone) if at else None))
+
+
+def _waiting_calls(status: JobStatus) -> str:
+    text = counted(status.waiting_calls, "waiting call")
+    if status.backlog and status.backlog >= timedelta(seconds=1):
+        return f"{text}, backlog {format_timedelta(status.backlog)}"
+    return text
+
+
+def _is_unknown(status: JobStatus) -> bool:
+    """Tell whether this process may never have read the job, so that its zeros mean nothing."""
+    return status.stale and not status.runs
 
 
 def _history_bars(status: JobStatus) -> Html:
@@ -104,16 +138,17 @@ def _history_bars(status: JobStatus) -> Html:
 
 def _last_run(status: JobStatus, now: datetime) -> Html:
     if not status.history:
-        return _cell("last", "never")
+        return _cell("last", "unknown" if _is_unknown(status) else "never")
     run = status.history[-1]
     took = tag("small", f"in {format_timedelta(run.duration)}")
     outcome = tag("span", tag(f"span.outcome.{run.outcome}", run.outcome), " ", took)
-    return _cell("last", outcome, format_relative(run.started_at, now))
+    return _cell("last", outcome, format_relative(ended_at(run), now))
 
 
 def _sentences(job: JobReport) -> list[Html]:
     """Return the problems and warnings, but not a warning that only repeats the last error."""
-    errors = [run.error.rstrip(".") for run in job.status.history[-1:] if run.error]
+    shown = (job.status.retrying,) if job.status.retrying else job.status.history[-1:]
+    errors = [run.error.rstrip(".") for run in shown if run.error]
     warnings = [text for text in job.warnings if not any(error in text for error in errors)]
     return [
         *(tag("span.sentence.bad", text) for text in job.problems),
@@ -125,12 +160,19 @@ def _sentences(job: JobReport) -> list[Html]:
     ]
 
 
-def _last_error(status: JobStatus, now: datetime) -> Html | None:
-    run = next((each for each in reversed(status.history) if each.error), None)
-    if run is None:
+def _last_error(job: JobReport, now: datetime) -> Html | None:
+    history, retrying = job.status.history, job.status.retrying
+    if not (run := retrying or next((each for each in reversed(history) if each.error), None)):
         return None
+    label = f"Last error, {format_relative(ended_at(run), now)}"
+    if retrying:
+        attempts = (
+            f" of {job.config.retry.attempts:,}" if job.config.retry and not run.function else ""
+        )
+        label = f"Attempt {run.attempt:,}{attempts} failed {format_relative(ended_at(run), now)}"
+        label += f", the next is {format_relative(job.retry_at, now)}" if job.retry_at else ""
     return tag(
-        "span.error" if run is status.history[-1] else "span.error.past",
-        tag("small", f"Last error, {format_relative(run.started_at, now)}"),
+        "span.error" if retrying or run is history[-1] else "span.error.past",
+        tag("small", label),
         tag("code", shortened(run.error or "", _LONGEST_ERROR)),
     )

@@ -1,10 +1,17 @@
 """The error of a run, as the tables of runs and of calls show it."""
 
+from datetime import datetime
+
 from .._jobs.reports import RunRecord
 from ._html import Html, element_id, shortened, tag
 from ._view import View
 
 _LONGEST_ERROR = 160
+
+
+def ended_at(run: RunRecord) -> datetime:
+    """Return when a run ended. The page counts every "ago" from there."""
+    return run.started_at + run.duration
 
 
 def run_error(run: RunRecord, table: str, row: str, view: View) -> Html | None:

@@ -1,40 +1,33 @@
-// Refreshes the page in place, and sends its forms without leaving it. The page works without this.
+// Refreshes the page in place, and says why if it cannot. The page works without this.
 const REFRESH_MS = 3000;
 const HIDDEN_REFRESH_MS = 30000; // A tab in the background still shows its title.
-const TIMEOUT_MS = 10000;
+const TIMEOUT_MS = 15000;
 const TYPING_PAUSE_MS = 150;
-const RESULT_SHOWN_MS = 10000;
 const MOST_OPEN = 50; // Each adds to the URL.
-const SIGNED_OUT = {
-  title: "Sign in again",
-  text: "Your sign-in has expired or lost its access, so this page is out of date. ",
-  link: "Sign in again",
-};
-const NO_ANSWER = {
-  title: "Out of date",
-  text: "The server does not answer, so this page is out of date. It keeps trying.",
-};
 
 const byId = (id) => document.getElementById(id);
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 let view = new URLSearchParams(location.search);
 let latestRefresh = 0;
 let refreshTimer;
-let resultTimer;
-let isPosting = false;
+let shownAt = Date.now();
 
-// Gives the response with its page. A redirect is not followed, since it leads to a sign-in.
+// Returns the response with its page, or else the error. A redirect leads to a sign-in.
 async function request(route, query, options = {}) {
   // Unlike `location.href`, this has no credentials, which fetch() would reject.
   const url = new URL(route, location.origin + location.pathname);
   url.search = query;
-  const response = await fetch(url, {
-    headers: { "X-Katalyst-Page": "1" },
-    redirect: "manual",
-    signal: AbortSignal.timeout(TIMEOUT_MS),
-    ...options,
-  });
-  return { response, page: new DOMParser().parseFromString(await response.text(), "text/html") };
+  try {
+    const response = await fetch(url, {
+      headers: { "X-Katalyst-Page": "1" },
+      redirect: "manual",
+      signal: AbortSignal.timeout(TIMEOUT_MS),
+      ...options,
+    });
+    return { response, page: new DOMParser().parseFromString(await response.text(), "text/html") };
+  } catch (error) {
+    return { error };
+  }
 }
 
 function refreshIn(delay) {
@@ -44,17 +37,35 @@ function refreshIn(delay) {
 }
 
 async function refresh() {
-  const number = latestRefresh;
-  const answer = await request("", currentQuery()).catch(() => null);
+  const number = ++latestRefresh;
+  clearTimeout(refreshTimer);
+  const answer = await request("", currentQuery());
   if (number !== latestRefresh) return;
   refreshIn(document.hidden ? HIDDEN_REFRESH_MS : REFRESH_MS);
-  if (answer?.page.getElementById("listing")) showPage(answer.page);
-  else showOutage(answer && asksForSignIn(answer.response) ? SIGNED_OUT : NO_ANSWER);
+  const main = answer.page?.getElementById("listing")?.closest("main");
+  if (!main) showOutage(causeOf(answer));
+  else if (main.hasAttribute("data-store-is-down")) showStoreOutage(answer.page);
+  else showPage(answer.page);
 }
 
 // Some sites answer 200 with their sign-in form.
-function asksForSignIn(response) {
+function isSignedOut({ response, page }) {
+  if (!response || page.querySelector("#health.bad")) return false;
   return response.ok || response.type === "opaqueredirect" || [401, 403].includes(response.status);
+}
+
+function causeOf(answer) {
+  const { error, response, page } = answer;
+  if (isSignedOut(answer)) {
+    const text = "Your sign-in has expired or lost its access.";
+    return { title: "Sign in again", text, link: "Sign in again" };
+  }
+  let text = page?.getElementById("message")?.textContent;
+  if (error?.name === "TimeoutError") {
+    text = "The server took too long to answer. It, or a database that it needs, may be frozen.";
+  }
+  text ??= error ? "The server does not answer." : `The server answers with ${response.status}.`;
+  return { title: "Out of date", text };
 }
 
 // Also puts the view in the address bar, so that a reload or a shared link shows the same.
@@ -64,107 +75,88 @@ function currentQuery() {
   const search = String(view) && `?${view}`;
   if (search !== location.search) history.replaceState(null, "", `./${search}`);
   const query = new URLSearchParams(view);
-  for (const row of all(".job").filter(isInUse).slice(0, 2)) query.append("keep", row.dataset.key);
+  for (const row of all(".job").filter(isInUse).slice(0, 3)) query.append("keep", row.dataset.key);
+  for (const watch of watchedCalls()) query.append("watch", watch);
   return query;
 }
 
 function showPage(page) {
   const focusedRow = document.activeElement.closest(".job");
-  const restoreScroll = rememberScroll();
+  const restorePosition = rememberPosition();
+  const freshIds = new Set(all("[id]", page).map((each) => each.id));
+  shownAt = Date.now();
   document.title = page.title;
   document.body.classList.remove("out-of-date");
   byId("outage").replaceChildren();
   document.querySelector("main").className = page.querySelector("main").className;
-  for (const part of all("[data-live]", page)) patch(byId(part.id), part);
-  restoreScroll();
+  for (const part of all("[data-live]", page)) patch(byId(part.id), part, freshIds);
+  restorePosition();
+  showBusyForms();
+  showFollowUps(page);
+  endOutageMessages();
   // The button that had the focus may be gone, as after Remove.
   if (focusedRow?.isConnected && document.activeElement === document.body) {
     focusedRow.querySelector("summary").focus({ preventScroll: true });
   }
 }
 
-// Gives a function that scrolls the row being read back to where it is now.
-function rememberScroll() {
-  const visible = all(".job")
-    .map((row) => ({ row, box: row.getBoundingClientRect(), classes: row.className }))
-    .filter(({ box }) => scrollY > 0 && box.bottom > 0 && box.top < innerHeight);
-  return () => {
-    const present = visible.filter(({ row }) => row.isConnected);
-    const anchor =
-      present.find(({ row }) => isInUse(row) || row.querySelector("[open]")) ??
-      present.find(({ row, classes }) => row.className === classes); // Others have been sorted away.
-    if (anchor) scrollBy(0, anchor.row.getBoundingClientRect().top - anchor.box.top);
-  };
+// The rows stay as they were last read, as each worker remembers something else of them.
+function showStoreOutage(page) {
+  patch(byId("health"), page.getElementById("health"), new Set());
+  for (const cell of all(".job:not(.stale) .state")) {
+    const mark = document.createElement("span");
+    cell.append(Object.assign(mark, { className: "mark doubtful", textContent: "stale" }));
+    cell.closest(".job").classList.add("stale");
+  }
+  showOutage({ title: "The store is unavailable", text: "The store cannot be read." });
 }
 
 function showOutage({ title, text, link }) {
-  if (document.title === `${title} · Jobs`) return;
+  const seconds = Math.round((Date.now() - shownAt) / 1000);
+  const age = seconds < 120 ? `${seconds} s` : `${Math.round(seconds / 60)} min`;
   document.title = `${title} · Jobs`;
   document.body.classList.add("out-of-date");
   byId("health").className = "doubtful";
   byId("health").querySelector("h2").textContent = title;
-  byId("outage").replaceChildren(text);
-  if (link) {
+  for (const message of all("#result .bad")) message.classList.add("of-outage");
+  const outage = byId("outage");
+  if (outage.firstChild?.data !== `${text} `) { // A screen reader would announce it again.
     const reload = Object.assign(document.createElement("a"), { href: "", textContent: link });
-    byId("outage").append(reload);
+    outage.replaceChildren(`${text} `, document.createElement("span"), ...(link ? [reload] : []));
+    outage.querySelector("span").ariaLive = "off";
   }
+  outage.querySelector("span").textContent = `What is shown is ${age} old. `;
 }
 
-function showResult(text, succeeded) {
-  const result = byId("result");
-  result.textContent = text;
-  result.className = succeeded ? "good" : "bad";
-  clearTimeout(resultTimer);
-  if (succeeded) resultTimer = setTimeout(hideResult, RESULT_SHOWN_MS);
-}
-
-function hideResult() {
-  byId("result").replaceChildren();
-}
-
-async function post(form, button) {
-  if (isPosting) return;
-  isPosting = true;
-  hideResult();
-  form.ariaBusy = "true";
-  const body = new URLSearchParams(new FormData(form));
-  body.set("action", button.value);
-  const answer = await request("action", "", { method: "POST", body }).catch(() => null);
-  const message = answer?.page.getElementById("message");
-  if (message) showResult(message.textContent, answer.response.ok);
-  else if (answer && asksForSignIn(answer.response)) showResult("Not done: sign in again.", false);
-  else showResult("The server did not answer, so this may or may not have been done.", false);
-  form.ariaBusy = null;
-  isPosting = false;
-  refreshIn(0);
+function show(form) {
+  view = new URLSearchParams([...new FormData(form)].filter(([, value]) => value));
 }
 
 function search() {
-  view = new URLSearchParams([...new FormData(byId("search"))].filter(([, value]) => value));
+  show(byId("search"));
   for (const details of all(".job details[open]")) details.open = false; // An open row would stay.
   refreshIn(TYPING_PAUSE_MS);
-}
-
-function lookUpCall(form) {
-  for (const name of ["task", "key"]) view.set(name, form.elements[name].value);
-  refreshIn(0);
 }
 
 function onSubmit(event) {
   event.preventDefault();
   const form = event.target;
-  if (form.matches(".controls")) post(form, event.submitter);
-  else if (form.matches(".look-up")) lookUpCall(form);
-  else search();
+  if (form.matches(".controls")) {
+    post(form, event.submitter);
+  } else if (form.matches(".query")) {
+    show(form);
+    refreshIn(0);
+  } else search();
 }
 
 function onToggle({ target }) {
-  if (target.open && target.querySelector(":scope > .more > .load")) refreshIn(0);
+  const owner = target.matches(".job > details") ? target.parentElement : target;
+  if (target.open && owner.querySelector(":scope > .more > .load")) refreshIn(0);
   else currentQuery();
 }
 
 function onKey(event) {
-  if (event.key === "Escape") hideResult();
+  if (event.key === "Escape") byId("result").replaceChildren();
   if (event.key === "/" && !event.target.matches("input") && !event.ctrlKey && !event.metaKey) {
     event.preventDefault();
     byId("search").elements.q.focus();
@@ -176,6 +168,5 @@ addEventListener("toggle", onToggle, true);
 addEventListener("keydown", onKey);
 addEventListener("visibilitychange", () => document.hidden || refreshIn(0));
 byId("search").addEventListener("input", search);
-byId("result").addEventListener("click", hideResult);
 document.body.classList.add("scripted");
 refreshIn(REFRESH_MS);

@@ -1,11 +1,15 @@
 """The status page, behind Django's own login."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
+from django.conf import settings
 from django.db import connections, transaction
 from django.http import HttpRequest, HttpResponse
-from django.urls import URLPattern, path
+from django.shortcuts import resolve_url
+from django.urls import NoReverseMatch, URLPattern, get_script_prefix, is_valid_path, path
 from django.views.decorators.csrf import csrf_exempt
 
 from .._base.validation import check_callable
@@ -66,6 +70,7 @@ def _view(
             control=None if control is None else partial(control, request),
             form=lambda: {name: request.POST.get(name, "") for name in request.POST},
             user=partial(_user_name, request),
+            sign_in_link=partial(_sign_in_link, request),
         )
         status, headers, body = respond(project_scheduler(), asked)
         return HttpResponse(body, status=status, headers=headers)
@@ -74,6 +79,22 @@ def _view(
     for alias in connections:
         view = transaction.non_atomic_requests(alias)(view)
     return view
+
+
+def _sign_in_link(request: HttpRequest) -> tuple[str, str]:
+    """Link to a login that comes back here. Most sites serve nothing at Django's `LOGIN_URL`."""
+    back = (
+        request.get_full_path() if request.method == "GET" else request.path.removesuffix("action")
+    )
+    for login in (settings.LOGIN_URL, "admin:login"):
+        with suppress(NoReverseMatch):
+            url = urlsplit(resolve_url(login))
+            if url.netloc or is_valid_path(
+                "/" + url.path.removeprefix(get_script_prefix()).lstrip("/")
+            ):
+                query = urlencode([*parse_qsl(url.query), ("next", back)])
+                return "Sign in", url._replace(query=query).geturl()
+    return "Try again", back
 
 
 def _user_name(request: HttpRequest) -> str | None:

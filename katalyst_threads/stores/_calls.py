@@ -197,6 +197,12 @@ class CallTable(Protocol):
     def run_now(self, task: str, key: str, now: Micros) -> bool:
         """Make a one-off or failed call due, or add an extra run. Return false for no such call."""
 
+    def clear_failed(self, task: str, rows: Sequence[CallRow], due: Micros | None) -> int:
+        """Make failed calls due or, with `None`, delete them. Return how many.
+
+        A row that is locked, or has changed since it was read, is left as it is.
+        """
+
     def reschedule(self, task: str, key: str, due: Micros, state: str) -> None:
         """Set when a call is due, unless it is running or failed, or would end before that.
 
@@ -213,7 +219,12 @@ class CallTable(Protocol):
         """List the lanes in which the task may have rows."""
 
     def page(
-        self, task: str, phase: int, after: CallRow | None, limit: int, longest_args: int = 0
+        self,
+        task: str,
+        phase: int,
+        after: CallRow | Position | None,
+        limit: int,
+        longest_args: int = 0,
     ) -> list[CallRow]:
         """List the rows of a phase or lane that follow `after`, by `wake` and then by `revision`.
 

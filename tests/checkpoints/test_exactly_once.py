@@ -3,7 +3,9 @@
 import json
 import random
 import signal
+import sqlite3
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -46,7 +48,7 @@ def suffer(server, spawn, make, tmp_path):
                 del thaw_at[process]
                 process.send(signal.SIGCONT)
             if restarts and restarts[0].exists() and not thaw_at:
-                with server.stopped():
+                with suppress(sqlite3.OperationalError), server.stopped():  # It may be locked.
                     restarts.pop(0), time.sleep(0.3)
             time.sleep(0.1)
             return not thaw_at and observer.status()[0].successes

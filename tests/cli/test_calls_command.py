@@ -70,6 +70,8 @@ def test_calls_as_json(command):
         "priority",
         "created_at",
         "attempts",
+        "progress",
+        "function",
     ]
     assert waiting["next_run_at"] == "2026-01-01T03:00:00+00:00"
     assert "in remind" in failed["last_run"]["traceback"]

@@ -4,70 +4,16 @@ import io
 import json
 import os
 import socket
-import sys
-from types import SimpleNamespace
 
 import pytest
 
 from katalyst_threads import cron, fixed_rate, one_time
-from katalyst_threads._cli import main
 from katalyst_threads.stores import SQLiteStore
-from support import Body, boom, eventually, needs, nothing
+from support import Body, boom, eventually, nothing
+from support.command_lines import django_command, everywhere
 
 NIGHTLY = "0 0 2 * * ?"
 HERE = f"{socket.gethostname()}:{os.getpid()}"
-
-
-def through_katalyst_threads(scheduler, arguments, monkeypatch):
-    monkeypatch.setattr(sys, "path", sys.path.copy())
-    monkeypatch.setitem(sys.modules, "sample", SimpleNamespace(it=scheduler))
-    sys.exit(main([arguments[0], "sample:it", *arguments[1:]]))
-
-
-def through_flask(scheduler, arguments, monkeypatch):
-    needs("flask")
-    from katalyst_threads.flask import _command_group
-
-    _command_group(scheduler).main(arguments, "flask scheduler")
-
-
-def django_command(scheduler, monkeypatch):
-    needs("django")
-    from katalyst_threads.django.management.commands import scheduler as module
-
-    monkeypatch.setattr(module, "project_scheduler", lambda: scheduler)
-    return module.Command()
-
-
-def through_django(scheduler, arguments, monkeypatch):
-    command = django_command(scheduler, monkeypatch)
-    command.run_from_argv(["manage.py", "scheduler", *arguments, "--skip-checks"])
-    sys.exit(0)
-
-
-everywhere = pytest.mark.parametrize(
-    "command", [through_katalyst_threads, through_flask, through_django], indirect=True
-)
-
-
-@pytest.fixture
-def command(request, monkeypatch, capsys):
-    """Give a command to a scheduler, check the exit status, and give all that it printed."""
-    through = getattr(request, "param", through_katalyst_threads)
-
-    def command(scheduler, *arguments, status=0):
-        with pytest.raises(SystemExit) as exit:
-            through(scheduler, list(arguments), monkeypatch)
-        output = "".join(capsys.readouterr())
-        assert exit.value.code == status, output
-        return output
-
-    return command
-
-
-@pytest.fixture
-def url(tmp_path):
-    return f"sqlite:///{tmp_path}/jobs.db"
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ from urllib.parse import urlencode
 
 import pytest
 
-from katalyst_threads import SchedulerConfigurationError, fixed_rate
+from katalyst_threads import SchedulerConfigurationError, fixed_rate, sleep
 from katalyst_threads.dashboard import dashboard
 from support import Body, boom, needs, nothing
 from support.browser import get
@@ -176,3 +176,43 @@ def test_under_djangos_csrf_middleware_and_atomic_requests(script):
                 assert (answer.status_code, scheduler.status()[0].state) == (status, state)
     """).finish()
     assert "user 'ada' asked for 'pause' on job 'job'" in output
+
+
+def test_cancel_never_hits_a_later_run_than_the_one_that_was_shown(start, clock):
+    scheduler = start(fixed_rate("job", 10, lambda: sleep(9)))
+    clock.advance(15)
+    status, text = post(scheduler, {"job": "job", "action": "cancel-run", "runs": "0"})
+    assert (status, "has ended" in text, scheduler.status("job").state) == (409, True, "running")
+
+
+@pytest.mark.parametrize(
+    ("setting", "urls", "link"),
+    [
+        ("/accounts/login/", "[]", "/jobs/?q=a"),
+        (
+            "/accounts/login/",
+            "[path('admin/', admin.site.urls)]",
+            "/admin/login/?next=%2Fjobs%2F%3Fq%3Da",
+        ),
+        ("in", "[path('in/', print, name='in')]", "/in/?next=%2Fjobs%2F%3Fq%3Da"),
+        ("https://sso.test/?a=1", "[]", "https://sso.test/?a=1&amp;next=%2Fjobs%2F%3Fq%3Da"),
+    ],
+)
+def test_in_django_a_reader_who_is_signed_out_gets_a_login_that_exists(script, setting, urls, link):
+    needs("django")
+    output = script(f"""
+        import django
+        from django.conf import settings
+
+        apps = ["django.contrib.admin", "django.contrib.auth", "django.contrib.contenttypes"]
+        settings.configure(ALLOWED_HOSTS=["*"], ROOT_URLCONF=__name__, INSTALLED_APPS=apps, LOGIN_URL={setting!r})
+        django.setup()
+        from django.contrib import admin
+        from django.test import Client
+        from django.urls import include, path
+        from katalyst_threads.django import dashboard_urls
+
+        urlpatterns = [path("jobs/", include(dashboard_urls(authorize=lambda request: False))), *{urls}]
+        print(Client().get("/jobs/?q=a").content.decode())
+    """).finish()
+    assert f'<a href="{link}"' in output

@@ -145,9 +145,13 @@ def test_a_tasks_calls_are_listed_found_run_and_removed(visit, make, clock, scri
     scheduler.start()
     clock.advance(0)
     page = visit(scheduler, java_script_enabled=scripted)
+    page.on("dialog", lambda dialog: dialog.accept())
 
     def press(part, label, result):
         page.locator(f"[data-key='{part}']").get_by_role("button", name=label).click()
+        if label == "Remove" and not scripted:
+            assert remind.get(MARKUP)
+            page.get_by_role("button", name="Yes").click()
         expect(page.locator("#result" if scripted else "#message")).to_contain_text(result)
         if not scripted:
             page.get_by_role("link", name="Back to the jobs").click()

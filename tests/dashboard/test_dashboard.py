@@ -1,14 +1,17 @@
 import json
 import re
 from html.parser import HTMLParser
+from itertools import islice
 from urllib.parse import urlencode
 
 import pytest
 
 from katalyst_threads import SchedulerConfigurationError, cron, fixed_rate, one_time
 from katalyst_threads.dashboard import dashboard
+from katalyst_threads.stores import SQLiteStore
 from support import Body, boom, nothing
 from support.browser import ask, get
+from support.calls import UnreliableStore
 from support.servers import PASSWORD
 
 MARKUP = """<img src=x onerror="alert(1)"> {0} '&amp;</script>"""
@@ -177,14 +180,41 @@ def test_500_jobs_in_trouble_make_small_pages_that_leave_none_out(start, clock):
     def fail():
         raise OSError("<&>" * 200)
 
-    every = [f"{number:03}" + "é" * 150 for number in range(500)]
+    every = [f"{number:03}" + "é" * (number * 37 % 190) for number in range(500)]
     scheduler = start(*(fixed_rate(name, 1, fail, description="d" * 500) for name in every))
     clock.advance(2)
-    seen, query = [], ""
-    for _ in range(2):
-        text = get(scheduler, "/", control=bool, QUERY_STRING=query)[1]
-        assert "<h2>500 problems</h2>" in text and len(text.encode()) < 100_000
-        seen += re.findall(r'name"><span><b>(.*?)</b>', text)
-        query = re.search(r'href="\./\?(start=\d+)" data-key="Next"', text)[1]
-    assert seen == every[: int(query.removeprefix("start="))]
+
+    def walk(query, link):
+        while query is not None:
+            text = get(scheduler, "/", control=bool, QUERY_STRING=query)[1]
+            assert "<h2>500 problems</h2>" in text and len(text.encode()) < 100_000
+            yield query, re.findall(r'name"><span><b>(.*?)</b>', text)
+            found = re.search(rf'href="\./\??(start=\d+|)" data-key="{link}"', text)
+            query = found and found[1]
+
+    forwards = list(islice(walk("", "Next"), 4))
+    shown = [name for _, names in forwards for name in names]
+    assert shown == every[: len(shown)]
+    assert list(walk(forwards[-1][0], "Previous")) == forwards[::-1]
     assert listed(scheduler, "start=495") == every[495:]
+
+
+def test_a_refresh_with_busy_rows_open_is_small_and_its_requests_do_not_grow(make, clock, tmp_path):
+    def refresh_with(count):
+        store = UnreliableStore(SQLiteStore(tmp_path / f"{count}.db"))
+        scheduler = make(
+            *(fixed_rate(f"job-{n}", 1, nothing) for n in range(count // 10)), store=store, keep=99
+        )
+        task = scheduler.task("task")(lambda key: boom())
+        with scheduler.bulk():
+            [task.schedule(n, after=60 * (n % 2)) for n in range(2 * count)]
+        with scheduler:
+            clock.advance(2)
+            app = dashboard(scheduler, authorize=bool, control=bool)
+            query = urlencode({"open": re.findall(r'id="(job-\w+)"', ask(app, "/")[2])[:2]}, True)
+            store.requests.clear()
+            text = ask(app, "/", QUERY_STRING=query, HTTP_X_KATALYST_PAGE="1")[2]
+            assert "Run all again" in text and len(text.encode()) < 100_000
+            return store.requests.total()
+
+    assert refresh_with(600) == refresh_with(30)

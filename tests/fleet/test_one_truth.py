@@ -2,7 +2,7 @@
 
 import pytest
 
-from katalyst_threads import fixed_rate, one_time
+from katalyst_threads import fixed_rate, one_time, sleep
 from katalyst_threads._scheduler.reporting import report_on
 from katalyst_threads._scheduler.scheduler import supervisor_of
 from support import START, Body, boom, nothing
@@ -147,3 +147,34 @@ def test_the_requests_of_status_do_not_grow_with_jobs_or_running_tasks(process, 
         return link_of(web).requests
 
     assert len(requests(2)) == len(requests(12))
+
+
+def test_every_process_has_the_same_health_although_jobs_are_one_processs(process, clock):
+    def worker(body):
+        own = fixed_rate("own", 2, body, per_process=True), one_time("once", body)
+        return process(*own, fixed_rate("shared", 1, boom)).start()
+
+    workers = [worker(nothing), worker(boom), worker(nothing)]
+    clock.advance(5), workers[2].handle("shared").cancel(), clock.advance(2)
+    health, *others = [(each.health().problems, each.health().warnings) for each in workers]
+    assert others == [health] * 2
+    assert [text.partition(" failed")[0] for text in health[0]] == [
+        'Job "shared" has',
+        f'In {name_of(2)}: Job "own" has',
+    ]
+    assert f'In {name_of(2)}: Job "once" failed in its last run: ValueError: boom.' in health[1]
+    assert f'Job "shared" was cancelled in {name_of(3)}.' in health[1]
+    assert workers[2].status("shared").state == "cancelled"
+
+
+def test_the_death_of_the_only_worker_is_one_problem_and_its_call_waits(process, clock):
+    def scheduler():
+        made = process(*(fixed_rate(f"job-{n}", 1000, nothing) for n in range(50)))
+        return made, [made.task(f"task-{n}")(sleep) for n in range(10)]
+
+    (worker, tasks), (web, _) = scheduler(), scheduler()
+    [task.enqueue(1000) for task in tasks * 2], worker.start(), clock.advance(2)
+    kill(worker), clock.advance(200)
+    (problem,) = report_on(supervisor_of(web), in_command=True).health.problems
+    assert 'runs "job-0" and 59 other jobs: no scheduler is running' in problem
+    assert web.status("task-0").waiting_calls == 2

@@ -57,7 +57,7 @@ def test_a_close_as_500_jobs_fall_due_loses_no_tick_and_leaves_no_lease(start, s
 
 @NETWORK
 def test_300_runs_outlast_their_lease_and_keep_it(start, server, proxy, logs):
-    scheduler = start(*many(300, lambda: sleep(6)), store=server.kind(proxy.url, lease=3))
+    scheduler = start(*many(300, lambda: sleep(8)), store=server.kind(proxy.url, lease=6))
     assert scheduler.handle(tag="all").join(PATIENCE)
     assert logs.at("ERROR") == []
     assert [job.successes for job in scheduler.status()] == [1] * 300

@@ -5,9 +5,11 @@ scheduler, and prints the `Result` in its own way.
 """
 
 from .command import MISUSED, Argument, Command, Result, Target
-from .control import orphans, run, steer_jobs, trigger
+from .control import orphans, run, steer_jobs
 from .health import health
-from .listings import calls, history, listing
+from .listings import HistoryFilter, calls, history, listing
+from .repair import cancel, retry_or_remove
+from .trigger import trigger
 
 __all__ = ["COMMANDS", "MISUSED", "Argument", "Command", "Result", "Target", "listing"]
 
@@ -16,6 +18,13 @@ _JSON = Argument("json", "print JSON", flag="--json")
 _NAME_OR_TAG = (
     _NAME._replace(optional=True),
     Argument("tag", "every job with this tag, instead of NAME", flag="--tag", metavar="TAG"),
+)
+_KEY = Argument("key", "the key of a task's call", metavar="KEY", optional=True)
+_CALLS = (
+    _NAME._replace(help="the task's name"),
+    _KEY,
+    Argument("failed", "every failed call, instead of KEY", "--failed"),
+    Argument("error", "only the failed calls whose error has this text", "--error", "TEXT"),
 )
 
 _COMMANDS = (
@@ -38,8 +47,8 @@ _COMMANDS = (
     Command(
         "trigger",
         "Run one job once, in this process, and no other.",
-        (_NAME,),
-        lambda target, given: trigger(target.scheduler, given.name),
+        (_NAME, Argument("at", "for this tick, going on from its checkpoint", "--at", "T")),
+        lambda target, given: trigger(target.scheduler, given.name, given.at),
     ),
     Command(
         "pause",
@@ -60,10 +69,40 @@ _COMMANDS = (
         lambda target, given: steer_jobs(target.scheduler, "run-now", given.name, given.tag),
     ),
     Command(
+        "retry",
+        "Run one call now, or the failed ones again.",
+        _CALLS,
+        lambda target, given: retry_or_remove(target.scheduler, "retry", **vars(given)),
+    ),
+    Command(
+        "remove",
+        "Remove one call, or the failed ones.",
+        _CALLS,
+        lambda target, given: retry_or_remove(target.scheduler, "remove", **vars(given)),
+    ),
+    Command(
+        "cancel",
+        "Cancel a call, or a job's run in progress.",
+        (_NAME, _KEY),
+        lambda target, given: cancel(target.scheduler, given.name, given.key),
+    ),
+    Command(
         "history",
         "Show a job's latest runs and failures, with tracebacks.",
-        (_NAME, _JSON),
-        lambda target, given: history(target.scheduler, given.name, json_wanted=given.json),
+        (
+            _NAME,
+            Argument("since", "only runs from this date or time on", "--since", "T"),
+            Argument("until", "only runs before this date or time", "--until", "T"),
+            Argument("key", "only the runs of this call", "--key", "K"),
+            Argument("outcome", "only runs that ended so, such as failure", "--outcome", "O"),
+            _JSON,
+        ),
+        lambda target, given: history(
+            target.scheduler,
+            given.name,
+            HistoryFilter(given.since, given.until, given.key, given.outcome),
+            json_wanted=given.json,
+        ),
     ),
     Command(
         "calls",

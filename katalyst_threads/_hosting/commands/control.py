@@ -6,17 +6,13 @@ from contextlib import contextmanager
 from datetime import UTC
 
 from ..._base.errors import SchedulerConfigurationError, show
-from ..._base.time import SECOND, duration
-from ..._engine.events import RunRecorded
-from ..._engine.job_context import JobContext
-from ..._rules.record import FinishedRun, Outcome
-from ..._scheduler.placement import Host, Placement, placement_from_text
-from ..._scheduler.reporting import find_orphans, remove_orphan, report_on
+from ..._base.time import duration
+from ..._scheduler.placement import placement_from_text
+from ..._scheduler.reporting import find_orphans, remove_orphan
 from ..._scheduler.scheduler import Scheduler, supervisor_of
 from ..._scheduler.steering import Action, steer
-from ..._tasks.declaration import is_task
 from ..formatting import counted, format_datetime, printable, printable_table
-from .command import FAILED, Result, Target
+from .command import Target
 
 
 def run(target: Target, seconds: float | None, only_tags: str | None, skip_tags: str | None) -> str:
@@ -26,39 +22,6 @@ def run(target: Target, seconds: float | None, only_tags: str | None, skip_tags:
     with _event_set_after(seconds) as until:
         target.run(until)
     return ""
-
-
-def trigger(scheduler: Scheduler, name: str) -> Result:
-    """Run one job once in this process, as `run_now` does, and say what happened."""
-    own = supervisor_of(scheduler)
-    single = scheduler.copy(name, store=own.process().store)  # Under test, that is none.
-    supervisor = supervisor_of(single)
-    supervisor.host = Host(is_under_test=own.host.is_under_test, is_eager=own.host.is_eager)
-    supervisor.placement = Placement()
-    supervisor.has_heartbeat = False  # Or `health` would take it for a process that runs the job.
-    if is_task((worker := supervisor.registry.named(name)).job):
-        raise SchedulerConfigurationError(
-            f'Job "{worker.name}" is a task, which runs only its calls. Use `calls` to list them, '
-            "and its schedule(...) or run_now(key) to run one."
-        )
-    runs: list[FinishedRun] = []
-
-    def stop_after_run(job: JobContext, event: RunRecorded) -> None:
-        runs.append(event.run)
-        single.stop()
-
-    supervisor.events.subscribe(RunRecorded, stop_after_run)
-    (job,) = report_on(supervisor).jobs
-    if job.blocked_by:
-        return Result(error=job.blocked_by, status=FAILED)
-    single.handle(name).run_now()
-    single.run()
-    if not runs:
-        return Result(error=f'Job "{name}" was interrupted.', status=FAILED)
-    ended = runs[0]
-    text = f'Job "{job.status.name}": {ended.outcome} after {ended.duration / SECOND:.3f} s'
-    text += f": {ended.error}" if ended.error else ""
-    return Result(text) if ended.outcome is Outcome.SUCCESS else Result(error=text, status=FAILED)
 
 
 def steer_jobs(scheduler: Scheduler, action: Action, name: str | None, tag: str | None) -> str:

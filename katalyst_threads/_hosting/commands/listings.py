@@ -4,10 +4,12 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
+from itertools import islice
+from typing import NamedTuple
 
 from ..._base.errors import shorten
 from ..._jobs.reports import JobState, RunRecord
-from ..._scheduler.history import known_runs
+from ..._scheduler.history import history_of, known_runs
 from ..._scheduler.reporting import report_on
 from ..._scheduler.scheduler import Scheduler, supervisor_of
 from ..._scheduler.steering import find_workers
@@ -16,9 +18,11 @@ from ..._status.job_report import JobReport
 from ..._tasks.declaration import is_task
 from ..formatting import (
     as_json,
+    describe_tick,
     format_datetime,
     format_relative,
     format_timedelta,
+    parse_time,
     printable,
     printable_table,
 )
@@ -27,7 +31,17 @@ from .command import FAILED, Result
 _FINISHED = (JobState.COMPLETED, JobState.CANCELLED)
 _MOST_FINISHED_ROWS = 10
 _LONGEST_SENTENCE = 80
+_MOST_RUNS = 1000
 _NO_STORE = " Without a store, each process has only its own."
+
+
+class HistoryFilter(NamedTuple):
+    """The options of the `history` command, as they were typed."""
+
+    since: str | None
+    until: str | None
+    key: str | None
+    outcome: str | None
 
 
 def listing(scheduler: Scheduler, *, json_wanted: bool) -> str:
@@ -58,8 +72,8 @@ def listing(scheduler: Scheduler, *, json_wanted: bool) -> str:
     return "\n".join([*printable_table(rows), *notes])
 
 
-def history(scheduler: Scheduler, name: str, *, json_wanted: bool) -> Result:
-    """Describe a job's latest runs and its latest failures, oldest first."""
+def history(scheduler: Scheduler, name: str, wanted: HistoryFilter, *, json_wanted: bool) -> Result:
+    """Describe a job's latest runs and failures, or those that a filter finds, oldest first."""
     supervisor = supervisor_of(scheduler)
     name = find_workers(supervisor, name)[0].name
     jobs = report_on(supervisor, in_command=True).jobs
@@ -67,13 +81,23 @@ def history(scheduler: Scheduler, name: str, *, json_wanted: bool) -> Result:
     if job.status.stale:
         error = f'The history of job "{name}" could not be read. {_why_stale(job)}'
         return Result(error=error, status=FAILED)
-    runs = known_runs(job.status)
+    runs, notes = known_runs(job.status), []
+    if is_filtered := any(each is not None for each in wanted):
+        since, until = (
+            None if text is None else parse_time(text, flag)
+            for flag, text in (("--since", wanted.since), ("--until", wanted.until))
+        )
+        found = history_of(supervisor, name, since, until, wanted.key, wanted.outcome)
+        runs = list(islice(found, None if json_wanted else _MOST_RUNS))[::-1]
+        if next(found, None):
+            notes.append(f"These are the latest {_MOST_RUNS:,}. --json gives them all.")
+        if not job.keeps_history:
+            notes.append("Without keep=, only its latest runs and failures are known.")
     if json_wanted:
         return Result(json.dumps([as_json(run) for run in runs], indent=2))
-    if not runs:
-        why = "" if supervisor.settings.store else _NO_STORE
-        return Result(f'Job "{name}" has no recorded runs.{why}')
-    return Result("\n".join(_history_lines(job, runs)))
+    why = "" if supervisor.settings.store else _NO_STORE
+    none = f'Job "{name}" has no {"such" if is_filtered else "recorded"} runs.{why}'
+    return Result("\n".join([*(_history_lines(job, runs) if runs else [none]), *notes]))
 
 
 def calls(scheduler: Scheduler, name: str, *, failed: bool, json_wanted: bool) -> str:
@@ -122,14 +146,23 @@ def _job_cells(job: JobReport, now: datetime) -> dict[str, str]:
 
 
 def _history_lines(job: JobReport, runs: Sequence[RunRecord]) -> list[str]:
-    rows = [["RUN", "STARTED", "DURATION", "OUTCOME", "PROCESS", *["KEY"] * job.is_task, "ERROR"]]
+    rows = [
+        [
+            "RUN",
+            "STARTED",
+            "DURATION",
+            "OUTCOME",
+            "PROCESS",
+            "KEY" if job.is_task else "FOR",
+            "ERROR",
+        ]
+    ]
     for run in runs:
         started, took = format_datetime(run.started_at, job.zone), format_timedelta(run.duration)
-        key, process = (
-            [" ".join(filter(None, (run.key, run.function))) or "-"] * job.is_task,
-            run.process or "-",
-        )
-        rows.append([str(run.count), started, took, run.outcome, process, *key, run.error or ""])
+        call = " ".join(filter(None, (run.key, run.function))) or "-"
+        what = call if job.is_task else describe_tick(run, job.zone)
+        number, process = str(run.count or "-"), run.process or "-"
+        rows.append([number, started, took, run.outcome, process, what, run.error or ""])
     heading, *lines = printable_table(rows)
     result = [heading]
     for run, line in zip(runs, lines, strict=True):

@@ -188,6 +188,23 @@ if row.phase ~= RUNNING then row.phase = lane_of(row) end
 save(row)
 return 1
 """
+CLEAR_FAILED = """
+ignore_maxmemory()
+local count = 0
+for _, it in ipairs(given.rows) do
+    local row = load(it.key)
+    if row and row.phase == FAILED and row.revision == it.revision and row.wake == it.wake then
+        count = count + 1
+        if given.due == '' then
+            delete(row)
+        else
+            row.extra_runs, row.due, row.wake, row.phase = 0, given.due, given.due, lane_of(row)
+            save(row)
+        end
+    end
+end
+return count
+"""
 RESCHEDULE = """
 ignore_maxmemory()
 local row, due = load(given.key), given.due

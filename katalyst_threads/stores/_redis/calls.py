@@ -12,6 +12,7 @@ from .._calls import (
     CallRow,
     Finish,
     LeasedCall,
+    Position,
     Put,
     Survey,
     Take,
@@ -65,6 +66,11 @@ class RedisCalls:
     def run_now(self, task: str, key: str, now: Micros) -> bool:
         return bool(self._run(scripts.RUN_NOW, [task], key=key, now=_time(now)))
 
+    def clear_failed(self, task: str, rows: Sequence[CallRow], due: Micros | None) -> int:
+        given = [{"key": e.key, "revision": e.revision, "wake": _time(e.wake)} for e in rows]
+        when = "" if due is None else _time(due)
+        return int(self._run(scripts.CLEAR_FAILED, [task], rows=given, due=when))
+
     def reschedule(self, task: str, key: str, due: Micros, state: str) -> None:
         self._run(scripts.RESCHEDULE, [task], key=key, due=_time(due), state=state)
 
@@ -79,9 +85,15 @@ class RedisCalls:
         return [int(each) for each in self._run("return lanes()", [task])]
 
     def page(
-        self, task: str, phase: int, after: CallRow | None, limit: int, longest_args: int = 0
+        self,
+        task: str,
+        phase: int,
+        after: CallRow | Position | None,
+        limit: int,
+        longest_args: int = 0,
     ) -> list[CallRow]:
-        position = f"({_time(after.wake)}{after.revision} {after.key}" if after else "-"
+        key = f" {after.key}" if isinstance(after, CallRow) else "!"  # That sorts after any key.
+        position = f"({_time(after.wake)}{after.revision}{key}" if after else "-"
         rows = self._run(
             scripts.PAGE,
             [task],

@@ -97,6 +97,13 @@ class CallQueries:
             )
         )
         self.run_now = by_key(dialect.change(_RUN_NOW))
+        is_as_read = f"phase = {FAILED} AND revision = $revision AND wake = $wake"
+        self.delete_failed = dialect.change_call("DELETE FROM katalyst_calls", is_as_read)
+        self.revive_failed = dialect.change_call(
+            f"""UPDATE katalyst_calls
+                SET extra_runs = 0, due = $due, wake = $due, phase = {_OWN_LANE}""",
+            is_as_read,
+        )
         self.reschedule = by_key(f"""UPDATE katalyst_calls SET due = $due,
                 wake = CASE WHEN phase = {RUNNING} OR (extra_runs > 0 AND wake < $due)
                     THEN wake ELSE $due END,

@@ -99,6 +99,11 @@ class SQLCalls:
             and (row.started or row.due == now)
         )
 
+    def clear_failed(self, task: str, rows: Sequence[CallRow], due: Micros | None) -> int:
+        query = self._sql.delete_failed if due is None else self._sql.revive_failed
+        values = [row._asdict() | {"task": task, "due": due} for row in rows]
+        return sum(map(bool, self._each((query, values))[0]))
+
     def reschedule(self, task: str, key: str, due: Micros, state: str) -> None:
         if self._can_store(task, key):
             statement = self._sql.reschedule.bind(
@@ -117,7 +122,12 @@ class SQLCalls:
         return [int(lane) for (lane,) in self._run([(self._sql.lanes, ())])[0]]
 
     def page(
-        self, task: str, phase: int, after: CallRow | None, limit: int, longest_args: int = 0
+        self,
+        task: str,
+        phase: int,
+        after: CallRow | Position | None,
+        limit: int,
+        longest_args: int = 0,
     ) -> list[CallRow]:
         sql, position = self._sql, Position(after.wake, after.revision) if after else BEGINNING
         without_args = sql.running_page if phase == RUNNING else sql.page_without_args
