@@ -221,7 +221,7 @@ def state_after_move(row: CallRow, due: Micros) -> str:
     return ""
 
 
-def with_state(row: CallRow, **changes: bool) -> CallRow:
+def with_state(row: CallRow, **changes: bool | Micros) -> CallRow:
     """Return a row with some fields of its state changed. A damaged state raises."""
     state = attrs.evolve(decode_state(row.state), **changes)  # type: ignore[arg-type]
     return row._replace(state=encode_state(state))

@@ -305,7 +305,7 @@ class TaskLedger:
             raise
         if isinstance(claimed, PutOff):
             return WaitUntil(0, self._put_off(lease, claimed))
-        if self._marks_runs(lease) and not self._store_state(lease, has_begun=True):
+        if not self._store_beginning(lease, claimed):
             self._finish(lease, postponed(lease, time.now + RETRY_INTERVAL))
             return WaitUntil(0)
         state, turn, monotonic = claimed.call.state, claimed.turn, self._clock.monotonic_us()
@@ -337,6 +337,17 @@ class TaskLedger:
             self.begin_suspect()
         return claim
 
+    def _store_beginning(self, lease: CallLease, claimed: ClaimedCall) -> bool:
+        """Store what whoever takes a lost run back could not tell from its claim alone."""
+        if self._marks_runs(lease):
+            return self._store_state(lease, has_begun=True)
+        call, turn = claimed.call, claimed.turn
+        may_be_repeated = call.repetition and self._job.config.at_least_once and not turn.is_extra
+        # After a wait at the gate it runs an earlier tick, and its checkpoint belongs to that.
+        if may_be_repeated and turn.tick != rules.turn_at(call, lease.row.started).tick:
+            return self._store_state(lease, tick=turn.tick)
+        return True
+
     def _marks_runs(self, lease: CallLease) -> bool:
         """Tell whether a call needs `CallState.has_begun`."""
         return lease.row.format > 1 and not self._job.config.at_least_once
@@ -345,7 +356,7 @@ class TaskLedger:
         running.claimed.call.state.excused = excused
         return self._store_state(running.lease, excused=excused)
 
-    def _store_state(self, lease: CallLease, **changes: bool) -> bool:
+    def _store_state(self, lease: CallLease, **changes: bool | Micros) -> bool:
         lease.latest_row = with_state(lease.latest_row, **changes)
         rows = [(self._task.key, lease.latest_row)]
         with suppress(StoreUnavailable):

@@ -8,6 +8,7 @@ from decimal import Decimal
 import pytest
 
 from katalyst_threads import (
+    ConcurrencyLimit,
     JobCancelled,
     Retry,
     RetryLater,
@@ -290,3 +291,17 @@ def test_it_works_in_an_eager_call(make):
     with eager(scheduler):
         count.enqueue(), count.enqueue()
     assert seen == [0, 1, 2] * 2
+
+
+@STORED
+def test_a_repeating_call_that_waited_under_a_limit_keeps_it_through_a_death(start, clock, store):
+    ticks, body = [], Steps(1000)
+    for is_first in (True, False):
+        scheduler = start(store=store, concurrency=ConcurrencyLimit("one"))
+        hog = scheduler.task("hog")(lambda: sleep(25))
+        task = scheduler.task("task")(lambda: (ticks.append(current_run().scheduled_at), body()))
+        if is_first:
+            hog.enqueue(), task.schedule(key="a", every=10, after=1)
+            clock.advance(30), kill(scheduler, clock)
+    clock.advance(100)
+    assert (body.seen[:2], ticks[1]) == ([None, 1], ticks[0])
