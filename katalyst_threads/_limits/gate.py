@@ -113,7 +113,7 @@ class LimitGate:
         while True:
             waited, was_queued = self._wait_in_run(run, ledger, is_first=False)
             if was_queued:
-                ledger.leave_queue(run.claim, run.attempt, waited)
+                ledger.leave_queue(run.claim, _later_attempt(run), waited)
                 run.queued_for += waited
             if not self._has_run_out():
                 self.is_waiting = False
@@ -134,10 +134,11 @@ class LimitGate:
         """Wait until the gate opens or the run is cancelled. Return the wait, and if it queued."""
         job, attempt, lease = self._job, Attempt(self._job, run), run.claim.lease
         began, was_queued, is_noted = job.clock.monotonic_us(), False, False
+        number = run.attempt if is_first else _later_attempt(run)
 
         def before_wait() -> Micros:
             nonlocal was_queued, is_noted
-            was_queued, is_noted = True, is_noted or ledger.enter_queue(run.claim, run.attempt)
+            was_queued, is_noted = True, is_noted or ledger.enter_queue(run.claim, number)
             retry_at = NEVER if is_noted else job.clock.monotonic_us() + LONGEST_CHECK_INTERVAL
             return min(retry_at, lease.expires if lease else NEVER)
 
@@ -212,3 +213,8 @@ class LimitGate:
             self._job.note_idle()
             self._job.waiter.wait(min(check_at, end))
         return end is not None
+
+
+def _later_attempt(run: RunState) -> int:
+    """`RetryLater` uses no attempt, but to a ledger, a wait for attempt 1 means no run began."""
+    return max(run.attempt, 2)

@@ -10,6 +10,7 @@ import pytest
 from katalyst_threads import (
     ConcurrencyLimit,
     JobCancelled,
+    RateLimit,
     Retry,
     RetryLater,
     SchedulerConfigurationError,
@@ -305,3 +306,16 @@ def test_a_repeating_call_that_waited_under_a_limit_keeps_it_through_a_death(sta
             clock.advance(30), kill(scheduler, clock)
     clock.advance(100)
     assert (body.seen[:2], ticks[1]) == ([None, 1], ticks[0])
+
+
+@STORED
+@pytest.mark.parametrize(("at_least_once", "seen"), [(True, [None, 1]), (False, [None])])
+def test_a_run_that_is_queued_after_retry_later_has_begun(start, clock, store, at_least_once, seen):
+    body = Steps(RetryLater(1))
+    options = {"at_least_once": at_least_once, "rate_limit": RateLimit("slow", 1, per=20)}
+    job = fixed_rate("job", 1000, body, **options)
+    first = start(job, store=store)
+    clock.advance(5), kill(first, clock)
+    second = start(job, store=store)
+    clock.advance(100)
+    assert (body.seen, outcomes(second)[0]) == (seen, "lost")
