@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TypeAlias
 
-from .._base.errors import SchedulerStateError
+from .._base.errors import SchedulerError, SchedulerStateError
 from .._shared.transactions import open_scopes
 from .._shared.transactions.transaction import CommitWatch, Transaction
 from .call_writer import CallChange
@@ -117,12 +117,13 @@ class Block:
             is_around = group.transaction is None or (
                 transaction and group.transaction.owner is transaction.owner
             )
-            if not (transaction and is_around) or (scope and scope == transaction.scope):
+            if scope is None and transaction is None:
+                self._write_outside_transactions()
+            elif not (transaction and is_around) or (scope and scope == transaction.scope):
                 self._write_group(scope)
             elif changes := group.unwritten():
                 self._pass_on(changes, transaction)
                 group.note_all_passed_on(CommitWatch(transaction))
-        self._groups.setdefault(None, _Group(None))
         self._count = sum(len(each.changes) for each in self._groups.values())
 
     def discard(self) -> None:
@@ -146,6 +147,15 @@ class Block:
             changes = self._groups.pop(scope).unwritten()
             if watch.is_committed:  # They came during the commit.
                 self._groups[None].changes += changes
+
+    def _write_outside_transactions(self) -> None:
+        changes, self._groups[None] = self._groups[None].unwritten(), _Group(None)
+        try:
+            if changes:
+                self._pass_on(changes, None)
+        except SchedulerError:
+            self._groups[None].changes[:0] = changes  # Or a later checkpoint would skip them.
+            raise
 
     def _write_group(self, scope: Hashable) -> None:
         if not (group := self._groups.pop(scope, None)):

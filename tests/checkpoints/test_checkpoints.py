@@ -14,6 +14,7 @@ from katalyst_threads import (
     Retry,
     RetryLater,
     SchedulerConfigurationError,
+    SchedulerError,
     current_run,
     fixed_rate,
     sleep,
@@ -319,3 +320,22 @@ def test_a_run_that_is_queued_after_retry_later_has_begun(start, clock, store, a
     second = start(job, store=store)
     clock.advance(100)
     assert (body.seen, outcomes(second)[0]) == (seen, "lost")
+
+
+def test_gathered_calls_outlast_a_save_that_could_not_write_them(start, clock, tmp_path):
+    store = UnreliableStore(SQLiteStore(tmp_path / "jobs.db"))
+    scheduler = start(store=store)
+    mail = scheduler.task("mail", start_paused=True)(lambda number: None)
+
+    @scheduler.task("task")
+    def task():
+        with scheduler.bulk():
+            mail.enqueue(1)
+            store.refused = {"put"}
+            with pytest.raises(SchedulerError):
+                current_run().save_checkpoint(1)
+            store.refused = set()
+            sleep(10), mail.enqueue(2), current_run().save_checkpoint(2)
+
+    task.enqueue(), clock.advance(100)
+    assert sorted(call.args for call in mail.calls()) == [(1,), (2,)]
