@@ -230,6 +230,10 @@ def cancel_run(record: Record, token: str | None) -> str | None:
         return None
     if lease.tick == supplement.unfinished_tick:
         supplement.unfinished_tick, supplement.tries, supplement.excused_token = None, 0, None
+    # Use its tick or its request up, or a run that has not begun would be due again.
+    supplement.request_token = None
+    if lease.tick is not None and not lease.is_repeat:
+        lease.previous_tick = lease.tick
     return lease.token
 
 

@@ -189,3 +189,15 @@ def test_it_reaches_every_kind_of_wait_on_every_store(anywhere, tmp_path):
         assert [task.cancel("a").state for task in tasks] == ["running"] * 4
         assert [task.wait("a", PATIENCE).state for task in tasks] == ["cancelled"] * 4
         eventually(lambda: outcomes(web) == ["cancelled"])
+
+
+@pytest.mark.parametrize("is_manual", [False, True])
+def test_a_queued_run_whose_process_dies_stays_cancelled(process, clock, is_manual):
+    body, limit = Body(clock), ConcurrencyLimit("one", per_process=True)
+    job = fixed_rate("job", 500, body, initial_delay=500 if is_manual else 1, tags="heavy")
+    worker = process(one_time("hog", lambda: sleep(50)), job, concurrency=limit).start()
+    web = process(job, skip_tags="heavy").handle("job")
+    clock.advance(1), is_manual and web.run_now(), clock.advance(3), kill(worker)
+    assert web.cancel_run()
+    process(job).start(), clock.advance(400)
+    assert body.starts == []
