@@ -74,8 +74,11 @@ def cancel_runs(supervisor: Supervisor, workers: Sequence[Worker]) -> list[Worke
         here = [(loop, run) for loop in loops if (run := loop.current)]
         for loop, run in here:
             loop.cancel_run(run)
-        token = worker.control.cancel_run(here[0][1].claim.token if here else None)
-        if token and not here:
+        # A run that has lost its lease may still be here, while another process repeats it.
+        now = supervisor.settings.clock.monotonic_us()
+        held = [e.claim.token for _, e in here if not e.claim.lease or now < e.claim.lease.expires]
+        token = worker.control.cancel_run(held[0] if held else None)
+        if token and not held:
             pass_on_cancellations(supervisor, [RunId(worker.name, token, None)])
         had_run += [worker] if token or here else []
     return had_run

@@ -201,3 +201,14 @@ def test_a_queued_run_whose_process_dies_stays_cancelled(process, clock, is_manu
     assert web.cancel_run()
     process(job).start(), clock.advance(400)
     assert body.starts == []
+
+
+def test_a_run_that_has_lost_its_lease_does_not_shield_its_successor(process, clock):
+    first = process(fixed_rate("job", 500, lambda: deaf_sleep(100), **ALWAYS)).start()
+    clock.advance(1)
+    second = process(fixed_rate("job", 500, lambda: sleep(400), **ALWAYS)).start()
+    link_of(first).down = True
+    clock.advance(60)
+    link_of(first).down = False
+    clock.advance(5), first.handle("job").cancel_run(), clock.advance(50)
+    assert outcomes(second) == ["lost", "cancelled"]
