@@ -89,7 +89,7 @@ class Pacer:
             self._book_at = now + RETRY_INTERVAL  # For a store that fails.
             with suppress(StoreUnavailable):
                 self._book_at = self._book(now) if is_wanted() else now
-        return False, self._book_at
+        return False, self._turns[0] if self._turns else self._book_at
 
     def _book(self, began: Micros) -> Micros:
         """Book enough turns to last until the next booking, and return when to book again."""
@@ -113,7 +113,9 @@ class Pacer:
         end -= time.offset
         if is_granted:
             self._turns.extend(range(end - booking.length, end, interval))
-            return began
+            # A process with a faster rate drops a long booking, so only a short one is trusted.
+            if interval <= _FURTHEST_AHEAD:
+                return began
         # Come back at a random moment, or the quickest process would get every turn.
         return end - round(_FURTHEST_AHEAD * (1 + random_fraction()) / 2)
 

@@ -173,3 +173,23 @@ def test_celerys_text_and_two_limits_of_one_name_are_refused(make):
     scheduler = make(one_time("job", nothing, rate_limit=PSP, concurrency=ConcurrencyLimit("psp")))
     with pytest.raises(SchedulerConfigurationError, match="Make them the same"):
         scheduler.task("task", rate_limit=RateLimit("psp", 51))(nothing)
+
+
+def test_a_process_keeps_to_its_own_rate_beside_one_with_a_faster(process, clock):
+    slow, fast, body = process(), process(), Body(clock)
+    task = slow.task("slow", rate_limit=RateLimit("psp", 1, per=100))(body)
+    other = fast.task("fast", rate_limit=PSP)(nothing)
+    slow.start(), fast.start()
+    for _ in range(3):
+        task.enqueue(), clock.advance(2), other.enqueue(), clock.advance(2)
+    clock.advance(300)
+    assert len(body.starts) == 3
+    assert min(b - a for a, b in itertools.pairwise(body.starts)) >= 99
+
+
+@pytest.mark.parametrize("threads", [1, 4])
+def test_a_stop_ends_a_tasks_wait_for_its_turn(start, clock, store, threads):
+    scheduler, body = start(store=store), Body(clock)
+    fill(scheduler, scheduler.task("task", threads=threads, rate_limit=SLOW)(body), 9)
+    clock.advance(50)
+    assert (scheduler.close(), body.starts, clock.monotonic()) == ((), [0], 50)
