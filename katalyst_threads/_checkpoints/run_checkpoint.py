@@ -32,7 +32,7 @@ from .._rules.record import SUCCESS
 from .._shared.connection_pool import RETRY_INTERVAL, StoreUnavailable
 from .._shared.store_client import StoreClient
 from .._shared.transactions import open_transaction
-from .._shared.transactions.transaction import AfterCommit, Transaction
+from .._shared.transactions.transaction import AfterCommit, CommitWatch, Transaction
 from ..stores._app.database import AppDatabase
 from ..stores._sql.checkpoints import OwnedWrite, save_checkpoint
 from ..stores._store import Row, backend_of
@@ -88,16 +88,24 @@ class RunCheckpoint:
         """The version that this run last wrote, perhaps in a transaction that has not committed."""
         self._committed: str | None = None
         """The value of that version, once it is known to be committed."""
+        self._last_save: tuple[str, CommitWatch] | None = None
+        """The version that was last written in the app's transaction, and what became of that."""
+        self._unseen = ""
+        """A version that a read took for rolled back. A commit that has raised may yet land."""
 
     def read(self, attempt: Attempt) -> str:
         self._take_over(attempt)
         if (value := self._committed) is not None:
             return value
+        last = self._last_save
+        in_doubt = last[0] if last and last[1].is_rolled_back else None
         for _ in self._tries(attempt):
             with suppress(StoreUnavailable):
                 if not self._is_ours(row := self._row.read()):
                     self._give_up(attempt, _TAKEN_OVER)
                 break
+        if in_doubt:
+            self._unseen = "" if row.version == in_doubt else in_doubt
         return self._row.value_of(row)
 
     def save(self, attempt: Attempt, value: str, session: object) -> None:
@@ -168,7 +176,8 @@ class RunCheckpoint:
             partial(pool.use, urgent=False),
             pool.note_full,
         )
-        write = OwnedWrite(row.key, self._owner, self._next_version(), row.text_for(value))
+        text = row.text_for(value)
+        write = OwnedWrite(row.key, self._owner, self._next_version(), text, self._unseen)
         if self._takes_over_by_saving:
             self._check_lease(attempt)
             write = write._replace(or_version=self._found.version or "")
@@ -178,10 +187,16 @@ class RunCheckpoint:
         if self._takes_over_by_saving:
             self._check_lease(attempt)
         transaction.on_commit(partial(self._note_commit, write.version, value))
+        self._last_save = write.version, CommitWatch(transaction)
 
     def _explain_refusal(self, attempt: Attempt) -> NoReturn:
         with suppress(StoreUnavailable):
-            if self._is_ours(self._row.read()):
+            if (row := self._row.read()).version == self._unseen:
+                raise SchedulerStateError(
+                    "save_checkpoint: an earlier step, whose commit seemed to fail, was committed "
+                    "after all. Read run.checkpoint again."
+                )
+            if self._is_ours(row):
                 raise SchedulerStateError(
                     "save_checkpoint: the transaction cannot see the checkpoint, as its snapshot "
                     "is older. Read run.checkpoint before the transaction begins."

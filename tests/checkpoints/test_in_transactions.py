@@ -5,7 +5,7 @@ from contextlib import nullcontext, suppress
 
 import pytest
 
-from katalyst_threads import JobCancelled, Retry, current_run, fixed_rate
+from katalyst_threads import JobCancelled, Retry, SchedulerStateError, current_run, fixed_rate
 from katalyst_threads.stores import SQLiteStore
 from support import PATIENCE, eventually, needs, nothing
 from support.calls import UnreliableStore
@@ -176,3 +176,27 @@ def test_a_snapshot_that_is_older_than_the_first_read_is_explained(shop, run_cal
             shop.insert(session, 1), current_run().save_checkpoint(1, session=session)
 
     assert "Read run.checkpoint before the transaction" in run_call(body).last_run.error
+
+
+@on(*(kind for kind in APP_SERVERS if kind.startswith("sqlalchemy")))
+@pytest.mark.parametrize("outcome", ["commit", "rollback"])
+def test_a_step_whose_commit_lands_after_its_error_is_not_repeated(server, shop, run_call, outcome):
+    def body():
+        run, errors = current_run(), []
+        with shop.database.connect() as connection, connection.begin() as in_flight:
+            # The session ends and hears of no commit, as when its connection breaks during one.
+            with needs("sqlalchemy.orm").Session(connection) as session:
+                shop.insert(session, 1), run.save_checkpoint(1, session=session)
+            number = (run.checkpoint or 0) + 1
+            getattr(in_flight, outcome)()
+        while number < 3:
+            try:
+                with shop.transaction() as session:
+                    shop.insert(session, number), run.save_checkpoint(number, session=session)
+            except SchedulerStateError as error:
+                errors.append(str(error))
+            number = run.checkpoint + 1
+        return ["Read run.checkpoint again" in each for each in errors]
+
+    call = run_call(body)
+    assert (steps_in(server), call.result) == ([1, 2], [True] * (outcome == "commit"))

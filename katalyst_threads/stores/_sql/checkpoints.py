@@ -15,6 +15,8 @@ class OwnedWrite(NamedTuple):
     owner: str
     version: str
     text: str
+    unless_version: str = ""
+    """On a server, a version of the owner's that it must not replace."""
     or_version: str | None = None
     """On SQLite, another version that it may replace. If that is empty, the key may be missing."""
 
@@ -23,7 +25,8 @@ def save_checkpoint(run: Run, dialect: Dialect, write: OwnedWrite) -> bool:
     """Make the write in one statement, and tell whether it was made."""
     change = "version = $version, record = $text"
     if write.or_version is None:
-        sql = f"UPDATE katalyst_jobs SET {change} WHERE key = $key AND {_IS_OWNED}"
+        sql = f"""UPDATE katalyst_jobs SET {change}
+            WHERE key = $key AND {_IS_OWNED} AND version <> $unless_version"""
     elif write.or_version:
         sql = f"""UPDATE katalyst_jobs SET {change}
             WHERE key = $key AND ({_IS_OWNED} OR version = $or_version)"""
