@@ -39,7 +39,8 @@ def cancel_call(
     after = call_client.write_for_user(methodcaller("cancel", task.key, kept))
     # Between the read and the write, the call may have begun, succeeded or been replaced.
     if not after or after.revision != row.revision:
-        return Cancelled(row, _token_of(row))
+        is_waiting_for_run = after and not after.started  # That run is of the call that was read.
+        return Cancelled(row, _token_of(after if is_waiting_for_run else row))
     if after.phase == SUCCEEDED:
         return Cancelled(call_client.get(task, key), None)
     return Cancelled(row, _token_of(after))

@@ -138,15 +138,17 @@ def bulk_rows(stack):
     return rows
 
 
+def with_mariadb(stack):
+    from support.servers import MariaDB
+
+    return urls(stack) | {"mariadb": [f"django {stack.enter_context(closing(MariaDB())).url}"]}
+
+
 def on_each_store(cases):
     def rows(stack):
-        from support.servers import MariaDB
-
-        found = {kind: url for kind, (url,) in urls(stack).items()}
-        found["mariadb"] = f"django {stack.enter_context(closing(MariaDB())).url}"
         return {
             f"{kind}, {name}": [url, str(value)]
-            for kind, url in found.items()
+            for kind, (url,) in with_mariadb(stack).items()
             for name, value in cases.items()
         }
 
@@ -185,6 +187,7 @@ OF_KEEPING = {
     "keep": urls,
     "kept": on_each_store({"1,000": 1000, "1,000,000": 1_000_000}),
     "pruning": urls,
+    "repair": with_mariadb,
 }
 ON_A_BUSY_DATABASE = {
     "distant": distant_rows,

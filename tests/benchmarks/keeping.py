@@ -5,6 +5,7 @@ import os
 import statistics
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from itertools import islice
@@ -12,7 +13,7 @@ from itertools import islice
 from contenders import Katalyst
 from measures import resident_kib, timed
 
-from katalyst_threads.stores._calls import SUCCEEDED, Finish, Take
+from katalyst_threads.stores._calls import FAILED, SUCCEEDED, Finish, Take
 from katalyst_threads.stores._runs import RunFilter, RunRow
 from katalyst_threads.stores._store import backend_of
 
@@ -118,6 +119,46 @@ def pruning(url):
         "longest schedule, ms": max(slowest) * 1000,
         "memory growth, KiB": growth,
     }
+
+
+def repair(url):
+    """Seconds to retry and then to remove 100,000 failed calls, and another task's worst lateness."""
+    scheduler, late = Katalyst(store=url).scheduler, []
+    task = scheduler.task(QUEUE, start_paused=True)(abs)
+    other = scheduler.task(f"{QUEUE}-other")(lambda due: late.append(time.time() - due))
+
+    def fail_all():
+        now = time.time_ns() // 1000 + 10**6
+        with connect(scheduler) as connection:
+            advance = connection.call_table.advance
+            while rows := advance([], [Take(KEY, "token", now, now + 10**9, 1000)])[1][0]:
+                ends = [
+                    Finish(
+                        KEY,
+                        e.key,
+                        e.token,
+                        now + 10**9,
+                        now,
+                        e.revision,
+                        0,
+                        FAILED,
+                        now + DAY * 10**6,
+                    )
+                    for e in rows
+                ]
+                advance(ends, [])
+
+    fill(scheduler, task, 100_000), scheduler.start()
+    result = {}
+    for name in ("retry_failed", "remove_failed"):
+        fail_all()
+        with ThreadPoolExecutor(1) as pool:
+            began, done = time.perf_counter(), pool.submit(getattr(task, name))
+            while not done.done():
+                other.enqueue(time.time()), time.sleep(0.02)
+        assert done.result() == 100_000
+        result[f"{name}, s"] = time.perf_counter() - began
+    return result | {"another task's worst lateness, ms": max(late) * 1000}
 
 
 if __name__ == "__main__":

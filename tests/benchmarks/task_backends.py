@@ -55,7 +55,8 @@ def work(number):
 def django_tasks(name, url):
     """Tasks a second, with results kept. The drain is timed from the first start to the last."""
     global work, output
-    output, _ = os.dup(1), os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # The workers print.
+    output, nowhere = os.dup(1), os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, 1)  # The workers print.
     set_up(name, url)
     from django.tasks import task
 
@@ -63,6 +64,7 @@ def django_tasks(name, url):
     for number in range(COUNT):
         work.enqueue(number)
     result["enqueue"] = COUNT / (time.perf_counter() - began)
+    os.dup2(nowhere, 2)
     call_command(*CONTENDERS[name][2])
 
 

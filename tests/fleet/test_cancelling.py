@@ -212,3 +212,18 @@ def test_a_run_that_has_lost_its_lease_does_not_shield_its_successor(process, cl
     link_of(first).down = False
     clock.advance(5), first.handle("job").cancel_run(), clock.advance(50)
     assert outcomes(second) == ["lost", "cancelled"]
+
+
+def test_it_reaches_a_run_that_begins_and_is_replaced_while_the_call_is_read(pair, clock):
+    worker, task = pair(Body(clock, 1000), keep=100)
+    task.schedule(key="a", after=1)
+    client, get = task._calls()._call_client, task._calls()._call_client.get
+
+    def slow_get(*arguments):
+        client.get, row = get, get(*arguments)
+        clock.advance(3), task.schedule(key="a", after=50)
+        return row
+
+    client.get = slow_get
+    task.cancel("a"), clock.advance(2)
+    assert (outcomes(worker), task.get("a").state) == (["cancelled"], "waiting")

@@ -1,7 +1,9 @@
 """The class that `TASKS` names."""
 
+import base64
 import functools
 import re
+import secrets
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -10,7 +12,6 @@ from django.apps import apps
 from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
 from django.utils import timezone
-from django.utils.crypto import get_random_string
 
 from ..._base.errors import SchedulerConfigurationError, show
 from ..._jobs.options import ScheduleConfig
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 else:
     BaseTaskBackend = first_installed().base_backend
 
-_RANDOM_LENGTH = 22  # Over 128 bits.
+_RANDOM_LENGTH = 22
 _ID = re.compile(rf"[A-Za-z0-9]{{{_RANDOM_LENGTH}}}-(.{{1,{LONGEST_QUEUE_NAME}}})")
 
 
@@ -73,7 +74,7 @@ class TaskBackend(BaseTaskBackend):
         queue = queues.stored_under(task.queue_name)
         result = base.TaskResult(
             task=task,
-            id=f"{get_random_string(_RANDOM_LENGTH)}-{queue}",
+            id=_new_id(queue),
             status=base.TaskResultStatus.READY,
             enqueued_at=timezone.now(),
             started_at=None,
@@ -145,3 +146,9 @@ class TaskBackend(BaseTaskBackend):
                 'No process would run the tasks. Add "katalyst_threads.django" to INSTALLED_APPS.'
             )
         return queues_of(self.alias, self._params)
+
+
+def _new_id(queue: str) -> str:
+    """Return letters and digits with over 120 random bits, and the queue in which to look."""
+    random = base64.b64encode(secrets.token_bytes(18), altchars=b"Zz").decode()
+    return f"{random[:_RANDOM_LENGTH]}-{queue}"
