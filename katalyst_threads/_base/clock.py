@@ -17,6 +17,8 @@ from .time import HOUR, NEVER, SECOND, Duration, Micros, duration, micros
 _TIMER_SLACK = 50 if sys.platform == "linux" else 0
 _SMALLEST_STEP = SECOND // 10
 _LONGEST_WAIT = 24 * HOUR  # Lock.acquire overflows on very long timeouts.
+# Before Python 3.13, Windows' monotonic clock steps by 15.6 ms. Since then it is this counter.
+_MONOTONIC = "perf_counter_ns" if sys.platform == "win32" else "monotonic_ns"
 
 
 class _Real:
@@ -27,7 +29,7 @@ class _Real:
     """
 
     monotonic_ns: Callable[[], int] = getattr(
-        sys.modules.get("freezegun.api"), "real_monotonic_ns", time.monotonic_ns
+        sys.modules.get("freezegun.api"), f"real_{_MONOTONIC}", getattr(time, _MONOTONIC)
     )
 
 

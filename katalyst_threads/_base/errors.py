@@ -120,9 +120,14 @@ def summarize(error: BaseException, redact: Callable[[str], str] = str) -> str:
         message = " ".join(redact(message_of(error, _MOST_CHARACTERS))[: 4 * MAX_SUMMARY].split())
     except BaseException:
         message = "(its message cannot be printed)"
-    name = _plain(builtin_attribute(type, "__name__", type(error)), MAX_SUMMARY)
+    name = class_name(error)
     text = f"{name}: {message}" if message else name
     return shorten(text.encode(errors="backslashreplace").decode(), MAX_SUMMARY)
+
+
+def class_name(error: BaseException) -> str:
+    """Return the name of an error's class, without running any of the user's code."""
+    return _plain(builtin_attribute(type, "__name__", type(error)), MAX_SUMMARY)
 
 
 def message_of(error: BaseException, limit: int) -> str:
@@ -176,9 +181,10 @@ def _plain(text: str, limit: int) -> str:
     return str.__getitem__(text, slice(limit))
 
 
-def path_of(named: type | Callable[..., object]) -> str:
-    """Return the dotted path of a class or a function."""
-    return f"{named.__module__}.{named.__qualname__}"
+def path_of(kind: type) -> str:
+    """Return the dotted path of a class, without running any of the user's code."""
+    names = (builtin_attribute(type, each, kind) for each in ("__module__", "__qualname__"))
+    return ".".join(each for each in names if type(each) is str)
 
 
 def show_call(key: str | None, function: str | None) -> str:

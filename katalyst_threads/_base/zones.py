@@ -18,6 +18,7 @@ A UTC offset is always less than a day, so the instant of a wall time `t` is wit
 import functools
 import os
 import re
+import sys
 import time
 from datetime import datetime, timedelta, tzinfo
 from typing import TypeAlias
@@ -53,6 +54,15 @@ def resolve_zone(value: object, what: str) -> Zone:
         except pytz.UnknownTimeZoneError:
             remedy = _suggest_offset(value) or _suggest_name(name.strip("'\"")) or remedy
     raise SchedulerConfigurationError(f"{what} {show(value)} is not a known time zone. {remedy}")
+
+
+def default_zone() -> Zone:
+    """Return the zone for a scheduler that was given none.
+
+    Windows takes a name such as Europe/Madrid in `TZ` for UTC, so there the name is followed here.
+    """
+    name = os.environ.get("TZ", "").removeprefix(":") if sys.platform == "win32" else ""
+    return stored_zone(name, "TZ") if name in pytz.all_timezones_set else None
 
 
 def stored_zone(name: str | None, what: str) -> Zone:
@@ -111,6 +121,8 @@ def system_zone_warning() -> str | None:
     name = value.removeprefix(":")
     bare = name.strip("'\" \r\n")
     folders = [os.environ.get("TZDIR") or "/usr/share/zoneinfo", "/etc/zoneinfo"]
+    if sys.platform == "win32":
+        folders.clear()  # Its C library reads no zone files.
     if (
         time.timezone
         or bare.upper().removeprefix("ETC/") in ("", "UTC", "GMT")

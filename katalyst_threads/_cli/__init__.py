@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from functools import partial
 from typing import NoReturn
 
+from .. import __version__
 from .._base.errors import (
     SchedulerConfigurationError,
     SchedulerError,
@@ -53,6 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _parser() -> _Parser:
     parser = _Parser(prog="katalyst-threads", description="Run, inspect and control schedules.")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     for command in COMMANDS.values():
         each = subparsers.add_parser(command.name, help=command.help, description=command.help)

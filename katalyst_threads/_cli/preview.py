@@ -13,6 +13,7 @@ from .._base.time import SECOND, format_duration, micros
 from .._base.zones import (
     DAY,
     Zone,
+    default_zone,
     locate,
     offset_at,
     resolve_zone,
@@ -56,7 +57,7 @@ def preview(text: str, dialect: str, zone_name: str | None, after: str | None, c
         # The message suggests Python arguments. Name the command-line flags instead.
         as_flags = re.sub(r"dialect='(\w+)'", r"--dialect \1", str(error))
         raise SchedulerConfigurationError(as_flags.replace("time_zone=", "--zone")) from None
-    zone, pattern = resolve_zone(zone_name, "--zone"), pattern_of(expression)
+    zone, pattern = resolve_zone(zone_name, "--zone") or default_zone(), pattern_of(expression)
     if not 1 <= count <= MAX_COUNT:
         raise SchedulerConfigurationError(f"--count must be 1 to {MAX_COUNT:,}; got {count}.")
     rows = [["#", "Local time", "Offset", "UTC", "Since last", "Note"]]

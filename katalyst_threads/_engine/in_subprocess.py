@@ -31,6 +31,7 @@ from .._jobs.job import Body
 from .run_context import current_run
 
 _TERMINATE_GRACE_SECONDS = 1
+_NEW_GROUP_ON_WINDOWS = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
 _CHILD_SCRIPT = Path(__file__).with_name("subprocess_child.py")
 
 
@@ -145,7 +146,12 @@ class _InSubprocess:
             command = [python, "-P", str(_CHILD_SCRIPT), str(request), str(reply), str(os.getpid())]
             # In a new session the child does not get the terminal's Ctrl-C, and it leads a process
             # group that `_kill` can end as a whole. The stdin pipe tells it if this process dies.
-            with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as child:
+            with subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                start_new_session=True,
+                creationflags=_NEW_GROUP_ON_WINDOWS,
+            ) as child:
                 try:
                     with run.on_cancel(lambda: _terminate(child)):
                         child.wait()

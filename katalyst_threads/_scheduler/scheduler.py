@@ -13,7 +13,7 @@ from .._base.errors import SchedulerConfigurationError, SchedulerStateError, sho
 from .._base.log import Log, Logger
 from .._base.time import Duration, duration
 from .._base.validation import as_tuple, check_callable
-from .._base.zones import resolve_zone
+from .._base.zones import default_zone, resolve_zone
 from .._engine.job_context import settings_of_this_thread
 from .._engine.monitors import Monitor
 from .._engine.run_context import CURRENT_ATTEMPT
@@ -117,7 +117,7 @@ class Scheduler(Decorators):
         if not isinstance(clock, Clock | None):
             raise SchedulerConfigurationError(f"clock must be a VirtualClock; got {show(clock)}.")
         settings = Settings(
-            zone=resolve_zone(time_zone, "time_zone"),
+            zone=resolve_zone(time_zone, "time_zone") or default_zone(),
             grace=None if grace is None else duration(grace, "grace"),
             clock=clock or REAL_CLOCK,
             log=Log(logger),

@@ -91,7 +91,8 @@ def stopping_on_signals(stop: Callable[[], None]) -> Iterator[list[int]]:
         stop()
 
     on_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if on_main else ()
+    names = ("SIGINT", "SIGTERM", "SIGBREAK") if on_main else ()  # The last is Windows' Ctrl-Break.
+    numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
     old = {number: signal.signal(number, handle) for number in numbers}
     try:
         yield received

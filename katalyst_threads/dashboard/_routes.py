@@ -8,7 +8,7 @@ from http import HTTPStatus
 from typing import TypeAlias
 from urllib.parse import parse_qs, quote
 
-from .._base.errors import is_interrupt
+from .._base.errors import class_name, is_interrupt
 from .._hosting.formatting import as_json
 from .._scheduler.reporting import report_on
 from .._scheduler.scheduler import Scheduler, supervisor_of
@@ -106,7 +106,7 @@ def _ask(supervisor: Supervisor, name: str, ask: Callable[[], object]) -> bool |
         if is_interrupt(error):
             raise
         supervisor.log.failure(f"The dashboard's {name} failed", error)
-        return type(error).__name__
+        return class_name(error)
 
 
 def _refusal(request: Request, can_control: bool | str | None) -> tuple[HTTPStatus, str] | None:

@@ -1,6 +1,7 @@
 """What many tests share."""
 
 import os
+import sys
 import threading
 import time
 from datetime import UTC, datetime
@@ -10,6 +11,9 @@ from pathlib import Path
 import pytest
 
 from katalyst_threads import sleep
+
+IS_WINDOWS = sys.platform == "win32"
+posix = pytest.mark.skipif(IS_WINDOWS, reason="it needs POSIX")
 
 ROOT = Path(__file__).parents[2]
 DATA = ROOT / "tests" / "data"

@@ -8,7 +8,9 @@ import subprocess
 import textwrap
 from contextlib import suppress
 
-from . import PATIENCE, eventually
+import pytest
+
+from . import IS_WINDOWS, PATIENCE, eventually
 
 
 def free_port():
@@ -25,6 +27,8 @@ def is_listening(port):
 
 
 def state_of(pid):
+    if IS_WINDOWS:
+        pytest.skip("it needs ps")
     state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
     return state.stdout.strip()[:1]
 
@@ -35,7 +39,7 @@ def is_alive(pid):
 
 def write(path, text):
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(textwrap.dedent(text))
+    path.write_text(textwrap.dedent(text), "utf-8")
     return path
 
 
@@ -83,6 +87,8 @@ class Process:
         self.until(lambda: text in self.output)
 
     def send(self, number):
+        if IS_WINDOWS:
+            pytest.skip("it needs POSIX signals")
         self.popen.send_signal(number)
 
     def finish(self, status=0, timeout=PATIENCE):
@@ -97,5 +103,5 @@ class Process:
     def kill(self):
         if self.popen.returncode is None:  # Once it is reaped, the id may be another's.
             with suppress(ProcessLookupError):
-                os.killpg(self.pid, signal.SIGKILL)
+                self.popen.kill() if IS_WINDOWS else os.killpg(self.pid, signal.SIGKILL)
         self.popen.wait()

@@ -1,5 +1,6 @@
 """What a command is made of, whichever command line offers it."""
 
+import sys
 import threading
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Mapping
@@ -69,8 +70,16 @@ class Command(NamedTuple):
             result = Result(error=str(error), status=MISUSED)
         if isinstance(result, str):
             result = Result(result)
-        return Result(_printable_lines(result.output), printable(result.error), result.status)
+        return Result(
+            _printable_lines(result.output), _encodable(printable(result.error)), result.status
+        )
 
 
 def _printable_lines(text: str) -> str:
-    return "\n".join(map(printable, text.split("\n")))
+    return _encodable("\n".join(map(printable, text.split("\n"))))
+
+
+def _encodable(text: str) -> str:
+    """Escape what the output's encoding lacks. That of a pipe on Windows lacks most characters."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
