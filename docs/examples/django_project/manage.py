@@ -1,4 +1,7 @@
-"""A shop that clears its abandoned carts, with the status page behind the admin's login.
+"""A shop with nightly jobs, tasks, and the status page behind the admin's login.
+
+The app `billing` is the one that docs/django.md builds. The app `shop` clears abandoned carts, and
+has a reminder that one view schedules and another cancels.
 
     python manage.py migrate
     python manage.py createsuperuser

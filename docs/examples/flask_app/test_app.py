@@ -1,9 +1,9 @@
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
-from app import Reminder, create_app, db, jobs
+from app import Account, create_app, db, jobs
 
-from katalyst_threads.testing import simulate
+from katalyst_threads.testing import VirtualClock, simulate
 
 
 @pytest.fixture
@@ -13,30 +13,16 @@ def app(tmp_path):
     return create_app(TESTING=True, SQLALCHEMY_DATABASE_URI=database, ADMIN_PASSWORD="test")
 
 
-def sent(app):
+def test_a_view_reads_the_total_of_three_nights(app):
     with app.app_context():
-        return db.session.scalars(db.select(Reminder.text).where(Reminder.sent)).all()
-
-
-def test_sent_reminders_are_cleared_every_night(app, virtual_clock):
-    with app.app_context():
-        db.session.add(Reminder(text="Old", sent=True))
+        db.session.add(Account(cents_a_day=250))
         db.session.commit()
-    with simulate(jobs.scheduler_for(app), virtual_clock):
-        virtual_clock.advance(timedelta(days=1))
-    assert sent(app) == []
-
-
-def test_a_reminder_is_sent_when_it_is_due_unless_it_was_cancelled(app, virtual_clock):
-    client = app.test_client()
-    with simulate(jobs.scheduler_for(app), virtual_clock, only="remind"):
-        client.post("/reminders", data={"text": "Water the plants", "seconds": 600})
-        other = client.post("/reminders", data={"text": "Never mind", "seconds": 600})
-        assert client.delete(f"/reminders/{other.json['id']}").status_code == 204
-        virtual_clock.advance(599)
-        assert sent(app) == []
-        virtual_clock.advance(1)
-        assert sent(app) == ["Water the plants"]
+    client, clock = app.test_client(), VirtualClock(datetime(2030, 1, 1, 12, tzinfo=UTC))
+    with simulate(jobs.scheduler_for(app), clock):
+        clock.advance(timedelta(days=3))
+        url = client.post("/accounts/1/total").location
+        clock.advance(0)  # Waits for the call, which is due now.
+        assert client.get(url).json["cents"] == 750
 
 
 def test_the_status_page_needs_a_login(app):
@@ -44,4 +30,4 @@ def test_the_status_page_needs_a_login(app):
     client.post("/", data={"password": "wrong"})
     assert client.get("/jobs/").status_code == 403
     client.post("/", data={"password": "test"})
-    assert "remind" in client.get("/jobs/").text
+    assert "bill" in client.get("/jobs/").text

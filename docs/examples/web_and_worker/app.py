@@ -1,4 +1,4 @@
-"""One app for a web tier and a worker. docs/deployment.md has the commands that start them.
+"""One app for a web tier and a worker. docs/processes.md has the commands that start them.
 
 It needs the `flask` extra and gunicorn.
 """

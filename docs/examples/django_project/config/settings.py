@@ -46,7 +46,8 @@ TEMPLATES = [
     }
 ]
 
-INSTALLED_APPS += ["katalyst_threads.django"]
-KATALYST_STORE = f"sqlite:///{BASE_DIR / 'jobs.db'}"
+INSTALLED_APPS += ["billing", "katalyst_threads.django"]
+KATALYST_STORE = "database"  # The scheduler keeps its state in the project's own database.
+DATABASES["default"]["OPTIONS"] = {"transaction_mode": "IMMEDIATE"}  # For SQLite only.
 if "MAILERS" not in globals():  # Since Django 6.1, startproject sets MAILERS to print each email.
     EMAIL_BACKEND = "django.core.mail.backends.console.EmailBackend"
