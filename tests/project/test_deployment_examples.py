@@ -9,7 +9,7 @@ import urllib.request
 from support import EXAMPLES, PATIENCE, ROOT, needs
 from support.processes import free_port, is_listening, write
 
-PAGE = (ROOT / "docs" / "deployment.md").read_text()
+PAGE = (ROOT / "docs" / "processes.md").read_text()
 
 BOOT_TOGETHER = """
     import multiprocessing, sys
@@ -35,10 +35,10 @@ BOOT_TOGETHER = """
 """
 
 
-def test_the_flask_examples_workers_can_create_its_table_at_the_same_moment(script, tmp_path):
+def test_the_flask_examples_workers_can_create_its_tables_at_the_same_moment(script, tmp_path):
     needs("flask_sqlalchemy")
     shutil.copytree(EXAMPLES / "flask_app", tmp_path / "copy")
-    assert script(BOOT_TOGETHER).finish().count("creating") == 2
+    assert script(BOOT_TOGETHER).finish().count("creating") == 4
 
 
 def test_the_web_tier_the_worker_and_their_probes_work_as_the_page_says(spawn, tmp_path):

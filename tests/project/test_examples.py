@@ -38,13 +38,14 @@ def test_the_services_last_write_survives_sigterm(spawn, tmp_path):
 def test_the_flask_apps_own_tests_pass(spawn, tmp_path):
     needs("flask_sqlalchemy")
     folder = shutil.copytree(EXAMPLES / "flask_app", tmp_path / "copy")
-    assert "3 passed" in spawn("-m", "pytest", cwd=folder).finish(timeout=90)
-    assert not list(folder.rglob("jobs.db*"))
+    assert "2 passed" in spawn("-m", "pytest", cwd=folder).finish(timeout=90)
+    assert not list(folder.rglob("*.db"))
 
 
 def test_the_django_projects_own_tests_pass(spawn, tmp_path):
     needs("django")
     folder = shutil.copytree(EXAMPLES / "django_project", tmp_path / "copy")
     spawn("manage.py", "makemigrations", "--check", cwd=folder).finish()
-    assert "Ran 3 tests" in spawn("manage.py", "test", cwd=folder).finish(timeout=90)
-    assert not list(folder.rglob("jobs.db*"))
+    assert "Ran 6 tests" in spawn("manage.py", "test", cwd=folder).finish(timeout=90)
+    with closing(sqlite3.connect(folder / "shop.db")) as database:
+        assert not database.execute("SELECT name FROM sqlite_master").fetchall()
