@@ -1,10 +1,13 @@
 """The Django guide works when it is followed from `startproject`, on the Django that is installed."""
 
+import json
 import re
 import shlex
 import shutil
 from urllib.parse import urlencode
 from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
+
+from guides import hasten, kill_the_billing_and_see_it_resume
 
 from support import EXAMPLES, PATIENCE, ROOT, needs
 from support.processes import free_port, is_listening, write
@@ -23,29 +26,29 @@ def commands(block):
 
 
 def write_files(folder):
-    files = dict(FILES)
-    settings, wsgi = folder / "config/settings.py", folder / "config/wsgi.py"
-    installed = settings.read_text().replace("INSTALLED_APPS = [", 'INSTALLED_APPS = ["shop",')
-    settings.write_text(installed + files.pop("config/settings.py"))
-    wsgi.write_text(wsgi.read_text() + files.pop("config/wsgi.py"))
-    for name, text in files.items():
-        write(folder / name, text)
+    for name, text in FILES.items():
+        is_added = name in ("config/settings.py", "config/wsgi.py")
+        write(folder / name, (folder / name).read_text() + text if is_added else text)
 
 
-def status_page(address):
-    browser = build_opener(ProxyHandler({}), HTTPCookieProcessor())
-    login = f"http://{address}/admin/login/?next=/jobs/"
-    with browser.open(login, timeout=PATIENCE) as page:
-        token = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', page.read().decode())[1]
-    form = {name.lower(): value for name, value in ADMIN.items()} | {"csrfmiddlewaretoken": token}
-    with browser.open(login, urlencode(form).encode(), timeout=PATIENCE) as page:
-        return page.read().decode()
+class Browser:
+    def __init__(self):
+        self._opener = build_opener(ProxyHandler({}), HTTPCookieProcessor())
+
+    def open(self, url, form=None):
+        with self._opener.open(url, form and urlencode(form).encode(), PATIENCE) as page:
+            self.url, self.text = page.url, page.read().decode()
+        return self.text
+
+    def submit(self, **fields):
+        token = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', self.text)[1]
+        return self.open(self.url, fields | {"csrfmiddlewaretoken": token})
 
 
-def test_the_guide_from_startproject_to_the_email_and_the_tests(spawn, tmp_path):
+def test_the_guide_from_startproject_to_a_resumed_job_a_result_and_the_tests(spawn, tmp_path):
     needs("django")
-    blocks = re.findall(r"^```sh\n(.*?)^```", GUIDE.replace("after=5", "after=0"), re.S | re.M)
-    create, (*prepare, create_user, serve), (remind,) = map(commands, blocks[:3])
+    blocks = re.findall(r"^```sh\n(.*?)^```", GUIDE, re.S | re.M)
+    create, (*prepare, create_user, serve), (test,) = map(commands, blocks)
     for command in create:
         spawn(*command).finish()
     write_files(tmp_path)
@@ -53,14 +56,27 @@ def test_the_guide_from_startproject_to_the_email_and_the_tests(spawn, tmp_path)
         spawn(*command).finish()
     answers = {f"DJANGO_SUPERUSER_{name}": value for name, value in ADMIN.items()}
     spawn(*create_user, "--noinput", env=answers).finish()
+    assert "Ran 3 tests" in spawn(*test).finish(timeout=90)
 
-    port = free_port()
-    server = spawn(*serve, f"127.0.0.1:{port}")
-    server.until(lambda: is_listening(port))
-    assert "clear-carts" in status_page(f"127.0.0.1:{port}")
-    spawn(*remind).finish()
-    server.expect("Subject: Your cart is waiting")
-    assert "Ran 3 tests" in spawn("manage.py", "test").finish(timeout=90)
+    hasten(tmp_path / "billing/jobs.py")
+    with (tmp_path / "config/settings.py").open("a") as file:
+        file.write("from katalyst_threads.stores import DjangoStore\n")
+        file.write("KATALYST_STORE = DjangoStore(lease=3)\n")
+
+    def start():
+        server = spawn(*serve, f"127.0.0.1:{(port := free_port())}")
+        server.until(lambda: is_listening(port))
+        return server, f"http://127.0.0.1:{port}"
+
+    server, site = kill_the_billing_and_see_it_resume(
+        start, tmp_path / "db.sqlite3", "billing_invoice"
+    )
+    browser = Browser()
+    browser.open(f"{site}/accounts/1/total/")
+    browser.submit(username=ADMIN["USERNAME"], password=ADMIN["PASSWORD"])
+    browser.submit()
+    assert server.until(lambda: json.loads(browser.open(browser.url))["cents"]) >= 100
+    assert "bill" in browser.open(f"{site}/jobs/")
 
 
 def test_the_finished_project_prints_its_email_with_no_deprecated_setting(spawn, tmp_path):

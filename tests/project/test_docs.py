@@ -10,7 +10,7 @@ from katalyst_threads._cli import main
 from support import ROOT, needs
 from support.processes import free_port, write
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXCERPT = re.compile(r"# (docs/examples/\S+)\n(.*)", re.S)
 
 
@@ -18,9 +18,15 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)
 
 
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.S | re.M)
+
+
 def pages_with(test):
     return pytest.mark.parametrize(
-        "page", [page for page in PAGES if test(page)], ids=lambda page: page.name
+        "page",
+        [page for page in PAGES if test(page)],
+        ids=lambda page: page.relative_to(ROOT).as_posix(),
     )
 
 
@@ -81,7 +87,16 @@ def test_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            headings = re.findall(r"^#+ (.*)", prose(target), re.M)
             assert anchor in [
                 re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings
-            ]
+            ], f"{path}#{anchor}"
+
+
+def test_every_page_is_listed_in_the_readme_or_the_references_index():
+    listed = {
+        (index.parent / path).resolve()
+        for index in (ROOT / "README.md", ROOT / "docs/reference/README.md")
+        for path in re.findall(r"\]\(([^)#]+)", index.read_text())
+    }
+    assert {page.resolve() for page in PAGES} <= listed
