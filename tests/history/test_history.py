@@ -185,6 +185,19 @@ def test_a_pause_of_an_interval_job_is_a_stretch_on_the_wall_clock(start, clock,
     assert scheduler.status()[0].skipped == 4
 
 
+def test_each_pause_is_its_own_stretch_even_of_one_tick(start, clock, store):
+    scheduler = start(cron("job", NIGHTLY, nothing, keep=30 * DAY), store=store)
+    handle = scheduler.handle("job")
+    for days in (1, 2):
+        handle.pause(), clock.advance(days * DAY), handle.resume(), clock.advance(DAY)
+    assert [(e.outcome, e.scheduled_at.day, e.error) for e in scheduler.history("job")] == [
+        ("success", 5, None),
+        ("skipped", 3, "2 tick(s) were dropped by a pause."),
+        ("success", 2, None),
+        ("skipped", 1, "1 tick(s) were dropped by a pause."),
+    ]
+
+
 def test_ticks_that_were_missed_in_downtime_are_one_entry(start, clock, tmp_path):
     jobs = cron("job", NIGHTLY, nothing), fixed_rate("rate", DAY, nothing)
     options = {"store": f"sqlite:///{tmp_path}/jobs.db", "keep": 30 * DAY}
