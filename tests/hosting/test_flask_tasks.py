@@ -1,6 +1,8 @@
+from contextvars import ContextVar
+
 import pytest
 
-from katalyst_threads import SchedulerStateError
+from katalyst_threads import SchedulerStateError, current_run
 from katalyst_threads.testing import simulate
 from support import needs, nothing
 
@@ -43,6 +45,20 @@ def test_a_task_belongs_to_the_current_app(jobs, create_app, clock):
         assert [call.key for call in task.calls()] == ["first"]
     with flask.Flask("third").app_context(), pytest.raises(SchedulerStateError, match="init_app"):
         task.schedule("third")
+
+
+def test_propagate_applies_in_every_app(clock):
+    tenant, seen = ContextVar("tenant"), []
+    jobs = FlaskScheduler(propagate=iter([tenant, lambda: {"path": flask.request.path}]))
+    task = jobs.task("task")(lambda: seen.append((tenant.get(None), current_run().headers)))
+    for name in ("first", "second"):
+        jobs.init_app(app := flask.Flask(name))
+        app.testing = True
+        with simulate(jobs.scheduler_for(app), clock):
+            with app.test_request_context("/signup"):
+                tenant.set(name), task.enqueue()
+            clock.advance(0)
+    assert seen == [(name, {"tenant": name, "path": "/signup"}) for name in ("first", "second")]
 
 
 def test_without_an_app_context_there_must_be_exactly_one_app(jobs, create_app):
