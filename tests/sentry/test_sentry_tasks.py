@@ -1,8 +1,11 @@
 import json
 from datetime import timedelta
 
-from katalyst_threads import Retry
+import pytest
+
+from katalyst_threads import Retry, sleep
 from support import START, boom, needs
+from support.mishaps import STORED, kill
 
 SentryMonitor = needs("katalyst_threads.sentry").SentryMonitor
 
@@ -52,3 +55,22 @@ def test_every_call_that_fails_for_good_is_an_event(start, clock, sent):
     task.schedule(key="repeating", every=1), clock.advance(10)
     assert sorted(int(each["contexts"]["job"]["key"]) for each in sent.events) == list(range(40))
     assert (sent.errors.count("ValueError"), sent.errors.count(None)) == (30, 10)
+
+
+@STORED
+@pytest.mark.parametrize(("at_least_once", "deaths"), [(False, 1), (True, 5)])
+def test_a_call_that_fails_for_good_as_its_process_dies_is_an_event(
+    start, clock, store, sent, at_least_once, deaths
+):
+    def declare(scheduler):
+        return scheduler.task("task", at_least_once=at_least_once)(lambda: sleep(3600))
+
+    declare(scheduler := start(store=store)).schedule(key="a"), clock.advance(1)
+    for _ in range(deaths):
+        assert sent.events == []
+        kill(scheduler, clock)
+        task = declare(scheduler := start(store=store, monitors=[SentryMonitor()]))
+        clock.advance(60)
+    assert task.get("a").state == "failed"
+    (event,) = sent.events
+    assert (event["contexts"]["job"]["key"], event["fingerprint"]) == ("a", ["task", "lost"])
