@@ -97,6 +97,18 @@ def test_a_repeating_calls_run_keeps_it_however_it_is_moved(start, clock, store)
 
 
 @STORED
+def test_a_repeating_calls_next_tick_begins_with_none_after_a_lost_run(start, clock, store):
+    body, first = Steps(3600), start(store=store)
+    first.task("task", at_least_once=False)(body).schedule(key="a", every=100, after=0)
+    clock.advance(1), kill(first, clock)
+    (second := start(store=store)).task("task", at_least_once=False)(body)
+    clock.advance(90)
+    assert (outcomes(second), len(stored(second))) == (["lost"], 1)
+    clock.advance(10)
+    assert body.seen == [None, None]
+
+
+@STORED
 def test_an_unused_one_is_deleted_after_30_days_unless_its_work_may_go_on(start, clock, store):
     job, call = Steps(OSError()), Steps(RetryLater(40 * DAY), OSError())
     scheduler = start(fixed_rate("job", DAY, job), store=store)
