@@ -328,6 +328,19 @@ class TestWhileItRuns:
         opened = {"open": re.findall(r"open=(job-\w+)", page)}
         assert b"shop.tasks.fail" in view(RequestFactory().get("/", opened), route="/").content
 
+    def test_the_page_and_the_commands_name_the_function_of_a_call_that_has_not_run(self):
+        from django.test import RequestFactory
+
+        from katalyst_threads.django import dashboard_urls
+
+        result = tasks.where.using(run_after=timezone.now() + timedelta(hours=1)).enqueue()
+        view = dashboard_urls(authorize=lambda request: True)[0].callback
+        page = view(RequestFactory().get("/"), route="/").content.decode()
+        opened = {"open": re.findall(r"open=(job-\w+)", page)}
+        assert b"shop.tasks.where" in view(RequestFactory().get("/", opened), route="/").content
+        assert "shop.tasks.where" in call_command("scheduler", "calls", "tasks.default")
+        calls().unschedule(result.id, None)
+
     @pytest.mark.skipif(not hasattr(tasks.echo, "_reconstruct"), reason="only 6.1 pickles tasks")
     def test_a_task_can_be_pickled(self):
         assert pickle.loads(pickle.dumps(tasks.limited)) == tasks.limited
