@@ -51,6 +51,14 @@ def test_variables_reach_monitors_logs_callbacks_and_further_calls(start, clock,
     assert seen == [("monitor", None), {}, ("listener", None)]
 
 
+@pytest.mark.parametrize("value", [0, "", None, False])
+def test_a_value_that_is_false_is_set_too(start, clock, value):
+    seen = []
+    task = start(propagate=[TENANT]).task("task")(lambda: seen.append(TENANT.get("unset")))
+    with_tenant(value, task.enqueue), clock.advance(0)
+    assert seen == [value]
+
+
 def test_functions_and_using_add_headers_and_the_calls_own_win(start, clock):
     scheduler, seen = start(propagate=[TENANT, lambda: {"a": 1, "b": 1}, nothing]), []
     task = scheduler.task("task")(lambda: seen.append((TENANT.get(), current_run().headers)))
