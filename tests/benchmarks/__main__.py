@@ -239,6 +239,7 @@ ROWS = {
         "APScheduler": ["APScheduler"],
     },
     "importing": lambda stack: {"katalyst-threads": []},
+    "parallel": lambda stack: {sys.version.split()[0] + getattr(sys, "abiflags", ""): []},
     "herd": herd_rows,
     "memory": lambda stack: {"1,000,000 runs": ["runs"], "100,000 one-time jobs": ["jobs"]},
     **OF_TASKS,

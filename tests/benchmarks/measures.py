@@ -285,5 +285,25 @@ def memory(kind):
     return {"growth, KiB": sizes[-1] - sizes[0]}
 
 
+def parallel():
+    """Seconds until one job, and then two at once, have each done the same pure computation."""
+
+    def compute():
+        total = 0
+        for number in range(30_000_000):
+            total += number
+
+    def run(count):
+        return timed(Scheduler([one_time(str(n), compute) for n in range(count)]).run)
+
+    from loguru import logger
+
+    from katalyst_threads import Scheduler, one_time
+
+    logger.remove()
+    one, two = run(1), run(2)
+    return {"one job, s": one, "two jobs, s": two, "ratio": two / one}
+
+
 if __name__ == "__main__":
     print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))

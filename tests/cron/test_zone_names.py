@@ -4,6 +4,7 @@ import pytest
 
 from katalyst_threads import Scheduler, SchedulerConfigurationError
 from katalyst_threads._cli.preview import preview
+from support import posix
 
 NO_SUGGESTION = "Use a name such as"
 
@@ -52,6 +53,7 @@ def set_environment():
         ({"TZ": "Asia/Tokyo", "TZDIR": "/no/zones"}, "tzdata"),
     ],
 )
+@posix
 def test_a_system_zone_that_cannot_be_loaded_is_named(values, remedy, set_environment, start, logs):
     set_environment(**values)
     start(time_zone="Asia/Tokyo")
@@ -65,6 +67,7 @@ def test_a_system_zone_that_cannot_be_loaded_is_named(values, remedy, set_enviro
 @pytest.mark.parametrize(
     "value", ["", "UTC", ":Europe/London", "Asia/Tokyo", "GMT0BST", "IST-5:30"]
 )
+@posix
 def test_a_system_zone_that_loads_gets_no_warning(value, set_environment, start, logs):
     set_environment(TZ=value)
     start(time_zone=None)

@@ -21,7 +21,7 @@ from katalyst_threads import (
 from katalyst_threads._base.errors import summarize
 from katalyst_threads._base.log import Log
 from katalyst_threads.dashboard import dashboard
-from support import PATIENCE, boom, nothing, outcomes
+from support import PATIENCE, boom, nothing, outcomes, posix
 from support.odd_errors import HUGE, ODD, throw
 
 EACH = pytest.mark.parametrize("kind", ODD)
@@ -125,6 +125,7 @@ def test_from_a_subprocess(start, logs, kind):
     assert "Odd" in scheduler.status()[0].history[0].error and "in throw" in logs.at("ERROR")[0]
 
 
+@posix
 def test_a_child_that_a_body_forked_ends_whatever_it_raises(script):
     output = script("""
         import os

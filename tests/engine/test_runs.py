@@ -19,7 +19,7 @@ from katalyst_threads import (
     one_time,
     sleep,
 )
-from support import PATIENCE, START, Body, boom, eventually, nothing, outcomes
+from support import PATIENCE, START, Body, boom, eventually, nothing, outcomes, posix
 
 
 def recorder(calls, result=None):
@@ -282,6 +282,7 @@ class TestAround:
 
 class TestOnCancel:
     @pytest.mark.parametrize("limit", [None, 0.05])
+    @posix
     def test_it_breaks_a_real_blocking_read(self, start, limit):
         ours, theirs = socket.socketpair()
         reading, callers = threading.Event(), []

@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 
 from katalyst_threads import SchedulerConfigurationError, in_subprocess, one_time
-from support import PATIENCE, boom, eventually, outcomes
+from support import PATIENCE, boom, eventually, outcomes, posix
 from support.processes import is_alive, lines, write
 
 DEAF = """
@@ -54,7 +54,7 @@ def test_the_childs_error_arrives_with_its_traceback(start, logs):
         (partial(os._exit, 7), "status 7"),
         (partial(sys.exit, 3), "3"),
         (partial(exec, "raise OSError(lambda: 'no pickle')"), "OSError: <function"),
-        (partial(subprocess.check_call, ["false"]), "exit status 1"),
+        (partial(subprocess.check_call, [sys.executable, "-c", "exit(1)"]), "exit status 1"),
     ],
 )
 def test_any_bad_end_is_a_failure(start, body, text):
@@ -62,6 +62,7 @@ def test_any_bad_end_is_a_failure(start, body, text):
     assert text in str(error)
 
 
+@posix
 def test_a_cancel_ends_a_body_that_ignores_sigterm(start, tmp_path):
     scheduler = start(one_time("job", deaf(tmp_path / "pids")), clock=None)
     pids = eventually(lambda: lines(tmp_path / "pids"))
@@ -69,13 +70,15 @@ def test_a_cancel_ends_a_body_that_ignores_sigterm(start, tmp_path):
     assert gone(pids) and outcomes(scheduler) == ["cancelled"]
 
 
+@posix
 def test_so_does_the_time_limit(start, tmp_path):
     scheduler, _ = run_once(start, deaf(tmp_path / "pids"), max_execution_time=1)
     assert gone(lines(tmp_path / "pids")) and outcomes(scheduler) == ["timeout"]
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
-def test_no_process_outlives_its_parent(script, tmp_path, number):
+@pytest.mark.parametrize("name", ["SIGKILL", "SIGTERM"])
+@posix
+def test_no_process_outlives_its_parent(script, tmp_path, name):
     parent = script(f"""
         from functools import partial
         from katalyst_threads import Scheduler, in_subprocess, one_time
@@ -83,10 +86,11 @@ def test_no_process_outlives_its_parent(script, tmp_path, number):
         Scheduler([one_time("job", in_subprocess(partial(exec, {DEAF.format(path="pids")!r})))]).run()
     """)
     pids = parent.until(lambda: lines(tmp_path / "pids"))
-    parent.send(number)
+    parent.send(signal.Signals[name])
     assert gone(pids)
 
 
+@posix
 def test_nor_when_a_fork_of_the_parent_lives_on(script, tmp_path):
     parent = script(f"""
         import os, time
@@ -278,6 +282,7 @@ def test_a_frozen_program_is_refused(monkeypatch):
         in_subprocess(boom)
 
 
+@posix
 def test_under_uwsgi_the_child_is_the_environments_python(start, monkeypatch, tmp_path):
     monkeypatch.setattr(multiprocessing.spawn, "get_executable", lambda: tmp_path / "uwsgi-core")
     _, (error,) = run_once(start, in_subprocess(boom))

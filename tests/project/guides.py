@@ -8,7 +8,7 @@ from support import PATIENCE
 
 def hasten(path):
     """Make a guide's nightly job come due within seconds, and take a few."""
-    text = path.read_text()
+    text = path.read_text("utf-8")
     assert "0 0 2 * * ?" in text and "sleep(1)" in text
     path.write_text(text.replace("0 0 2 * * ?", "*/2 * * * * ?").replace("sleep(1)", "sleep(0.2)"))
 

@@ -335,7 +335,7 @@ def json_of_commands(run):
 
 
 def in_manual(pattern):
-    pages = "".join(page.read_text() for page in (ROOT / "docs").rglob("*.md"))
+    pages = "".join(page.read_text("utf-8") for page in (ROOT / "docs").rglob("*.md"))
     return sorted(set(re.findall(pattern, pages)))
 
 

@@ -22,7 +22,10 @@ MODULES = [
 
 @pytest.mark.parametrize("suffix", MODULES)
 def test_every_export_has_a_docstring_and_is_in_the_reference(suffix):
-    module, reference = needs(f"katalyst_threads{suffix}"), (ROOT / "docs" / "api.md").read_text()
+    module, reference = (
+        needs(f"katalyst_threads{suffix}"),
+        (ROOT / "docs" / "api.md").read_text("utf-8"),
+    )
     for name in module.__all__:
         assert re.search(rf"`(\w+\.)*{name}\b", reference), name
         # Django's scheduler needs settings, and is no class.

@@ -9,7 +9,7 @@ import urllib.request
 from support import EXAMPLES, PATIENCE, ROOT, needs
 from support.processes import free_port, is_listening, write
 
-PAGE = (ROOT / "docs" / "processes.md").read_text()
+PAGE = (ROOT / "docs" / "processes.md").read_text("utf-8")
 
 BOOT_TOGETHER = """
     import multiprocessing, sys

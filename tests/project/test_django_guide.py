@@ -12,7 +12,7 @@ from guides import hasten, kill_the_billing_and_see_it_resume
 from support import EXAMPLES, PATIENCE, ROOT, needs
 from support.processes import free_port, is_listening, write
 
-GUIDE = (ROOT / "docs/django.md").read_text()
+GUIDE = (ROOT / "docs/django.md").read_text("utf-8")
 FILES = dict(
     re.findall(r"^```python\n# docs/examples/django_project/(\S+)\n(.*?)^```", GUIDE, re.S | re.M)
 )
@@ -28,7 +28,7 @@ def commands(block):
 def write_files(folder):
     for name, text in FILES.items():
         is_added = name in ("config/settings.py", "config/wsgi.py")
-        write(folder / name, (folder / name).read_text() + text if is_added else text)
+        write(folder / name, (folder / name).read_text("utf-8") + text if is_added else text)
 
 
 class Browser:

@@ -15,11 +15,11 @@ EXCERPT = re.compile(r"# (docs/examples/\S+)\n(.*)", re.S)
 
 
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.S | re.M)
 
 
 def prose(page):
-    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.S | re.M)
+    return re.sub(r"^```.*?^```", "", page.read_text("utf-8"), flags=re.S | re.M)
 
 
 def pages_with(test):
@@ -57,7 +57,7 @@ def test_a_pages_code_runs_from_top_to_bottom(page, spawn, tmp_path):
 @pages_with(lambda page: any(map(EXCERPT.match, blocks(page, "python"))))
 def test_excerpts_match_their_files(page):
     for excerpt in filter(None, map(EXCERPT.match, blocks(page, "python"))):
-        source = {line.strip() for line in (ROOT / excerpt[1]).read_text().splitlines()}
+        source = {line.strip() for line in (ROOT / excerpt[1]).read_text("utf-8").splitlines()}
         assert {line.strip() for line in excerpt[2].splitlines()} - {"", "..."} <= source
 
 
@@ -82,7 +82,7 @@ def test_the_readmes_example_runs_shows_its_page_and_stops(spawn, tmp_path):
 @pages_with(bool)
 def test_links_lead_somewhere(page):
     for path, _, anchor in (
-        link.partition("#") for link in re.findall(r"\]\((.*?)\)", page.read_text())
+        link.partition("#") for link in re.findall(r"\]\((.*?)\)", page.read_text("utf-8"))
     ):
         target = page.parent / path if path else page
         assert target.exists(), path
@@ -97,6 +97,6 @@ def test_every_page_is_listed_in_the_readme_or_the_references_index():
     listed = {
         (index.parent / path).resolve()
         for index in (ROOT / "README.md", ROOT / "docs/reference/README.md")
-        for path in re.findall(r"\]\(([^)#]+)", index.read_text())
+        for path in re.findall(r"\]\(([^)#]+)", index.read_text("utf-8"))
     }
     assert {page.resolve() for page in PAGES} <= listed

@@ -9,7 +9,7 @@ from guides import hasten, kill_the_billing_and_see_it_resume
 from support import PATIENCE, ROOT, needs
 from support.processes import free_port, is_listening, write
 
-GUIDE = (ROOT / "docs/flask.md").read_text()
+GUIDE = (ROOT / "docs/flask.md").read_text("utf-8")
 FILES = re.findall(r"^```python\n# docs/examples/flask_app/(\S+)\n(.*?)^```", GUIDE, re.S | re.M)
 SHORT_LEASE = """
     from katalyst_threads.stores import SQLAlchemyStore
@@ -26,7 +26,7 @@ def test_the_guide_from_an_empty_folder_to_a_resumed_job_a_result_and_the_tests(
     spawn("-m", "flask", "add-accounts").finish()
 
     hasten(app := tmp_path / "app.py")
-    app.write_text(app.read_text().replace("\n    jobs.init_app(app)", SHORT_LEASE))
+    app.write_text(app.read_text("utf-8").replace("\n    jobs.init_app(app)", SHORT_LEASE))
     browser = build_opener(ProxyHandler({}), HTTPCookieProcessor())
 
     def fetch(url, form=None):

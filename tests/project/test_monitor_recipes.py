@@ -11,7 +11,7 @@ from support import ROOT, Body, needs, nothing
 
 
 def recipe(heading):
-    page = (ROOT / "docs/reference/reliability.md").read_text()
+    page = (ROOT / "docs/reference/reliability.md").read_text("utf-8")
     names = {"Scheduler": Scheduler, "__name__": "recipe"}
     exec(re.search(rf"### {heading}\n.*?```python\n(.*?)```", page, re.S)[1], names)
     return names

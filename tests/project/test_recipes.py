@@ -10,7 +10,7 @@ from support import ROOT, needs
 
 
 def recipe(heading):
-    page, names = (ROOT / "docs/reference/recipes.md").read_text(), {"__name__": "recipe"}
+    page, names = (ROOT / "docs/reference/recipes.md").read_text("utf-8"), {"__name__": "recipe"}
     exec(re.search(rf"## {heading}\n.*?```python\n(.*?)```", page, re.S)[1], names)
     return names
 

@@ -9,7 +9,7 @@ import time_machine
 from katalyst_threads import cron, current_run, fixed_delay, fixed_rate, one_time
 from katalyst_threads._base.clock import Waiter
 from katalyst_threads.testing import VirtualClock
-from support import PATIENCE, START, Body, eventually, nothing
+from support import PATIENCE, START, Body, eventually, nothing, posix
 
 HOUR = 3600
 MADRID = ZoneInfo("Europe/Madrid")
@@ -130,6 +130,7 @@ def test_delays_count_from_start_not_from_registration(make, clock):
     assert body.starts == [105, 115]
 
 
+@posix
 def test_the_default_zone_is_the_systems_with_its_daylight_saving(make, monkeypatch):
     clock = VirtualClock(datetime(2026, 3, 28, tzinfo=UTC))
     body = Body(clock)

@@ -6,6 +6,7 @@ from textwrap import dedent
 
 import pytest
 
+from support import posix
 from support.processes import lines
 
 PRELUDE = """
@@ -60,16 +61,15 @@ def test_a_body_that_waits_on_its_own_pool_is_cancelled_and_keeps_its_folder(pro
 
 def test_pools_that_the_main_thread_made_work_during_the_drain(program, notes):
     process = program("""
-        processes, threads = futures.ProcessPoolExecutor(1), futures.ThreadPoolExecutor(2)
-        idle = futures.ThreadPoolExecutor(1)
-        processes.submit(int).result(), idle.submit(int).result()
-        list(threads.map(time.sleep, [0.05, 0.05]))
-
         def body():
             list(threads.map(until_cancelled, [current_run()] * 2))
             note(processes.submit(abs, -1).result())
 
         if __name__ == "__main__":
+            processes, threads = futures.ProcessPoolExecutor(1), futures.ThreadPoolExecutor(2)
+            idle = futures.ThreadPoolExecutor(1)
+            processes.submit(int).result(), idle.submit(int).result()
+            list(threads.map(time.sleep, [0.05, 0.05]))
             start(body)
     """)
     assert_clean(process.finish())
@@ -185,7 +185,7 @@ def test_a_users_exit_hooks_find_it_closed_and_do_not_wait_again(program, notes)
     assert notes() == ["False", "('job',)"]
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", [pytest.param("fork", marks=posix), "spawn"])
 def test_a_multiprocessing_child_drains_while_its_queue_works(program, notes, method):
     process = program(f"""
         def child(queue):
@@ -207,6 +207,7 @@ def test_a_multiprocessing_child_drains_while_its_queue_works(program, notes, me
     assert notes() == ["True", "['began', 'ended']"]
 
 
+@posix
 def test_a_fork_drains_its_own_jobs_and_not_its_parents(program, notes):
     program("""
         scheduler = start(lambda: until_cancelled(current_run()) or note("parent"))

@@ -7,6 +7,7 @@ from textwrap import dedent
 
 import pytest
 
+from support import posix
 from support.processes import lines
 
 PRELUDE = """
@@ -88,6 +89,7 @@ def test_run_drains_on_a_signal(program, notes, number):
     assert notes() == ["final write", "returned"]
 
 
+@posix
 def test_stop_in_a_signal_handler_never_deadlocks(program, notes):
     """A signal arrives at each line, in turn, that the main thread runs, once for each caller."""
     program("""
@@ -135,6 +137,7 @@ def test_stop_in_a_signal_handler_never_deadlocks(program, notes):
     assert int(notes()[0]) > 500
 
 
+@posix
 class TestForks:
     def test_a_child_has_a_scheduler_that_is_not_running(self, program, notes):
         program("""
@@ -225,6 +228,7 @@ def test_running_out_of_threads(program, notes):
     assert "use fewer jobs" in refusal and later == "later"
 
 
+@posix
 def test_nothing_that_only_posix_has_is_needed(script, notes):
     script("""
         import os, signal, sys

@@ -177,7 +177,7 @@ def test_without_either_package_the_error_says_what_to_install(project):
 
 
 def test_the_guide_from_startproject_to_a_result_a_periodic_task_and_a_test(spawn, tmp_path):
-    guide = (ROOT / "docs/django-tasks.md").read_text().replace("django.tasks", PACKAGES[0])
+    guide = (ROOT / "docs/django-tasks.md").read_text("utf-8").replace("django.tasks", PACKAGES[0])
     blocks = re.findall(
         r"^```sh\n(.*?)^```", guide.replace("django-admin", "python -m django"), re.S | re.M
     )
@@ -199,7 +199,7 @@ def test_the_guide_from_startproject_to_a_result_a_periodic_task_and_a_test(spaw
 
 
 def test_stored_results_open_whole(project, tmp_path):
-    fixture = json.loads((DATA / "django-tasks-format-2.json").read_text())
+    fixture = json.loads((DATA / "django-tasks-format-2.json").read_text("utf-8"))
     project.manage("shell", "-c", "from shop.tasks import echo; echo.enqueue()").finish()
     with closing(sqlite3.connect(tmp_path / "site.db")) as database, database:
         for row in fixture["rows"]:
