@@ -1,57 +1,12 @@
 """Judges what happened. Each check gives rows of a name, a figure and its violations."""
 
-from collections import Counter, defaultdict
-from itertools import pairwise
+from collections import Counter
 from statistics import median, quantiles
-from typing import NamedTuple
 
+from soak import feature_checks
+from soak.evidence import OUTAGES, SLACK, STALLS, is_near, repeats_of, rolled_back_calls, was_hit
 from soak.gauges import ALLOWED_RISE, BURSTY
-from soak_app.plan import CALL_SECONDS, LIMIT, TASKS, TICK_SECONDS
-
-SLACK = 1.5
-"""Seconds that a busy machine may take from a claim to its body, or from the body to its record."""
-
-
-class Run(NamedTuple):
-    job: str
-    item: int
-    pid: int
-    started: float
-    ended: float | None
-    finished: bool
-
-
-class Call(NamedTuple):
-    """A call that was committed."""
-
-    task: str
-    order: int
-    placed: float
-
-
-class Evidence(NamedTuple):
-    ticks: range
-    calls: list
-    runs: list
-    calls_left: list
-    requests: list
-    faults: list
-    holds: list
-    readings: list
-    log: str
-
-
-def is_near(fault, started, ended):
-    return fault.started - SLACK <= ended and started <= fault.ended + SLACK
-
-
-def was_hit(run, faults, kinds=("deploy", "kill", "freeze", "restart")):
-    """Tell whether a fault hit the run's own process while it ran."""
-    ended = run.ended or run.started + max(TICK_SECONDS, CALL_SECONDS)
-    return any(
-        fault.kind in kinds and run.pid in fault.pids and is_near(fault, run.started, ended)
-        for fault in faults
-    )
+from soak_app.plan import LIMIT, TASKS
 
 
 def count_kinds(faults):
@@ -79,7 +34,7 @@ def snapshot_was_held(seen):
     wrong = [f"no {kind} came while it was held" for kind in sorted(unmet)] + [
         f"it was not taken again after {fault}"
         for fault in met
-        if fault.kind == "restart"
+        if fault.kind in OUTAGES
         and not any(fault.started < hold.started <= fault.ended + SLACK for hold in seen.holds)
     ]
     yield "Faults under the snapshot", count_kinds(met), wrong
@@ -95,7 +50,12 @@ def every_task_ran(seen):
 
 def everything_ran(seen):
     starts = {(run.job, run.item): run.started for run in seen.runs if run.finished}
-    calls = {(call.task, call.order): call.placed for call in seen.calls}
+    # An export never finishes, and a receipt is asked for many times. Each has its own check.
+    calls = {
+        (call.task, call.item): call.placed
+        for call in seen.calls
+        if call.task not in ("export", "receipt")
+    }
     for name, due in [
         ("Ticks", {("tick", tick): tick for tick in seen.ticks}),
         ("Committed calls of `ship`", {key: at for key, at in calls.items() if key[0] == "ship"}),
@@ -109,28 +69,28 @@ def everything_ran(seen):
     yield "Calls left in the store", len(left), left
 
 
+def no_commit_is_lost(seen):
+    """An order that a failover lost would take its calls with it, unseen by the other checks."""
+    acknowledged = {each.order for each in seen.requests if each.ending == "commit" and each.ok}
+    lost = sorted(acknowledged - {call.order for call in seen.calls})
+    failovers = sum(fault.kind == "failover" for fault in seen.faults)
+    figure = f"{len(lost)} of {len(acknowledged)}; failovers: {failovers}"
+    yield "Acknowledged orders lost", figure, [f"order {order} is gone" for order in lost]
+
+
 def no_rolled_back_call_ran(seen):
-    rolled_back = [each for each in seen.requests if each.ending == "rollback" and each.ok]
-    asked = {(task, each.order) for each in rolled_back for task in each.tasks}
-    committed = {(call.task, call.order) for call in seen.calls} - asked
+    # One request may commit the receipt that another rolls back.
+    asked = {(task, item) for task, item in rolled_back_calls(seen) if task != "receipt"}
+    committed = {(call.task, call.item) for call in seen.calls} - asked
     ran = {(run.job, run.item) for run in seen.runs if run.job != "tick"}
-    wrong = [f"{task} {order} ran uncommitted" for task, order in sorted(ran - committed)]
+    wrong = [f"{task} {item} ran uncommitted" for task, item in sorted(ran - committed)]
     figure = f"{len(wrong)} of {len(asked)}"
     yield "Rolled-back calls that ran", figure, wrong if asked else ["nothing was rolled back"]
 
 
 def repeats_come_from_faults(seen):
-    by_item = defaultdict(list)
-    for run in seen.runs:
-        by_item[run.job, run.item].append(run)
-    repeats = [pair for runs in by_item.values() for pair in pairwise(runs)]
-    wrong = [
-        f"{first} was repeated by {second}"
-        for first, second in repeats
-        # A process that freezes just after its claim starts second, when it wakes.
-        if not was_hit(first, seen.faults) and not was_hit(second, seen.faults, ["freeze"])
-    ]
-    yield "Repeats", f"{len(repeats)}; {len(wrong)} with no fault", wrong
+    count, wrong = repeats_of(seen.runs, seen.faults)
+    yield "Repeats", f"{count}; {len(wrong)} with no fault", wrong
 
 
 def limits_hold(seen):
@@ -143,10 +103,7 @@ def limits_hold(seen):
             running = [each for each in running if (each.ended or 0) > run.started] + [run]
             peak, overlaps = max(peak, len(running)), overlaps + (len(running) > size)
             # Only a lost lease excuses a run: a deploy or a death leaves nothing running.
-            if (
-                sum(not was_hit(each, seen.faults, ["freeze", "restart"]) for each in running)
-                > size
-            ):
+            if sum(not was_hit(each, seen.faults, STALLS) for each in running) > size:
                 wrong.append(f"these ran at once: {running}")
         figure = f"{overlaps}; {len(wrong)} with no fault"
         yield (
@@ -192,9 +149,11 @@ def judge(seen):
         snapshot_was_held,
         every_task_ran,
         everything_ran,
+        no_commit_is_lost,
         no_rolled_back_call_ran,
         repeats_come_from_faults,
         limits_hold,
+        *feature_checks.CHECKS,
         requests_fail_only_in_faults,
         no_thread_crashed,
         nothing_grows,

@@ -1,49 +1,37 @@
 """The processes: PostgreSQL behind a proxy, two gunicorn servers and a worker."""
 
 import itertools
+import json
 import os
 import subprocess
 import sys
 from contextlib import closing, suppress
-from http.client import HTTPConnection
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
+from soak.database import Database
 from soak.janitor import Janitor
 from support import EXAMPLES, PATIENCE, ROOT
 from support.processes import Process, free_port
 from support.proxy import Proxy
-from support.servers import Postgres
 
 PROJECT = EXAMPLES / "django_project"
 
 
-def request(port, method, path):
-    with closing(HTTPConnection("127.0.0.1", port, timeout=PATIENCE)) as connection:
-        connection.request(method, path)
-        return connection.getresponse().status
+def request(port, method, path, body=None):
+    """Tell whether it succeeded."""
+    with (
+        suppress(OSError, HTTPException),
+        closing(HTTPConnection("127.0.0.1", port, timeout=PATIENCE)) as connection,
+    ):
+        connection.request(method, path, body and json.dumps(body).encode())
+        return connection.getresponse().status == 200
+    return False
 
 
 def children(process):
     found = subprocess.run(["pgrep", "-P", str(process.pid)], capture_output=True, text=True)
     return [int(pid) for pid in found.stdout.split()]
-
-
-class Database(Postgres):
-    def __init__(self, janitor):
-        self.janitor = janitor
-        super().__init__()
-
-    def start(self):
-        self.janitor.tell("remove", self.folder)
-        try:
-            super().start()
-        finally:
-            if self.process:
-                self.janitor.tell("kill", self.process.pid)
-
-    def stop(self):
-        super().stop()
-        self.janitor.tell("spare", self.process.pid)
 
 
 class Deployment:
@@ -52,8 +40,7 @@ class Deployment:
     def __init__(self, folder, stack):
         self.folder, self._numbers, self._stack = folder, itertools.count(1), stack
         self._janitor = stack.enter_context(closing(Janitor()))
-        self.database = stack.enter_context(closing(Database(self._janitor)))
-        stack.callback(lambda: (folder / "postgres.log").write_text(self.database.process.output))
+        self.database = stack.enter_context(closing(Database(self._janitor, folder)))
         self.proxy = stack.enter_context(closing(Proxy(self.database, delay=0)))
         migrate = self._spawn("migrate", PROJECT / "manage.py", "migrate", "--run-syncdb")
         migrate.finish(timeout=2 * PATIENCE)
@@ -104,9 +91,13 @@ class Deployment:
         connected = self.connections().keys()
         if not process.port:
             return process.pid in connected
-        with suppress(OSError):
-            booted = len(connected & children(process)) == process.workers
-            return booted and request(process.port, "GET", "/ping") == 200
+        booted = len(connected & children(process)) == process.workers
+        return booted and request(process.port, "GET", "/ping")
+
+    def endings(self):
+        with closing(HTTPConnection("127.0.0.1", self.web.port, timeout=10 * PATIENCE)) as web:
+            web.request("GET", "/endings")
+            return json.load(web.getresponse())
 
     def connections(self):
         """Count the database's connections from each of the app's processes."""

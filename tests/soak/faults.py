@@ -16,12 +16,12 @@ class Fault(NamedTuple):
     """The processes whose runs it may interrupt."""
 
 
-def busy(site, chance, pids):
-    """Choose a process that has just begun a run, since a fault in an idle one shows little."""
-    wanted = chance.choice(["tick", "ship"])
+def busy(site, chance, pids, jobs=("tick", "ship", "bill")):
+    """Choose a process that has just begun a run or a step: a fault in an idle one shows little."""
+    wanted = chance.choice(jobs)
     for tries in range(100):
         rows = site.database.sql(
-            f"SELECT job, pid FROM soak_app_run WHERE ended IS NULL AND started > {time.time() - 0.1}"
+            f"SELECT job, pid FROM soak_app_run WHERE ended IS NULL AND alive > {time.time() - 0.1}"
         )
         if found := [pid for job, pid in rows if pid in pids and (job == wanted or tries > 25)]:
             return found[0]
@@ -73,6 +73,17 @@ def restart(site, chance):
     return Fault("restart", started, time.time(), sorted(pids))
 
 
+def failover(site, chance):
+    site.database.add_standby()
+    pids = site.pids()
+    busy(site, chance, pids, ["bill"])
+    started = time.time()
+    site.database.crash()
+    time.sleep(LEASE * chance.uniform(0, 1))  # The time that it takes to notice.
+    site.database.promote_standby()
+    return Fault("failover", started, time.time(), sorted(pids))
+
+
 def delay(site, chance):
     started, site.proxy.delay = time.time(), chance.uniform(0.02, 0.08)
     time.sleep(3)
@@ -80,4 +91,4 @@ def delay(site, chance):
     return Fault("delay", started, time.time(), [])  # A slow database excuses nothing.
 
 
-KINDS = [deploy, kill, freeze, restart, delay]
+KINDS = [deploy, kill, freeze, restart, failover, delay]

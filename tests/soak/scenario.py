@@ -4,12 +4,15 @@ import random
 import time
 from contextlib import ExitStack, closing, suppress
 
+from katalyst_threads.stores._calls import KEPT_PHASES
 from soak import faults, gauges
-from soak.checks import Call, Evidence, Run
 from soak.deployment import Deployment
+from soak.evidence import Call, Evidence, Export, Mail, Run, Step
 from soak.snapshot import Snapshot
-from soak.traffic import Traffic
+from soak.traffic import Canceller, Traffic
 from support import eventually
+
+UNFINISHED = f"SELECT task, key FROM katalyst_calls WHERE phase NOT IN {KEPT_PHASES}"
 
 
 def soak(folder, seconds, seed):
@@ -18,6 +21,7 @@ def soak(folder, seconds, seed):
         site = Deployment(folder, stack)
         traffic, began = Traffic(site, seed), time.time()
         stack.callback(traffic.stop)
+        canceller = stack.enter_context(closing(Canceller(site)))
         snapshot, kinds_left = (
             stack.enter_context(closing(Snapshot(site.database))),
             {*faults.KINDS},
@@ -45,14 +49,20 @@ def soak(folder, seconds, seed):
         ticks, sql = range(int(began) + 1, int(time.time())), site.database.sql
         with suppress(AssertionError):  # The checks say what is missing.
             eventually(lambda: calm(0.1) or has_caught_up(sql, ticks), timeout=60)
+        canceller.close()
         runs = sql(f"SELECT {', '.join(Run._fields)} FROM soak_app_run ORDER BY started")
-        orders = sql("SELECT id, placed, tasks FROM soak_app_order")
+        orders = sql("SELECT id, placed, calls FROM soak_app_order ORDER BY placed")
+        steps = sql(f"SELECT {', '.join(Step._fields)} FROM soak_app_step")
+        endings = site.endings()
         snapshot.close()
         seen = Evidence(
             ticks=ticks,
-            calls=[Call(task, order, placed) for order, placed, tasks in orders for task in tasks],
+            calls=[Call(*call, order, placed) for order, placed, calls in orders for call in calls],
             runs=[Run(*row) for row in runs],
-            calls_left=sql("SELECT task, key FROM katalyst_calls"),
+            steps=[Step(*row) for row in steps],
+            exports=[Export(*row) for row in endings["exports"]],
+            mails=[Mail(*row) for row in endings["mails"]],
+            calls_left=sql(UNFINISHED),
             requests=traffic.requests,
             faults=done,
             holds=snapshot.holds,
@@ -72,6 +82,7 @@ def rounds(chance):
 
 def has_caught_up(sql, ticks):
     return sql(
-        "SELECT NOT EXISTS (TABLE katalyst_calls) AND EXISTS"
+        f"SELECT NOT EXISTS ({UNFINISHED})"
+        " AND NOT EXISTS (SELECT FROM soak_app_export WHERE cancelled IS NULL) AND EXISTS"
         f" (SELECT FROM soak_app_run WHERE job = 'tick' AND finished AND item >= {ticks[-1]})"
     )[0][0]

@@ -16,7 +16,7 @@ class Hold(NamedTuple):
 
 
 class Snapshot:
-    """Once opened, it is held until it is closed, and taken again whenever the database restarts."""
+    """Once opened, it is held until it is closed, and taken again after a restart or a failover."""
 
     def __init__(self, database):
         self.holds, self._database, self._closed = [], database, threading.Event()

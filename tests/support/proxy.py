@@ -18,7 +18,7 @@ class Proxy:
     def __init__(self, server, delay=0.02):
         self.delay, self.round_trips, self.bytes = delay, 0, 0
         self.links = []
-        self._port = server.port
+        self._server = server  # Its port is read for each connection, to follow a failover.
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = server.url.replace(f":{server.port}", f":{self._listener.getsockname()[1]}")
         _in_thread(self._accept)
@@ -39,7 +39,7 @@ class Proxy:
             while True:
                 client, _ = self._listener.accept()
                 try:
-                    server = socket.create_connection(("127.0.0.1", self._port))
+                    server = socket.create_connection(("127.0.0.1", self._server.port))
                 except OSError:
                     client.close()
                 else:

@@ -173,6 +173,42 @@ class Postgres(Server):
             yield
 
 
+class Standby(Postgres):
+    """A copy of a PostgreSQL server that streams its changes, and can take its place."""
+
+    def __init__(self, primary):
+        Server.__init__(self)
+        self.primary, self.driver, self.user = primary, primary.driver, primary.user
+        self.url = primary.url.replace(f":{primary.port}", f":{self.port}")
+        if self.user:
+            shutil.chown(self.folder, self.user)
+        command = [program("pg_basebackup"), "-D", "data", "-d", primary.url]
+        command += ["--write-recovery-conf", "--checkpoint=fast", "--no-sync"]
+        subprocess.run(command, cwd=self.folder, user=self.user, check=True, capture_output=True)
+        self.start()
+
+    def make_synchronous(self):
+        """Return once this has every commit that the primary has acknowledged, or ever will."""
+        sql = self.primary.sql
+        self.process.until(
+            lambda: sql("SELECT 1 FROM pg_stat_replication WHERE state = 'streaming'")
+        )
+        sql("ALTER SYSTEM SET synchronous_standby_names = '*'")
+        sql("SELECT pg_reload_conf()")
+        self.process.until(
+            lambda: sql("SELECT 1 FROM pg_stat_replication WHERE sync_state = 'sync'")
+        )
+        sql("CHECKPOINT")  # Commits wait only once the checkpointer has read the setting.
+        [[written]] = sql("SELECT pg_current_wal_flush_lsn()")
+        self.process.until(
+            lambda: sql(f"SELECT 1 FROM pg_stat_replication WHERE flush_lsn >= '{written}'")
+        )
+
+    def promote(self):
+        assert self.sql("SELECT pg_promote()") == [(True,)]
+        self.primary = None
+
+
 class Redis(Server):
     kind, dialect = RedisStore, None
 

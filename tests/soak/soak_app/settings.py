@@ -4,16 +4,17 @@ from urllib.parse import urlsplit
 from config.settings import *  # noqa: F403
 from config.settings import INSTALLED_APPS
 
+from katalyst_threads import Retry
 from katalyst_threads.stores import DjangoStore
 
-from .plan import LEASE
+from .plan import LEASE, POLL
 
 _url = urlsplit(os.environ["SOAK_DATABASE"])
 
 DEBUG = False  # Or Django keeps each query, which looks like a leak.
 ALLOWED_HOSTS = ["127.0.0.1"]
 ROOT_URLCONF = "soak_app.urls"
-INSTALLED_APPS = [*INSTALLED_APPS, "soak_app"]
+INSTALLED_APPS = list(dict.fromkeys([*INSTALLED_APPS, "django_tasks", "soak_app"]))
 DATABASES = {
     "default": {
         "ENGINE": "django.db.backends.postgresql",
@@ -25,7 +26,16 @@ DATABASES = {
         "OPTIONS": {"application_name": f"soak-{os.getpid()}"},  # To count by process.
     }
 }
-KATALYST_STORE = DjangoStore(lease=LEASE)  # What "database" gives, with a shorter lease.
+KATALYST_STORE = DjangoStore(lease=LEASE, poll=POLL)  # What "database" gives, with a shorter lease.
+# A body fails while the database is down, and `at_least_once` does not repeat a failure.
+SOAK_RETRY = Retry(attempts=60, delay=0.5, factor=1)
+TASKS = {
+    "default": {
+        "BACKEND": "katalyst_threads.django.TaskBackend",
+        "QUEUES": [],
+        "OPTIONS": {"threads": 1, "retry": SOAK_RETRY},
+    }
+}
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
