@@ -5,7 +5,7 @@ from statistics import median, quantiles
 
 from soak import feature_checks
 from soak.evidence import OUTAGES, SLACK, STALLS, is_near, repeats_of, rolled_back_calls, was_hit
-from soak.gauges import ALLOWED_RISE, BURSTY
+from soak.gauges import ALLOWED_RISE, BURSTY, WARM_UP_RISE, WARM_UP_SECONDS
 from soak_app.plan import LIMIT, TASKS
 
 
@@ -130,10 +130,12 @@ def requests_fail_only_in_faults(seen):
 def nothing_grows(seen):
     third = len(seen.readings) // 3
     for name, allowed in ALLOWED_RISE.items():
+        if len(seen.ticks) / 3 < WARM_UP_SECONDS:
+            allowed += WARM_UP_RISE.get(name, 0)
         values = [reading[name] for reading in seen.readings]
         early, late = values[:third], median(values[-third:])
         base = quantiles(early, method="inclusive")[-1] if name in BURSTY else max(early)
-        wrong = [f"rose from {base:g} to {late:g}"] * (late > base + allowed)
+        wrong = [f"rose from {base:g} to {late:g}, by over {allowed}"] * (late > base + allowed)
         yield name, f"{median(early):g} early, {late:g} late, {max(values):g} at most", wrong
 
 

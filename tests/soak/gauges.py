@@ -13,6 +13,9 @@ ALLOWED_RISE = {
 BURSTY = {"Open files", "Connections", "Connections of all processes"}
 """Each running body has a connection, and a dozen may start at once. So these rise from their early
 upper quartile: their early peak would hide a leak."""
+WARM_UP_SECONDS, WARM_UP_RISE = 100, {"Memory, MiB": 12}
+"""A new process grows as it imports lazily and each task first runs. A run whose early third ends
+before that is over may rise by this much more, so it shows only a gross leak."""
 
 
 def read(site):
