@@ -144,9 +144,9 @@ class TestLogging:
     def test_a_healthy_job_is_quiet_after_its_first_success(self, start, clock, logs):
         with start(fixed_rate("job", 1, nothing)):
             clock.advance(100)
-        assert [record["message"][:17] for record in logs] == [
+        assert sorted(record["message"][:17] for record in logs) == [
+            'Job "job" succeed',  # It may come before the start-up line.
             "Scheduler started",
-            'Job "job" succeed',
             "Scheduler stopped",
         ]
         assert all(set(record["extra"]) == {"job", "run", "duration", "error"} for record in logs)

@@ -66,7 +66,7 @@ def test_a_scheduler_that_outlives_the_tests_is_closed_quietly(spawn, tmp_path, 
         scheduler = Scheduler().start()
         scheduler.jobs(fixed_rate("job", 0.01, int)).invoke_on_completion(lambda _: Path("ended").touch())
 
-        def test_nothing(): pass
+        def test_it_runs(): scheduler.handle("job").wait_for_runs(1)
         """,
     )
     output = spawn("-m", "pytest", f"--capture={capture}").finish()
