@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 from .._base.time import SECOND, Micros
 from .._jobs.options import ScheduleConfig
 from .._rules.decisions import Finished, ScheduleEvent, WaitUntil
-from .._rules.record import NO_FIELDS, FinishedRun, Outcome, Record
+from .._rules.record import NO_FIELDS, FinishedRun, Outcome, Record, process_of
 
 if TYPE_CHECKING:
     from .._base.clock import Deadline
@@ -122,7 +122,7 @@ class Claim(NamedTuple):
         """Return the `Ending` that records this run as lost, after a fault in the scheduler."""
         error, duration = "A fault in the scheduler ended this run.", now - self.started_monotonic
         run = FinishedRun(self.number, self.scheduled, self.started, duration, Outcome.LOST, error)
-        process = self.token.rpartition("/")[0]
+        process = process_of(self.token)
         return Ending(
             run._replace(process=process, interrupted=True, key=self.key, function=self.function)
         )

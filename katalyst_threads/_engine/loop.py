@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import attrs
 
-from .._base.time import NEVER, SECOND, Micros
+from .._base.time import MINUTE, NEVER, SECOND, Micros
 from .._jobs.options import ScheduleConfig
 from .._jobs.reports import Progress
 from .._rules.decisions import WaitUntil
@@ -42,6 +42,11 @@ class RunInFlight(NamedTuple):
     token: str
     """The token of its lease."""
     progress: Progress | None
+
+    @property
+    def is_long(self) -> bool:
+        """Whether it has taken a minute or is past its limit, so that other processes are told."""
+        return self.running_for >= MINUTE or (self.time_left or 0) < 0
 
 
 class JobLoop:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from .._base.helper_thread import HelperThread
 from .._base.stacks import stacks_of
-from .._base.time import MINUTE, Micros, micros
+from .._base.time import Micros, micros
 from .._engine.loop import RunInFlight
 from .._engine.runtime import Runtime
 from .._engine.worker import Worker, by_source, progress_of
@@ -103,7 +103,7 @@ def _long_runs(workers: Sequence[Worker]) -> dict[str, LongRun]:
     runs: dict[str, RunInFlight] = {}
     for worker in workers:
         run = worker.run_in_flight() if worker.has_claim and worker.is_shared else None
-        if run and (run.running_for >= MINUTE or (run.time_left or 0) < 0):
+        if run and run.is_long:
             runs[worker.name] = run
     longest = sorted(runs, key=lambda name: -runs[name].running_for)[:_MOST_STACKS]
     found = stacks_of(runs[name].thread_id for name in longest) if longest else []

@@ -69,9 +69,8 @@ class RecordLedger:
         self._wall_offset: Micros = 0
 
     def begin(self) -> None:
-        self._document.has_heartbeat = (
-            self._client.has_heartbeat
-        )  # The first claim begins the schedule.
+        # The first claim begins the schedule.
+        self._document.has_heartbeat = self._client.has_heartbeat
 
     def note_delay(self) -> None:
         self._record.may_have_missed_ticks = True
@@ -230,9 +229,8 @@ class RecordLedger:
                 self._releases.add(self._document, Release(decision.lease.token, 0, None))
                 self._record.may_have_missed_ticks = True
                 return WaitUntil(0, decision.events)
-            self._record.may_have_missed_ticks &= (
-                decision.lease.tick is None
-            )  # It looked at no tick.
+            # The claim of a manual run has looked at no tick.
+            self._record.may_have_missed_ticks &= decision.lease.tick is None
             return self._hold(decision, change)
         if record.lease:
             self._awaited = record.lease
@@ -277,9 +275,8 @@ class RecordLedger:
             return False
         ended = seen.value.scheduled_run_ended
         if lease.tick is not None and ended is not None and seen.time.now - ended < 2 * SECOND:
-            self._record.may_have_missed_ticks = (
-                False  # That process ran the job, so it was no downtime.
-            )
+            # That process ran the job, so it was no downtime.
+            self._record.may_have_missed_ticks = False
         return True
 
     def _wait_without_reading(self) -> WaitUntil | None:

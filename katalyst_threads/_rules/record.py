@@ -69,10 +69,6 @@ class FinishedRun(NamedTuple):
         """Whether it raised or timed out."""
         return self.outcome in (Outcome.FAILURE, Outcome.TIMEOUT)
 
-    def without_details(self) -> "FinishedRun":
-        """Return the run as a stored record holds it."""
-        return FinishedRun(*self[:6])
-
 
 @attrs.define
 class Tally:
@@ -118,8 +114,8 @@ class Lease:
 
     @property
     def process(self) -> str | None:
-        """The holder, as "host:pid", which begins its token. Older releases leave it out."""
-        return self.token.rpartition("/")[0] or None
+        """The holder."""
+        return process_of(self.token)
 
     @property
     def is_repeat(self) -> bool:
@@ -222,3 +218,8 @@ class Record:
 _lease_fields, _tally_fields, _supplement_fields, _record_fields = (
     attrgetter(*attrs.fields_dict(each)) for each in (Lease, Tally, Supplement, Record)
 )
+
+
+def process_of(token: str) -> str | None:
+    """Return the "host:pid" with which a lease's token begins. Release 0248f89 leaves it out."""
+    return token.rpartition("/")[0] or None

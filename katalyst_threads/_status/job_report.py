@@ -9,6 +9,7 @@ from .._engine.facts import JobFacts
 from .._engine.worker import Worker
 from .._jobs.options import ConcurrencyLimit, ScheduleConfig
 from .._jobs.reports import JobState, JobStatus, run_record
+from .._rules.record import process_of
 from .._tasks.declaration import is_task
 from .health import is_unserved, job_problems, job_warnings
 
@@ -77,7 +78,7 @@ def job_report(job: JobFacts, process: str, worker: Worker) -> JobReport:
 def _status(job: JobFacts) -> JobStatus:
     name, tally, running_for = job.config.task_name, job.tally, job.running_for
     success, failure = job.failures.last_success, job.failures.first_failure
-    holder = job.token.rpartition("/")[0] if job.token and running_for is not None else None
+    holder = process_of(job.token) if job.token and running_for is not None else None
     return JobStatus(
         name=name,
         schedule=job.schedule,
@@ -95,7 +96,7 @@ def _status(job: JobFacts) -> JobStatus:
         description=job.config.description,
         last_success_at=as_datetime(success.started + success.duration) if success else None,
         failing_since=as_datetime(failure.started) if failure else None,
-        process=holder or None,  # The first release's tokens name no process.
+        process=holder,
         recent_failures=tuple(run_record(name, run) for run in job.failures.runs),
         waiting_calls=job.waiting_calls,
         failed_calls=job.failed_calls,

@@ -2,7 +2,6 @@
 
 from itertools import islice
 
-from .._base.time import MINUTE
 from .._engine.facts import facts_of
 from .._engine.local_ledger import LocalLedger
 from .._engine.worker import Worker
@@ -25,5 +24,4 @@ def _may_have_trouble(worker: Worker) -> bool:
     if not isinstance(worker.control, LocalLedger):
         return False
     run = worker.run_in_flight() if worker.has_claim else None
-    is_slow = run and (run.running_for >= MINUTE or (run.time_left or 0) < 0)
-    return bool(is_slow or worker.ended_by or worker.control.has_fallen_short)
+    return bool((run and run.is_long) or worker.ended_by or worker.control.has_fallen_short)

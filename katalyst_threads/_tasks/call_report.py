@@ -35,9 +35,7 @@ def as_call(task: str, row: CallRow | None, now: Micros) -> Call | None:
     try:
         call = decode_call(row, with_args=row.args != ARGS_NOT_READ)
     except DamagedCall:
-        last_run = None
-        with suppress(Exception):
-            last_run = decode_state(row.state).last_run
+        last_run = next(reversed(runs_of(row)), None)
         return report(
             args=(),
             schedule="damaged",

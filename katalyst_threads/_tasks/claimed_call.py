@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from .._base.time import NEVER, Micros, format_approximate
+from .._engine.ledger import Ending
 from .._jobs.options import ScheduleConfig
 from .._rules.record import FinishedRun
 from ..stores._calls import FAILED, WAITING, CallRow, Finish
@@ -38,6 +39,19 @@ class ClaimedCall(NamedTuple):
         """What tells this run from the others under its key, through its retries and repeats."""
         tick = rules.first_tick(self.call, self.turn)
         return f"{self.row.revision}-{tick}" if tick else self.row.revision
+
+    def after(self, ending: Ending, now: Micros, *, at_least_once: bool) -> Next:
+        """Decide what becomes of the call, given how its run has ended."""
+        call, turn, run = self.call, self.turn, ending.run
+        if ending.is_cancelled:
+            return rules.REMOVED
+        if ending.retry_after is not None and ending.is_postponed:
+            return rules.run_again(call, turn, now + ending.retry_after)
+        if ending.retry_after is not None:
+            return rules.retry(call, turn, run, now + ending.retry_after)
+        if ending.give_up:
+            return rules.fail(call, turn, run, now)
+        return rules.after_run(call, turn, run, now, at_least_once=at_least_once)
 
     def finish(self, after: Next, now: Micros) -> Finish:
         """Return the write that ends the lease, and does what the rules have decided."""

@@ -5,7 +5,7 @@ from contextlib import suppress
 from .._base.time import Micros
 from .._engine.ledger import Found
 from .._rules.decisions import RunLost, ScheduleEvent
-from .._rules.record import FinishedRun, Outcome
+from .._rules.record import FinishedRun, Outcome, process_of
 from .._rules.rules import LOST
 from .._shared.connection_pool import StoreUnavailable
 from ..stores._calls import FAILED, RUNNING, CallRow, Finish
@@ -60,7 +60,7 @@ class CleanUp:
         turn, number = rules.turn_at(call, row.started), task.history.start_run(0, True)
         run = FinishedRun(
             *(number, turn.tick, row.started, row.wake - row.started, Outcome.LOST, LOST),
-            process=row.token.rpartition("/")[0],
+            process=process_of(row.token),
             interrupted=True,
             key=row.key,
             attempt=call.state.failed_attempts + 1,

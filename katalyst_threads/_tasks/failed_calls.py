@@ -1,19 +1,15 @@
 """A task's failed calls, many at a time: listing them, running them again and removing them."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from itertools import islice
 from operator import methodcaller
 
 from .._base.time import SECOND, Micros
 from .._base.validation import refuse
 from .._jobs.reports import Call
-from .._rules.record import FinishedRun
-from .._shared.json_format import DAMAGED
 from ..stores._calls import FAILED, CallRow, Position
 from .call_client import CallClient
-from .call_format import decode_state
-from .call_report import as_call
+from .call_report import as_call, runs_of
 from .state import TaskState
 
 _BATCH = 200
@@ -63,14 +59,8 @@ class FailedCalls:
         """A call that is run again may fail again, and so come up a second time."""
         seen: set[str] = set()
         for row in self._call_client.rows(self._task, FAILED):
-            run = _last_run(row)
+            run = next(reversed(runs_of(row)), None)
             is_old = row.revision not in seen and not (run and run.started > now + _CLOCK_ERROR)
             if is_old and row.wake > now and has_error(run.error if run else None, error):
                 seen.add(row.revision)
                 yield row
-
-
-def _last_run(row: CallRow) -> FinishedRun | None:
-    with suppress(*DAMAGED):
-        return decode_state(row.state).last_run
-    return None

@@ -116,7 +116,7 @@ class TaskLedger:
             )
             return ()
         run, retry_after = ending.run, ending.retry_after
-        after = self._what_comes_next(claimed, ending, now)
+        after = claimed.after(ending, now, at_least_once=self._job.config.at_least_once)
         if run.outcome is Outcome.LOST:
             # Another process may be taking back the lost run too. Only the one that ends the lease
             # records the run, so that it counts once.
@@ -135,21 +135,6 @@ class TaskLedger:
             self._task.history.add_retry(run)
         self._histories.save_soon(self._task.history)
         return ()
-
-    def _what_comes_next(self, claimed: ClaimedCall, ending: Ending, now: Micros) -> Next:
-        call, turn, run = claimed.call, claimed.turn, ending.run
-        if ending.is_cancelled:
-            return rules.REMOVED
-        if ending.retry_after is not None:
-            at = now + ending.retry_after
-            return (
-                rules.run_again(call, turn, at)
-                if ending.is_postponed
-                else rules.retry(call, turn, run, at)
-            )
-        if ending.give_up:
-            return rules.fail(call, turn, run, now)
-        return rules.after_run(call, turn, run, now, at_least_once=self._job.config.at_least_once)
 
     def _as_kept(self, claimed: ClaimedCall, ending: Ending, now: Micros) -> Finish | None:
         """Return the write that keeps a call as succeeded or cancelled, if that is due."""

@@ -12,7 +12,7 @@ from .._tasks.failed_calls import has_error
 from ..stores._calls import Position
 from ._call_table import call_table
 from ._controls import failed_call_controls
-from ._html import Html, section, table, table_row, tag
+from ._html import Html, pager, section, table, table_row, tag
 from ._view import Context, View, row_id
 
 _PAGE, _MOST_GROUPS, _LONGEST_GROUP = 10, 5, 120
@@ -50,7 +50,7 @@ def failed_calls(context: Context, job: JobReport, view: View) -> Html:
         if query.error
         else None,
         call_table(context, job, "Failed calls", shown, view) if shown else tag("p", "None here."),
-        tag("nav.pager", *(tag("a.button", e, href=url, data_key=e) for e, url in links.items())),
+        pager(links),
     )
 
 

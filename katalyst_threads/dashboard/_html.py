@@ -5,7 +5,7 @@ every string that is not marked as `Html`.
 """
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 
 _WITHOUT_END_TAG = ("input", "link", "meta")
@@ -56,6 +56,12 @@ def table_row(key: str, *cells: str | None) -> Html:
 def hidden_inputs(fields: Iterable[tuple[str, str]]) -> list[Html]:
     """Build the inputs that a form sends without showing them."""
     return [tag("input", type="hidden", name=name, value=value) for name, value in fields]
+
+
+def pager(links: Mapping[str, str]) -> Html:
+    """Build the buttons that lead to other pages of a table, given each one's label and URL."""
+    buttons = (tag("a.button", label, href=url, data_key=label) for label, url in links.items())
+    return tag("nav.pager", *buttons)
 
 
 def section(heading: str, *children: str | None) -> Html:

@@ -10,7 +10,7 @@ from .._jobs.reports import RunRecord
 from .._rules.record import Outcome
 from .._scheduler.history import history_of
 from .._status.job_report import JobReport
-from ._html import Html, section, table, table_row, tag
+from ._html import Html, pager, section, table, table_row, tag
 from ._run_error import run_error
 from ._view import Context, Query, View, row_id
 
@@ -50,7 +50,7 @@ def _history(context: Context, job: JobReport, view: View) -> Html:
         "History",
         form,
         _table(job, runs + ties, view) if runs else tag("p", "There are no such runs."),
-        tag("nav.pager", *(tag("a.button", e, href=url, data_key=e) for e, url in links.items())),
+        pager(links),
     )
 
 

@@ -11,7 +11,7 @@ from django.utils import timezone
 from ..._base.errors import JobCancelled, SchedulerError, path_of
 from ..._base.time import Micros, as_datetime
 from ..._jobs.reports import Call
-from ..._rules.record import SUCCESS, FinishedRun
+from ..._rules.record import SUCCESS, FinishedRun, process_of
 from ..._tasks.call_report import runs_of
 from ...stores._calls import RUNNING, CallRow
 from .packages import package_of
@@ -69,7 +69,7 @@ def result_of(call: Call, row: CallRow, declared: Any, alias: str) -> Any:
     starts, workers = [run.started for run in runs], [run.process or "" for run in runs]
     if row.phase == RUNNING:
         starts += [row.started] * bool(row.started)
-        workers.append(row.token.rpartition("/")[0])
+        workers.append(process_of(row.token) or "")
     errors = [_error_of(base, run) for run in runs if run.outcome is not SUCCESS]
     if call.state == "cancelled" and not (runs and runs[-1].outcome == "cancelled"):
         errors.append(_error_of(base, None))

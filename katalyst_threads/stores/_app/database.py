@@ -201,9 +201,8 @@ class AppDatabase:
         if self.dialect is SQLITE:
             self.check()
             return _Table(table, None)
-        if not (
-            found := self._tables.get(table)
-        ):  # MySQL would commit the transaction at a CREATE.
+        # MySQL would commit the transaction at a CREATE.
+        if not (found := self._tables.get(table)):
             found = self._tables[table] = use_own(partial(_create_and_name, table))
         return found
 

@@ -42,9 +42,8 @@ class RedisCalls:
 
     def put_many(self, puts: Sequence[Put]) -> int:
         some, characters = [], 0
-        for _, row, replace, once_at in puts[
-            :_MOST_PUTS
-        ]:  # A script holds up all of Redis while it runs.
+        # A script holds up all of Redis while it runs.
+        for _, row, replace, once_at in puts[:_MOST_PUTS]:
             times = {"end_at": _time(row.end_at), "due": _time(row.due)}
             if once_at:
                 times["once_at"] = _time(once_at)
