@@ -48,10 +48,8 @@ class HelperThread:
         self.waiter.wait(until, urgent=True)
 
     def _note_fault(self, error: BaseException) -> None:
-        what, now = (
-            f"The thread that {self._duty} failed, and is trying again",
-            self._clock.monotonic_us(),
-        )
+        what = f"The thread that {self._duty} failed, and is trying again"
+        now = self._clock.monotonic_us()
         self.fault = f"{what}: {summarize(error).rstrip('.')}."
         logged, logged_at = self._logged
         if self.fault != logged or now - logged_at >= HOUR:

@@ -68,7 +68,7 @@ class CleanUp:
         jobs = {job: e for job in self._to_search.copy() if (e := self._to_search.pop(job, None))}
         with suppress(StoreUnavailable):
             namespace = key_in(client.store, "")
-            keys = client.pool.use(lambda each: each.keys(namespace), urgent=False, writes=False)
+            keys = client.pool.read(lambda each: each.keys(namespace))
             for job, ledger in jobs.items():
                 prefix = prefix_of(client, job)
                 own = [key for key in keys if key.startswith(prefix)]
@@ -77,7 +77,7 @@ class CleanUp:
 
     def _delete_old(self, keys: list[str], prefix: str, ledger: Ledger) -> None:
         pool, old = self._client.pool, []
-        rows, _ = pool.use(lambda each: each.read(keys), urgent=False, writes=False)
+        rows, _ = pool.read(lambda each: each.read(keys))
         for key, row in rows.items():
             with suppress(SchedulerConfigurationError):
                 _, used_at, call = decode(row.text)

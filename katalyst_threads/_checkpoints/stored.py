@@ -69,9 +69,7 @@ class CheckpointRow:
 
     def read(self) -> Row:
         """Return the row as it was last committed."""
-        rows, _ = self._client.pool.use(
-            lambda each: each.read([self.key]), urgent=False, writes=False
-        )
+        rows, _ = self._client.pool.read(lambda each: each.read([self.key]))
         return rows.get(self.key, MISSING)
 
     def swap(self, old_version: str | None, version: str, value: str) -> bool:

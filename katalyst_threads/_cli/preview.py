@@ -39,10 +39,8 @@ class _Transition(NamedTuple):
 
     def __str__(self) -> str:
         direction = "forward" if self.new_offset > self.old_offset else "back"
-        old, new = (
-            _format_time(self.instant + self.old_offset),
-            _format_time(self.instant + self.new_offset),
-        )
+        old = _format_time(self.instant + self.old_offset)
+        new = _format_time(self.instant + self.new_offset)
         return f"clocks go {direction} from {old} to {new}"
 
 

@@ -199,10 +199,8 @@ def weekday_warning(texts: list[str]) -> str | None:
     pattern = _try_parse(parse_quartz, texts)
     if pattern is None or not any(character.isdigit() for character in texts[5].split("#")[0]):
         return None
-    rule, default_pattern = (
-        pattern.day_rule,
-        _try_parse(parse_lenient, ["0", "0", "0", "?", "*", texts[5]]),
-    )
+    rule = pattern.day_rule
+    default_pattern = _try_parse(parse_lenient, ["0", "0", "0", "?", "*", texts[5]])
     if default_pattern and default_pattern.day_rule == rule:
         return None
     weekdays = (rule.weekday,) if isinstance(rule, NthWeekday) else getattr(rule, "weekdays", ())

@@ -88,11 +88,9 @@ class LocalLedger:
             tally, self._failures = replaces.counts()
             self._lock, self._record = threading.Lock(), Record(tally=tally)
         else:
-            self._lock, self._record, self._failures = (
-                threading.Lock(),
-                schedule.new_record(),
-                Failures(),
-            )
+            self._lock = threading.Lock()
+            self._record = schedule.new_record()
+            self._failures = Failures()
 
     @property
     def paused(self) -> bool:

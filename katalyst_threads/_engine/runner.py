@@ -94,11 +94,9 @@ class Runner:
         )
         error, retry_after, give_up, is_postponed = None, None, False, False
         if result:
-            run, error, retry_after = (
-                self._with_outcome(state, run, result),
-                result.error,
-                result.retry_after,
-            )
+            run = self._with_outcome(state, run, result)
+            error = result.error
+            retry_after = result.retry_after
             is_postponed = retry_after is not None and result.asked_to_wait is not None
         ended = RunEnded(claim, run, error)
         if retry_after is None:

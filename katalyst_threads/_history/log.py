@@ -69,9 +69,7 @@ class HistoryLog:
             raise StoreRefused(self.refusal)
 
     def _page(self, wanted: RunFilter, size: int) -> list[RunRow]:
-        return self._client.pool.use(
-            lambda connection: connection.run_table.page(wanted, size), urgent=False, writes=False
-        )
+        return self._client.pool.read(lambda connection: connection.run_table.page(wanted, size))
 
     def _save_after(self, delay: Micros) -> None:
         self._is_due = True

@@ -128,11 +128,9 @@ class SharedPlaces:
         A place stands empty until the first in line asks, so that one asks most often. All ask less
         often the longer the same runs have held the places.
         """
-        seen, waiting, now = (
-            self._document.last_seen,
-            self.waiting(),
-            self._client.clock.monotonic_us(),
-        )
+        seen = self._document.last_seen
+        waiting = self.waiting()
+        now = self._client.clock.monotonic_us()
         if (holders := set(seen.value.held) if seen else None) != self._holders:
             self._holders, self._holders_since = holders, now
         ahead = waiting.index(self._id) if self._id in waiting else len(waiting)

@@ -45,11 +45,9 @@ class RecordLedger:
 
     def __init__(self, record: SharedRecord, leases: JobLeases, thread: JobContext) -> None:
         self._record = record
-        self._schedule, self._client, self._document = (
-            record.schedule,
-            record.client,
-            record.document,
-        )
+        self._schedule = record.schedule
+        self._client = record.client
+        self._document = record.document
         self._process, self._keeper, self._releases, self._watcher = leases
         self._thread = thread
         self._clock = thread.clock

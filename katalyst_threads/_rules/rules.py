@@ -138,10 +138,8 @@ def register_dates(record: Record, schedule: Schedule, now: Micros) -> None:
     """
     supplement, window = record.supplement, schedule.trigger.window
     start, end = supplement.start_at, supplement.end_at
-    supplement.start_at, supplement.end_at = (
-        window.start,
-        None if window.end == NEVER else window.end,
-    )
+    supplement.start_at = window.start
+    supplement.end_at = None if window.end == NEVER else window.end
     if (start is None and end is None) or record.anchor is None or schedule.identity is None:
         return
     if (tick := schedule.next_tick(record)) is None or tick >= now:

@@ -28,11 +28,9 @@ def leave_queue(record: Record, token: str, attempt: int, started: Micros) -> bo
         return False
     if record.tally.paused and attempt == 1 and lease.tick is not None:
         return False
-    lease.started, record.supplement.queued_token, record.supplement.queued_attempt = (
-        started,
-        None,
-        0,
-    )
+    lease.started = started
+    record.supplement.queued_token = None
+    record.supplement.queued_attempt = 0
     return True
 
 

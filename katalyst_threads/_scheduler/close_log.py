@@ -19,10 +19,8 @@ def warn_of_stuck_runs(log: Log, stuck: Sequence[Worker]) -> None:
 def warn_of_dropped_jobs(log: Log, workers: Sequence[Worker]) -> None:
     """Name the one-time jobs that never had their run."""
     for worker in workers:
-        schedule, was_stopped = (
-            worker.control.schedule,
-            worker.cancelled and not worker.cancellation.by_user,
-        )
+        schedule = worker.control.schedule
+        was_stopped = worker.cancelled and not worker.cancellation.by_user
         if was_stopped and schedule and not schedule.trigger.repeats and not _has_ticked(worker):
             template = 'Job "{job}" was dropped before it ran: it was due {}'
             log.emit("WARNING", template, schedule.trigger, job=worker.name)

@@ -55,7 +55,6 @@ class _TaskHost:
         self._client = process.client
 
     def is_loading(self) -> bool:
-        """Tell whether a web app is being imported."""
         return not self._supervisor.started and self._supervisor.host.is_loading()
 
     def is_starting_up(self) -> bool:
@@ -65,7 +64,6 @@ class _TaskHost:
         )
 
     def cancel_run(self, run: RunId) -> None:
-        """Have a run cancelled, in whatever process it is."""
         pass_on_cancellations(self._supervisor, [run])
 
     def progress(self) -> dict[RunId, Progress]:
@@ -76,7 +74,6 @@ class _TaskHost:
         return found | progress_of(self._supervisor.registry.live.get(self._job.name, ()))
 
     def is_run_anywhere(self) -> bool:
-        """Tell whether a live process runs the task, or may."""
         from .reporting import live_processes
 
         if self.is_loading() or not (self._client and self._client.store.poll):
@@ -84,11 +81,9 @@ class _TaskHost:
         return any(self._job.name in each.jobs.running for each in live_processes(self._supervisor))
 
     def is_eager(self) -> bool:
-        """Tell whether a call that is due now runs on the thread that schedules it."""
         return self._supervisor.host.is_eager()
 
     def run_eagerly(self, change: "CallChange") -> None:
-        """Run a call on this thread."""
         from .in_caller import run_eagerly
 
         run_eagerly(self._supervisor, self._job, change)

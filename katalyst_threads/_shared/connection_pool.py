@@ -131,6 +131,10 @@ class ConnectionPool:
             self._set_outage(None)
         return result
 
+    def read(self, operation: Callable[[Connection], T]) -> T:
+        """Do as `use`, for a request that is not urgent and writes nothing."""
+        return self.use(operation, urgent=False, writes=False)
+
     def try_use(self, operation: Callable[[Connection], object]) -> str | None:
         """Make a request whose failure starts no outage. Return the reason if it fails."""
         try:

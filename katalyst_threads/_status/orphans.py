@@ -109,19 +109,17 @@ class Orphans:
 
 def _undeclared_tasks(client: StoreClient, declared: set[str]) -> dict[str, Survey]:
     prefix = key_in(client.store, "")
-    tasks = client.pool.use(lambda each: each.tasks(prefix), urgent=False, writes=False)
+    tasks = client.pool.read(lambda each: each.tasks(prefix))
     if not (tasks := [task for task in tasks if task.removeprefix(prefix) not in declared]):
         return {}
-    found = client.pool.use(
-        lambda each: each.call_table.survey(tasks, True), urgent=False, writes=False
-    )
+    found = client.pool.read(lambda each: each.call_table.survey(tasks, True))
     return {task.removeprefix(prefix): each for task, each in zip(tasks, found, strict=True)}
 
 
 def _names_with_history(client: StoreClient) -> set[str]:
     prefix = key_in(client.store, "")
     with suppress(StoreRefused):  # This user has no access to a table that it does not need.
-        jobs = client.pool.use(lambda each: each.run_table.jobs(prefix), urgent=False, writes=False)
+        jobs = client.pool.read(lambda each: each.run_table.jobs(prefix))
         return {job.removeprefix(prefix) for job in jobs}
     return set()
 
@@ -129,7 +127,7 @@ def _names_with_history(client: StoreClient) -> set[str]:
 def _keys_by_name(client: StoreClient) -> dict[str, list[str]]:
     """Group the namespace's keys by job name, which ends at a tab and is empty if no job."""
     prefix, found = key_in(client.store, ""), dict[str, list[str]]()
-    for key in client.pool.use(lambda each: each.keys(prefix), urgent=False, writes=False):
+    for key in client.pool.read(lambda each: each.keys(prefix)):
         if name := key.removeprefix(prefix).partition("\t")[0]:
             found.setdefault(name, []).append(key)
     return found

@@ -100,8 +100,7 @@ class Block:
 
     def write(self) -> None:
         """Pass on all that is gathered."""
-        for scope in list(self._groups):
-            self._settle(scope)
+        self._settle_all()
         for scope in list(self._groups):
             self._write_group(scope)
 
@@ -111,8 +110,7 @@ class Block:
 
     def write_early(self, transaction: Transaction | None) -> None:
         """Pass on all that is gathered so far, with this transaction wherever that can be."""
-        for scope in list(self._groups):
-            self._settle(scope)
+        self._settle_all()
         for scope, group in list(self._groups.items()):
             is_around = group.transaction is None or (
                 transaction and group.transaction.owner is transaction.owner
@@ -139,6 +137,10 @@ class Block:
             if transaction.before_commit:
                 transaction.before_commit(partial(self._write_group, scope))
         return self._groups[scope]
+
+    def _settle_all(self) -> None:
+        for scope in list(self._groups):
+            self._settle(scope)
 
     def _settle(self, scope: Hashable) -> None:
         """Remove the group of a session's transaction that has ended."""

@@ -110,9 +110,8 @@ class CallLeases:
             with suppress(StoreUnavailable):
                 for _ in range(3):  # Retry, as a row is locked while its lease is renewed.
                     written = self._call_client.write(methodcaller("set_states", left), urgent=True)
-                    if not (
-                        left := [row for row, done in zip(left, written, strict=True) if not done]
-                    ):
+                    left = [row for row, done in zip(left, written, strict=True) if not done]
+                    if not left:
                         return
                     time.sleep(0.02)
 
@@ -167,22 +166,16 @@ class CallLeases:
 
     def _end(self, finishes: list[Finish]) -> Sequence[bool | None]:
         """Write the ends of leases together. If refused, bisect them to find the one to blame."""
+        if not finishes:
+            return []
         if len(finishes) <= _LARGEST_BATCH:
             try:
-                return (
-                    self._call_client.write(
-                        lambda table: table.advance(finishes, [])[0], urgent=True
-                    )
-                    if finishes
-                    else []
-                )
+                return self._call_client.write(lambda e: e.advance(finishes, [])[0], urgent=True)
             except StoreRefused:
                 if len(finishes) == 1:
                     return [None]
-        return [
-            *self._end(finishes[: len(finishes) // 2]),
-            *self._end(finishes[len(finishes) // 2 :]),
-        ]
+        half = len(finishes) // 2
+        return [*self._end(finishes[:half]), *self._end(finishes[half:])]
 
     def _renew_all(self, leases: list[CallLease]) -> bool:
         with suppress(StoreUnavailable):

@@ -166,10 +166,8 @@ class Screening(NamedTuple):
             obstacle, why = Obstacle.UNKNOWN_SCHEDULE, f"{why} It is offered again each minute."
             state.misfit_since = now
         elif now - state.misfit_since >= rules.MISFIT_PATIENCE:
-            obstacle, failure = (
-                Obstacle.UNKNOWN_SCHEDULE,
-                self.failed_run(claimed, why),
-            )
+            obstacle = Obstacle.UNKNOWN_SCHEDULE
+            failure = self.failed_run(claimed, why)
             state.misfit_since, state.last_run = now, failure
         finish = postponed(self.lease, now + rules.MISFIT_INTERVAL)
         return PutOff(finish._replace(state=encode_state(state)), obstacle, why, failure)

@@ -87,11 +87,8 @@ class TaskSource:
         return {task.name for task in tasks}
 
     def poll(self, controls: Sequence["TaskControl"], changed: Collection[str]) -> bool:
-        tasks, now, to_read = (
-            [each.task for each in controls],
-            self._client.clock.monotonic_us(),
-            [],
-        )
+        tasks = [each.task for each in controls]
+        now, to_read = self._client.clock.monotonic_us(), []
         for task in tasks:
             if task.name in changed or task.history.paused or task.history.document.damage:
                 to_read.append(task)
@@ -102,9 +99,8 @@ class TaskSource:
             each for each in tasks if not each.position.poll_may_skip(now) or each.has_idle_thread
         ]
         with suppress(StoreUnavailable):
-            for task, survey in zip(
-                tasks, self.call_client.survey(tasks, urgent=True), strict=True
-            ):
+            surveys = self.call_client.survey(tasks, urgent=True)
+            for task, survey in zip(tasks, surveys, strict=True):
                 task.notify(task.next_wake(survey.first_wakes))
         return not self._client.pool.outage
 
@@ -142,10 +138,8 @@ class TaskSource:
         rows = self.call_client.read(lambda table: table.running(busy)) if busy else []
         claimed = dict(zip(busy, rows, strict=True))
         for control, survey in zip(controls, surveys, strict=True):
-            control.counts_by_phase, control.claimed = (
-                survey.counts,
-                claimed.get(control.task.key, []),
-            )
+            control.counts_by_phase = survey.counts
+            control.claimed = claimed.get(control.task.key, [])
 
     def _refresh_retries(self, controls: Sequence["TaskControl"]) -> None:
         """Read the calls that were last known to be retried, as they may be gone by now."""
@@ -253,10 +247,9 @@ class TaskControl:
             facts.note_run(oldest.token, oldest.started or now, oldest.wake)
         else:
             facts.is_queued = is_queued
-        facts.waiting_calls = self.counts_by_phase[WAITING] + sum(
-            not row.started or row.wake <= now
-            for row in claimed  # Or its process has died.
-        )
+        # A claimed call is waiting too if it has not started, or its process has died.
+        not_running = sum(not row.started or row.wake <= now for row in claimed)
+        facts.waiting_calls = self.counts_by_phase[WAITING] + not_running
         facts.backlog, facts.max_backlog = max(now - next_due, 0), self._job.max_backlog
         facts.failed_calls = self.counts_by_phase[FAILED]
         if not facts.tally.paused:

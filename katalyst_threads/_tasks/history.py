@@ -120,10 +120,8 @@ class TaskHistory:
         with self._lock:
             seen = self.document.last_seen
             record = seen.value.copy() if seen else TaskRecord()
-            failures, unsaved = (
-                self.failures.last_seen(record.tally, None),
-                [*self.failures.unsaved],
-            )
+            failures = self.failures.last_seen(record.tally, None)
+            unsaved = [*self.failures.unsaved]
             for batch in filter(None, (self._sealed, self._open)):
                 unsaved += batch.add_to(record)
         record.tally.paused = self.paused

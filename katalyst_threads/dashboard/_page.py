@@ -30,10 +30,8 @@ def _csp_hash(text: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
 
 
-_STYLE, _SCRIPT = (
-    _read("page.css"),
-    _read("patch.js", "position.js", "messages.js", "actions.js", "page.js"),
-)
+_STYLE = _read("page.css")
+_SCRIPT = _read("patch.js", "position.js", "messages.js", "actions.js", "page.js")
 
 POLICY = (
     f"default-src 'none'; style-src {_csp_hash(_STYLE)}; script-src {_csp_hash(_SCRIPT)}; "

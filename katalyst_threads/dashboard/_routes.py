@@ -75,10 +75,8 @@ def _action(
     if refusal := _refusal(request, can_control):
         return _html(refusal[0], message_page("Not done", refusal[1], tone="bad", link=back))
     form = request.form()
-    action, wants_question = (
-        form.get("action", ""),
-        "ask" in parse_qs(request.environ.get("QUERY_STRING", "")),
-    )
+    action = form.get("action", "")
+    wants_question = "ask" in parse_qs(request.environ.get("QUERY_STRING", ""))
     if wants_question and (question := question_for(action, form)):
         yes = confirmation(form, view)
         page = message_page(
