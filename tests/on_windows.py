@@ -9,7 +9,9 @@ from pathlib import Path
 
 VERSION = "3.11"  # Later ones call a function at start-up that Wine 8 lacks.
 ONLY_ON_WINDOWS = ["colorama", "win32-setctime"]
-ROOT, HOME = Path(__file__).parents[1], Path(sys.prefix, "windows")
+ROOT = Path(__file__).parents[1]
+# Two levels down, as Python would follow a pyvenv.cfg in the folder above its own.
+HOME = Path(sys.prefix, "windows", "python")
 
 
 def install():
@@ -30,6 +32,6 @@ python, environment = [sys.executable], os.environ
 if sys.platform != "win32":
     HOME.exists() or install()
     python = ["wine", HOME / "python.exe"]
-    environment = {"WINEPREFIX": str(HOME / "wine"), "WINEDEBUG": "-all", **os.environ}
+    environment = {"WINEPREFIX": str(HOME.parent / "wine"), "WINEDEBUG": "-all", **os.environ}
     environment["PYTHONPATH"] = f"Z:{ROOT}"
 sys.exit(subprocess.call([*python, "-m", "pytest", *sys.argv[1:]], cwd=ROOT, env=environment))
