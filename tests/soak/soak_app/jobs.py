@@ -48,7 +48,7 @@ def ship(order_id):
     work("ship", order_id, CALL_SECONDS)
 
 
-@scheduler.task("bill", **RELIABLE)
+@scheduler.task("bill-in-steps", **RELIABLE)
 def bill(item):
     run = current_run()
     done = run.checkpoint or 0
