@@ -253,7 +253,8 @@ def test_a_call_that_replaces_a_running_one_waits_for_it_and_stands(table, endin
 @ENDINGS
 def test_a_running_call_that_is_unscheduled_keeps_its_lease_and_then_goes(table, ending):
     table.put("a")
-    assert (taken := table.take()) == table.remove("a")
+    taken = table.take()
+    assert table.remove("a") == taken
     assert (table.get("a").args, table.run_now("a", 150)) == ("", False)
     assert table.renew([(TASK, "a", taken.token)], 5000) == [True]
     assert table.finish(taken, **ending)
