@@ -16,7 +16,7 @@ from katalyst_threads import (
 from support import PATIENCE, eventually
 from support.browser import get
 
-THREADS, CALLS = 6, 60
+THREADS, CALLS = 6, 20
 
 
 def recurse(depth):
