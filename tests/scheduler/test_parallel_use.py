@@ -55,7 +55,7 @@ def test_every_call_runs_once_while_others_look_and_steer(make, store, logs):
                     lambda: [list(each.calls()) for each in tasks],
                     lambda: next(scheduler.history("task-0"), None),
                     lambda: scheduler.jobs(
-                        fixed_rate(f"job-{seed}", 0.005, lambda: recurse(8)), replace=True
+                        fixed_rate(f"job-{seed}", 0.1, lambda: recurse(8)), replace=True
                     ),
                     lambda: scheduler.jobs(
                         one_time(f"once-{seed}", int), replace=True

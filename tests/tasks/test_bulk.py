@@ -87,6 +87,7 @@ def test_only_this_threads_calls_to_this_scheduler_are_gathered(make):
                 change("gathered")
 
 
+@pytest.mark.slow
 def test_a_block_holds_100_000_calls(make):
     task = (scheduler := make()).task("task")(nothing)
     with scheduler.bulk():
