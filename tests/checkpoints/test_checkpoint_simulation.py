@@ -13,6 +13,8 @@ from katalyst_threads.stores._sqlite.connection import SQLiteConnection
 from support.calls import UnreliableStore
 from support.mishaps import deaf_sleep
 
+pytestmark = pytest.mark.slow
+
 STEPS, LEASE = 60, 30
 
 

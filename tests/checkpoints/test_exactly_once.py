@@ -16,6 +16,8 @@ from support.processes import state_of
 from support.servers import APP_KINDS, on
 from support.shop import Shop, empty_steps, steps_in
 
+pytestmark = pytest.mark.slow
+
 ROWS, FREEZE = list(range(1, 2001)), 3
 
 

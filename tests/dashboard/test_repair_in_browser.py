@@ -14,6 +14,8 @@ from support.browser import expect, names, open_row, refresh, row, serving
 from support.mishaps import cut_off
 from support.servers import on
 
+pytestmark = pytest.mark.slow
+
 MARKUP, DAY = "<img src=x onerror=alert(1)>", 86_400
 
 

@@ -10,6 +10,8 @@ import pytest
 from support import missing
 from support.processes import write
 
+pytestmark = pytest.mark.slow
+
 STORE = {"KATALYST_STORE": "sqlite:///jobs.db"}
 FLASK = pytest.mark.parametrize("site", ["flask"], indirect=True)
 DJANGO = pytest.mark.parametrize("site", ["django"], indirect=True)

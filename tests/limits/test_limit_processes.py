@@ -10,6 +10,8 @@ from support import eventually, nothing
 from support.processes import lines, state_of, write
 from support.servers import KINDS, on
 
+pytestmark = pytest.mark.slow
+
 WORKER = """
 import os, sys
 from datetime import UTC, datetime

@@ -15,6 +15,8 @@ from support.frameworks import engine
 from support.processes import write
 from support.servers import on
 
+pytestmark = pytest.mark.slow
+
 ACCOUNTS = range(1, 301)
 
 # The night is due at once, leases are short, and a process dies at two of its checkpoints.

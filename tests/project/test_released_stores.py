@@ -17,6 +17,8 @@ from support.processes import lines, write
 from support.released import RELEASES, unpack_released
 from support.servers import on, row_locked
 
+pytestmark = pytest.mark.slow
+
 # It uses only the first release's API, unless it finds tasks.
 PROGRAM = """
     import json, os, sys, time

@@ -13,6 +13,8 @@ from support import eventually, nothing
 from support.processes import lines, state_of, write
 from support.released import unpack_released
 
+pytestmark = pytest.mark.slow
+
 PRELUDE = """
 import os, random, signal, sys, time
 from datetime import UTC, datetime

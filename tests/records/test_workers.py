@@ -10,6 +10,8 @@ from katalyst_threads import Scheduler, fixed_rate
 from support import eventually, nothing
 from support.processes import lines, state_of, write
 
+pytestmark = pytest.mark.slow
+
 WORKER = """
 import os, sys, time
 from pathlib import Path

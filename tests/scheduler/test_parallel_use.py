@@ -4,6 +4,8 @@ import random
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from katalyst_threads import (
     ConcurrencyLimit,
     RateLimit,
@@ -15,6 +17,8 @@ from katalyst_threads import (
 )
 from support import PATIENCE, eventually
 from support.browser import get
+
+pytestmark = pytest.mark.slow
 
 THREADS, CALLS = 6, 20
 

@@ -13,6 +13,8 @@ from katalyst_threads import cron, current_run, fixed_delay, fixed_rate, sleep
 from katalyst_threads._base.time import as_datetime
 from support.faulty_store import FaultyStore
 
+pytestmark = pytest.mark.slow
+
 LEASE = 3
 
 

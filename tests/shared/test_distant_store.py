@@ -13,6 +13,8 @@ from katalyst_threads.stores import PostgresStore
 from support import PATIENCE, eventually, needs, nothing
 from support.proxy import Proxy
 
+pytestmark = pytest.mark.slow
+
 NETWORK = pytest.mark.parametrize("server", ["postgres", "redis"], indirect=True)
 
 

@@ -5,6 +5,8 @@ import pytest
 from support import ROOT, needs
 from support.servers import program
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the soak reads /proc")
 def test_a_deployment_loses_nothing_under_one_fault_of_each_kind(spawn):

@@ -60,10 +60,8 @@ def test_a_priority_lasts_through_retries_repetitions_replacement_and_revival(an
         if error:
             raise {"key": KeyError, "value": ValueError}[error]
 
-    (
-        task.schedule("key", key="retried", priority=1),
-        task.schedule("value", key="failed", priority=2),
-    )
+    task.schedule("key", key="retried", priority=1)
+    task.schedule("value", key="failed", priority=2)
     task.schedule(key="replaced", priority=3)
     task.schedule(key="updated", every=3600, after=0, priority=4)
     handle = scheduler.start().handle("task")
@@ -72,10 +70,10 @@ def test_a_priority_lasts_through_retries_repetitions_replacement_and_revival(an
     task.schedule(key="replaced", priority=-3, after=60)
     task.schedule(key="updated", every=3600, priority=-4), gate.open()
     assert handle.wait_for_runs(3, PATIENCE)
-    (
-        handle.pause(),
-        eventually(lambda: task.get("retried").attempts and not [*task.calls("running")]),
-    )
+    handle.pause()
+    eventually(lambda: task.get("retried").attempts and not [*task.calls("running")])
+    # A claim that began before the pause would still take the call.
+    eventually(lambda: len(task._calls().task._idle) == 5)
     task.run_now("failed")
     rows = task._calls()._call_client.rows(task._calls().task, 0)
     lanes = {"retried": 2001, "failed": 2002, "replaced": 1997, "updated": 1996}

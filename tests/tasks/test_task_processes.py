@@ -10,6 +10,8 @@ from katalyst_threads.stores._store import backend_of
 from support import PATIENCE, eventually, nothing
 from support.processes import lines
 
+pytestmark = pytest.mark.slow
+
 CALLS, THREADS = 10_000, 2
 
 WORKER = f"""
