@@ -108,6 +108,8 @@ def _run_stuck(job: JobContext, event: RunStuck) -> None:
 def _run_lost(job: JobContext, event: RunLost) -> None:
     run = event.run
     template = _with_key('Job "{job}" lost a run: {error}', run.key)
+    if event.is_due_again:
+        template += " The run is due again."
     job.log.emit(
         "ERROR",
         template,

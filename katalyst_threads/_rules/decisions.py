@@ -41,6 +41,7 @@ class RunLost(NamedTuple):
     """The event of a lease that ran out before its holder recorded the run."""
 
     run: FinishedRun
+    is_due_again: bool
 
 
 class RunGivenUp(NamedTuple):

@@ -61,7 +61,7 @@ def claim(record: Record, schedule: Schedule, now: Micros, claimant: Claimant) -
     if lease := record.lease:
         if now < lease.until or not claimant.may_take_over:
             return WaitUntil(lease.until)
-        events, may_have_missed_ticks = _end_expired_lease(record, lease), True
+        events, may_have_missed_ticks = _end_expired_lease(record, schedule, lease), True
     if record.supplement.paused_ticks:
         events += report_paused_ticks(record, now)
     tick = None
@@ -323,7 +323,7 @@ def _give_up(supplement: Supplement, tick: Micros, now: Micros) -> RunGivenUp:
     return event
 
 
-def _end_expired_lease(record: Record, lease: Lease) -> tuple[RunLost, ...]:
+def _end_expired_lease(record: Record, schedule: Schedule, lease: Lease) -> tuple[RunLost, ...]:
     """End an expired lease, and record its run as lost.
 
     A run that was still queued for its first attempt is not lost: its tick is due again.
@@ -343,4 +343,6 @@ def _end_expired_lease(record: Record, lease: Lease) -> tuple[RunLost, ...]:
         attempt = pending.attempt.attempt + (pending.retry_at < lease.until)
     record.tally.add(run := run._replace(attempt=attempt, manual=lease.tick is None))
     record.lease = record.supplement.pending_retry = None
-    return (RunLost(run._replace(process=lease.process, interrupted=True)),)
+    is_unfinished = lease.tick is not None and lease.tick == record.supplement.unfinished_tick
+    is_due_again = schedule.at_least_once and is_unfinished and record.supplement.tries < MOST_TRIES
+    return (RunLost(run._replace(process=lease.process, interrupted=True), is_due_again),)

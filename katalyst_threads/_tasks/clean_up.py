@@ -71,7 +71,7 @@ class CleanUp:
         finish = ClaimedCall(task.key, row, call, turn, self._keep).finish(after, now)
         if not self._end(finish._replace(latest_lease_end=row.wake)):
             return ()
-        return (RunLost(run), *self._services.record(task, run, after, now))
+        return (RunLost(run, after.is_unfinished), *self._services.record(task, run, after, now))
 
     def _end(self, finish: Finish) -> bool | None:
         self._services.claims.exchange(request := Exchange(self._task, finish, False, lambda: None))

@@ -86,11 +86,16 @@ class Next(NamedTuple):
 
     due: Micros
     tick: Micros
-    """The tick to compare with the call's `end_at`. If it is later, the call is removed."""
+    """The tick that the call moves on to, or else 0. One after `end_at` removes the call."""
     state: CallState | None
     failed: bool = False
     given_up: bool = False
     """Whether the run was lost too often to be repeated."""
+
+    @property
+    def is_unfinished(self) -> bool:
+        """Whether the same run is going to be started again."""
+        return self.tick == 0 and not self.failed
 
 
 REMOVED = Next(NEVER, NEVER, None)

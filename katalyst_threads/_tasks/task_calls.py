@@ -170,7 +170,7 @@ class TaskCalls:
 
         def move(table: CallTable) -> None:
             if row := table.get(self.task.key, key):
-                table.reschedule(self.task.key, key, due, state_after_move(row, due))
+                table.reschedule(self.task.key, row, due, state_after_move(row, due))
 
         def move_now() -> None:
             self._call_client.write_for_user(move)

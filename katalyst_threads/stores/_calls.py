@@ -203,10 +203,11 @@ class CallTable(Protocol):
         A row that is locked, or has changed since it was read, is left as it is.
         """
 
-    def reschedule(self, task: str, key: str, due: Micros, state: str) -> None:
+    def reschedule(self, task: str, row: CallRow, due: Micros, state: str) -> None:
         """Set when a call is due, unless it is running or failed, or would end before that.
 
-        Its state is changed too, unless `state` is empty.
+        Its state is changed too, unless `state` is empty, or the call has been replaced or run
+        since `row` was read.
         """
 
     def get(self, task: str, key: str) -> CallRow | None:

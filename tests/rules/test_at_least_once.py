@@ -272,6 +272,8 @@ def test_five_deaths_give_a_tick_up_and_stops_between_them_do_not_count(start, c
     clock.advance(20 * 60)
     assert body.ticks == [HOUR] * 10 and outcomes(scheduler) == ["cancelled", "lost"] * 5
     assert sum("gave up its run" in each for each in logs.at("ERROR")) == 1
+    losses = [each for each in logs.at("ERROR") if "lost a run" in each]
+    assert ["The run is due again" in each for each in losses] == [True] * 4 + [False]
     assert scheduler.health().problems == (
         'Job "job" gave up its run for 2026-01-01 01:00:00 UTC, after losing it 5 times.',
     )

@@ -117,7 +117,8 @@ def test_a_lost_run_is_reported_though_the_reply_is_lost(start, clock, wire, sql
     clock.advance(10)
     wire.down = False
     clock.advance(1)
-    assert sum("lost a run" in each for each in logs.at("ERROR")) == 1
+    (line,) = [each for each in logs.at("ERROR") if "lost a run" in each]
+    assert "due again" not in line
 
 
 @pytest.mark.parametrize("run_length", [5, 50])

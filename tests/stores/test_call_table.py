@@ -132,6 +132,18 @@ def test_a_row_comes_back_exactly_and_is_due_to_the_microsecond(table, due):
     assert taken == table.get("a") == running
 
 
+@pytest.mark.parametrize("meanwhile", ["nothing", "replaced", "run"])
+def test_a_move_changes_the_state_only_of_the_call_as_it_was_read(table, meanwhile):
+    read = table.put("a", schedule="often")
+    if meanwhile == "replaced":
+        table.put("a", schedule="seldom")
+    elif meanwhile == "run":
+        table.finish(table.take(), due=300, tick=300)
+    table.reschedule(read, 500, '{"moved":1}')
+    state = '{"moved":1}' if meanwhile == "nothing" else ""
+    assert table.fields("a", "due wake state") == (500, 500, state)
+
+
 def test_odd_keys_and_the_largest_arguments_are_kept_apart_and_whole(table):
     keys = [
         "a",

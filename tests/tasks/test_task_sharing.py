@@ -13,6 +13,7 @@ from katalyst_threads._scheduler.scheduler import supervisor_of
 from katalyst_threads._shared.store_clock import StoreClock, StoreTime
 from katalyst_threads._tasks.call_client import CallClient
 from katalyst_threads._tasks.declaration import task_job
+from katalyst_threads.stores._sql.calls import SQLCalls
 from katalyst_threads.testing import VirtualClock
 from support import START, Body, boom, eventually, nothing, outcomes
 from support.calls import UnreliableStore, edit_call
@@ -279,6 +280,43 @@ def test_a_death_is_reported_although_the_reply_to_its_record_was_lost(process, 
     second = process(body, listeners=[records.append])
     clock.advance(0), lose_one_reply(second.store, "advance"), clock.advance(100)
     assert [run.outcome for run in records] == outcomes(web.scheduler) == ["lost", "success"]
+
+
+@pytest.mark.parametrize("at_least_once", [True, False])
+@pytest.mark.parametrize("timing", [{}, {"every": 1000, "after": 0}])
+def test_the_log_says_whether_a_lost_run_is_due_again(process, clock, logs, at_least_once, timing):
+    first = process(body := Body(clock, 10), at_least_once=at_least_once)
+    first.task.schedule(key="a", **timing), clock.advance(1), first.die()
+    process(body, at_least_once=at_least_once), clock.advance(100)
+    (line,) = [each for each in logs.at("ERROR") if "lost a run" in each]
+    assert ("The run is due again" in line) is (len(body.starts) == 2) is at_least_once
+
+
+@pytest.mark.parametrize("meanwhile", ["replaced", "succeeded"])
+def test_moving_a_retry_does_not_bring_it_back_if_it_ends_meanwhile(
+    process, web, clock, monkeypatch, meanwhile
+):
+    attempts, stale = [], []
+
+    def body():
+        attempts.append(current_run().attempt)
+        if len(attempts) == 1:
+            boom()
+
+    process(body, retry=Retry(delay=10))
+    web.task.schedule(key="a", every=1000, after=0), clock.advance(1)
+    real_get = SQLCalls.get
+    with monkeypatch.context() as patch:
+        patch.setattr(SQLCalls, "get", lambda *args: stale.append(real_get(*args)) or stale[0])
+        web.task.get("a")
+    if meanwhile == "replaced":
+        web.task.schedule(key="a", every=2000)
+    clock.advance(50), attempts.append("moved")
+    with monkeypatch.context() as patch:
+        patch.setattr(SQLCalls, "get", lambda *args: stale[0])
+        web.task.reschedule("a", after=5)
+    clock.advance(10)
+    assert attempts[-2:] == ["moved", 1]
 
 
 def test_claims_that_are_refused_for_a_long_time_leave_no_backlog(process, clock):

@@ -20,6 +20,7 @@ from .._calls import (
 from .._sql.calls import row_from
 from .._sql.session import as_json
 from . import call_scripts as scripts
+from .call_functions import COMMON
 
 _TIMES = {"due", "end_at", "latest_lease_end", "now", "tick", "until", "wake"}
 """The fields that scripts compare, which they do as text."""
@@ -70,8 +71,9 @@ class RedisCalls:
         when = "" if due is None else _time(due)
         return int(self._run(scripts.CLEAR_FAILED, [task], rows=given, due=when))
 
-    def reschedule(self, task: str, key: str, due: Micros, state: str) -> None:
-        self._run(scripts.RESCHEDULE, [task], key=key, due=_time(due), state=state)
+    def reschedule(self, task: str, row: CallRow, due: Micros, state: str) -> None:
+        as_read = {"key": row.key, "revision": row.revision, "old_due": _time(row.due)}
+        self._run(scripts.RESCHEDULE, [task], due=_time(due), state=state, **as_read)
 
     def get(self, task: str, key: str) -> CallRow | None:
         return _row(self._run(scripts.GET, [task], key=key))
@@ -154,7 +156,7 @@ class RedisCalls:
         self._run(scripts.PURGE, [task], now=_time(now), phase=str(phase))
 
     def _run(self, script: str, tasks: Sequence[str], **given: object) -> Any:
-        return self._evaluate(scripts.COMMON + script, tasks, [as_json(given)])
+        return self._evaluate(COMMON + script, tasks, [as_json(given)])
 
 
 def _as_text(fields: dict[str, Any]) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """The SQL for the table of calls, written once for every dialect."""
 
 import functools
+from operator import attrgetter
 
 from ..._base.time import NEVER
 from .._calls import (
@@ -23,6 +24,8 @@ from .._calls import (
 from .dialects import CHOSEN_PHASE, KEEPS, THE_CALL, Dialect
 from .session import Query, Value, placeholders
 
+_PUT_AS_GIVEN = ("key", "format", "args", "schedule", "end_at", "revision", "due")
+_values_as_given = attrgetter(*_PUT_AS_GIVEN)
 _COLUMNS = ", ".join(CallRow._fields)
 _IS_LANE = f"BETWEEN {LANES[0]} AND {LANES[-1]}"
 _OWN_LANE = f"CASE WHEN format {_IS_LANE} THEN format ELSE {WAITING} END"
@@ -104,10 +107,13 @@ class CallQueries:
                 SET extra_runs = 0, due = $due, wake = $due, phase = {_OWN_LANE}""",
             is_as_read,
         )
-        self.reschedule = by_key(f"""UPDATE katalyst_calls SET due = $due,
+        # `state` comes before `due`, because in MySQL each assignment sees the earlier ones.
+        self.reschedule = by_key(f"""UPDATE katalyst_calls SET
+                state = CASE WHEN $state <> '' AND revision = $revision AND due = $old_due
+                    THEN {self._state_under_own_headers()} ELSE state END,
+                due = $due,
                 wake = CASE WHEN phase = {RUNNING} OR (extra_runs > 0 AND wake < $due)
-                    THEN wake ELSE $due END,
-                state = CASE WHEN $state = '' THEN state ELSE {self._state_under_own_headers()} END
+                    THEN wake ELSE $due END
             WHERE {THE_CALL} AND args <> '' AND phase <> {FAILED} AND started = 0
                 AND end_at >= $due""")
 
@@ -212,7 +218,7 @@ class CallQueries:
 
     def _put(self, count: int, repeating: bool, replace: bool, once: bool) -> str:
         """Return the upsert of `count` calls. It takes their `put_values`, and then `once_at`."""
-        columns = ("task", *CallRow._fields[:7], "phase", "wake", "state")
+        columns = ("task", *_PUT_AS_GIVEN, "phase", "wake", "state")
         rows = ", ".join(
             f"({placeholders(len(columns), first)}, '', 0, 0)"
             for first in range(1, count * len(columns), len(columns))
@@ -279,7 +285,7 @@ queries_of = functools.cache(CallQueries)
 
 def put_values(task: str, row: CallRow) -> tuple[Value, ...]:
     """Return a call's values for `CallQueries.put`."""
-    return (task, *row[:7], row.lane, row.due, row.state)
+    return (task, *_values_as_given(row), row.lane, row.due, row.state)
 
 
 def _with_args(args: str, state: str = "state") -> str:

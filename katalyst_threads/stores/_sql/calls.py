@@ -104,12 +104,9 @@ class SQLCalls:
         values = [row._asdict() | {"task": task, "due": due} for row in rows]
         return sum(map(bool, self._each((query, values))[0]))
 
-    def reschedule(self, task: str, key: str, due: Micros, state: str) -> None:
-        if self._can_store(task, key):
-            statement = self._sql.reschedule.bind(
-                {"task": task, "key": key, "due": due, "state": state}
-            )
-            self._run([statement], patient=False)
+    def reschedule(self, task: str, row: CallRow, due: Micros, state: str) -> None:
+        values = row._asdict() | {"task": task, "old_due": row.due, "due": due, "state": state}
+        self._run([self._sql.reschedule.bind(values)], patient=False)
 
     def get(self, task: str, key: str) -> CallRow | None:
         return _only_row(self._one(self._sql.get, task=task, key=key))
