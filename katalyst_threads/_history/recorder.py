@@ -15,7 +15,7 @@ def subscribe_history(events: Events, log: Callable[[], HistoryLog]) -> None:
 
     def subscribe(kind: type, entry_of: Callable[[JobContext, Any], FinishedRun | None]) -> None:
         def add(job: JobContext, event: object) -> None:
-            if (job.config.keep or job.settings.keep) and (entry := entry_of(job, event)):
+            if job.keep and (entry := entry_of(job, event)):
                 log().add(job.name, entry)
 
         events.subscribe(kind, add)

@@ -176,7 +176,7 @@ class RecordControl:
         facts.problem, facts.outage = self.record.problem, client.pool.outage
         add_record_facts(facts, record, self.schedule)
         if seen and not seen.has_heartbeat and record.anchor is not None:
-            # The first release writes no heartbeat, and neither does a process that does not poll.
+            # Release 0248f89 writes no heartbeat, and neither does a process that does not poll.
             # So assume that such a process runs the job for as long as the job is not late.
             is_running = record.lease is not None and facts.now < record.lease.until
             is_on_time = facts.lateness < max(client.lease_length, 2 * SECOND)

@@ -32,7 +32,7 @@ def encode(record: Record) -> str:
         **{stored: getattr(record, name) for stored, name in _STORED_NAMES.items()},
         "holder": lease and {name: getattr(lease, name) for name in _LEASE_FIELDS},
         "tally": {name: getattr(tally, name) for name in _TALLY_FIELDS}
-        | {"history": [run[:6] for run in tally.history]},
+        | {"history": [run.without_details for run in tally.history]},
     }
     return dump(fields)
 

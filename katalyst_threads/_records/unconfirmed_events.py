@@ -41,7 +41,7 @@ def _each_once(events: list[ScheduleEvent]) -> tuple[ScheduleEvent, ...]:
 
 def _is_recorded(event: ScheduleEvent, record: Record) -> bool:
     if isinstance(event, RunLost):
-        return any(run[:6] == event.run[:6] for run in record.tally.history)
+        return event.run.without_details in (run.without_details for run in record.tally.history)
     if isinstance(event, TicksSkipped):
         is_missed = event.cause is SkipCause.MISSED
         return event.first <= (

@@ -69,6 +69,11 @@ class FinishedRun(NamedTuple):
         """Whether it raised or timed out."""
         return self.outcome in (Outcome.FAILURE, Outcome.TIMEOUT)
 
+    @property
+    def without_details(self) -> tuple[object, ...]:
+        """The fields that a job's record stores."""
+        return self.number, self.scheduled, self.started, self.duration, self.outcome, self.error
+
 
 @attrs.define
 class Tally:

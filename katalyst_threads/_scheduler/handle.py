@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
 from .._base.clock import Deadline, Waiter
-from .._base.errors import SchedulerConfigurationError, is_interrupt, show
+from .._base.errors import SchedulerConfigurationError, SchedulerStateError, is_interrupt, show
 from .._base.time import Duration
 from .._base.validation import check_callable
+from .._engine.job_context import job_of_this_thread
 from .._engine.worker import Worker
 from . import steering
 from .supervisor import Supervisor
@@ -98,7 +99,7 @@ class JobHandle:
                 job would wait for itself.
         """
         deadline = Deadline(timeout)
-        self._supervisor.check_wait_can_end(self._workers, "join()")
+        _check_wait_can_end(self._supervisor, self._workers, "join()")
         if not all(_wait_for_end(worker, deadline) for worker in self._workers):
             return False
         if self._supervisor.on_own_thread:
@@ -143,7 +144,7 @@ class JobHandle:
             )
         deadline, waiter = Deadline(timeout), Waiter()
         behind = [worker for worker in self._workers if worker.finished_runs < count]
-        self._supervisor.check_wait_can_end(behind, "wait_for_runs()")
+        _check_wait_can_end(self._supervisor, behind, "wait_for_runs()")
         with ExitStack() as stack:
             for worker in behind:
                 stack.enter_context(worker.context.waking(waiter))
@@ -224,3 +225,32 @@ def _wait_for_end(worker: Worker, deadline: Deadline) -> bool:
         while not worker.ended and deadline.left() != 0:
             waiter.wait(deadline.at)
     return worker.ended
+
+
+def _check_wait_can_end(supervisor: Supervisor, workers: Sequence[Worker], call: str) -> None:
+    """Raise if `call` would wait for these jobs for ever."""
+    supervisor.end_unstarted(workers)
+    caller = job_of_this_thread(supervisor.settings)
+    for worker in workers:
+        if not (worker.ended or supervisor.started or worker.cancelled):
+            where = " in this forked process" if supervisor.started_in_parent else ""
+            raise SchedulerStateError(
+                f"{call} would wait for ever: the scheduler was never started{where}. "
+                "Call start() first."
+            )
+        if worker.active and not supervisor.placement.includes(worker.job):
+            raise SchedulerStateError(
+                f'{call} would wait for ever: only_tags or skip_tags keeps job "{worker.name}" '
+                "out of this process. Watch its status() instead."
+            )
+        # Unless it is cancelled, a job itself waits for the earlier jobs of its name.
+        awaited = [worker] if worker.cancelled else supervisor.registry.live.get(worker.name, [])
+        awaits_caller = any(
+            not each.ended and caller and each.cancellation is caller.cancellation
+            for each in awaited
+        )
+        if awaits_caller and not worker.ended:
+            raise SchedulerStateError(
+                f'{call} would wait for ever: job "{worker.name}" cannot wait for itself. '
+                "To end it from inside, call cancel() and return."
+            )

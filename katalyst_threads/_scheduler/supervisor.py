@@ -134,7 +134,7 @@ class Supervisor:
                     worker.cancel(CancelReason.REPLACEMENT_AFTER_RUN)
             for worker in workers:
                 self.registry.add(worker)
-        self._end_unstarted(list(replaced.values()))
+        self.end_unstarted(list(replaced.values()))
         return workers
 
     def start(self, skip: Container[str] = ()) -> bool:
@@ -182,7 +182,7 @@ class Supervisor:
         with self.process().lock:
             for worker in workers:
                 self._cancel_with_predecessors(worker, CancelReason.HANDLE)
-        self._end_unstarted(workers)
+        self.end_unstarted(workers)
 
     def stop(self) -> None:
         """Cancel every job. It takes no lock, writes no log and calls no user's code."""
@@ -206,7 +206,7 @@ class Supervisor:
             threads, is_first_close, self.closed = list(self._threads), not self.closed, True
             workers = list(self.registry.latest.values())
         self.stop()  # Again, for jobs that another thread registered during the first call.
-        self._end_unstarted(self.registry.all_live())
+        self.end_unstarted(self.registry.all_live())
         self._join(threads, deadline)
         stuck = [each for each in self.registry.all_live() if each.busy_threads]
         log_thread = self._process.log_thread
@@ -225,33 +225,15 @@ class Supervisor:
         log_thread.finish(deadline)
         return tuple(dict.fromkeys(worker.name for worker in stuck))
 
-    def check_wait_can_end(self, workers: Sequence[Worker], call: str) -> None:
-        """Raise if `call` would wait for these jobs for ever."""
-        self._end_unstarted(workers)
-        caller = job_of_this_thread(self.settings)
-        for worker in workers:
-            if not (worker.ended or self.started or worker.cancelled):
-                where = " in this forked process" if self.started_in_parent else ""
-                raise SchedulerStateError(
-                    f"{call} would wait for ever: the scheduler was never started{where}. "
-                    "Call start() first."
-                )
-            if worker.active and not self.placement.includes(worker.job):
-                raise SchedulerStateError(
-                    f'{call} would wait for ever: only_tags or skip_tags keeps job "{worker.name}" '
-                    "out of this process. Watch its status() instead."
-                )
-            # Unless it is cancelled, a job itself waits for the earlier jobs of its name.
-            awaited = [worker] if worker.cancelled else self.registry.live.get(worker.name, [])
-            awaits_caller = any(
-                not each.ended and caller and each.cancellation is caller.cancellation
-                for each in awaited
-            )
-            if awaits_caller and not worker.ended:
-                raise SchedulerStateError(
-                    f'{call} would wait for ever: job "{worker.name}" cannot wait for itself. '
-                    "To end it from inside, call cancel() and return."
-                )
+    def end_unstarted(self, workers: Sequence[Worker]) -> None:
+        """End the cancelled jobs that have no thread to end them."""
+        if all(each.threads for each in workers):
+            # Return without taking the lock, which the job threads that were just woken need.
+            return
+        with self.process().lock:
+            unstarted = [each for each in workers if each.cancelled and not each.threads]
+        for worker in unstarted:
+            self._end(worker)
 
     def _join(self, threads: Sequence[threading.Thread], deadline: Deadline) -> None:
         """Wait for the threads until the deadline.
@@ -368,16 +350,6 @@ class Supervisor:
                 was_last = not self.serving
             if was_last:
                 self._wake_for_change()
-
-    def _end_unstarted(self, workers: Sequence[Worker]) -> None:
-        """End the cancelled jobs that have no thread to end them."""
-        if all(each.threads for each in workers):
-            # Return without taking the lock, which the job threads that were just woken need.
-            return
-        with self.process().lock:
-            unstarted = [each for each in workers if each.cancelled and not each.threads]
-        for worker in unstarted:
-            self._end(worker)
 
     def _wake_for_change(self) -> None:
         self.changed.wake()

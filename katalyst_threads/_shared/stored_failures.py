@@ -40,9 +40,13 @@ class StoredFailures:
         """Return the change that saves the unsaved runs which are in the record, if any are."""
         # Leave out a run that differs from the record's run of the same number: another process may
         # have recorded it as lost.
-        recorded = {run.number: run[:6] for run in tally.history}
-        known = [run for run in self.unsaved if run.number <= tally.runs]
-        runs = [run for run in known if recorded.get(run.number, run[:6]) == run[:6]]
+        recorded = {run.number: run for run in tally.history}
+        runs = [
+            run
+            for run in self.unsaved
+            if run.number <= tally.runs
+            and recorded.get(run.number, run).without_details == run.without_details
+        ]
         return Change(self._document, partial(_add_runs, runs, tally, anchor)) if runs else None
 
     def note_written(self, change: Change[Failures, None] | None) -> None:

@@ -119,7 +119,7 @@ def _about_last_run(job: JobFacts, run: FinishedRun) -> str | None:
         return f"failed in its last run: {str(run.error).rstrip('.')}"
     if run.outcome is Outcome.TIMEOUT:
         return "timed out in its last run"
-    # The first release stores no process, and does not say whether a run was interrupted.
+    # Release 0248f89 stores no process, and does not say whether a run was interrupted.
     interrupted = run.interrupted or (run.outcome is not Outcome.SUCCESS and not run.process)
     if interrupted and not (job.will_repeat and job.running_for is not None):
         return f"was interrupted in its run for {_when(run.scheduled)}, which has not run again"
