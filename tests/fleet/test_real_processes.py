@@ -93,6 +93,7 @@ def test_an_idle_poll_is_small_and_at_most_two_round_trips(make, server):
 
 
 @on(*KINDS, *FEW_APP_KINDS)
+@pytest.mark.slow
 def test_a_frozen_process_comes_back_and_a_dead_one_is_cleaned_up(make, server, worker):
     process = worker("    scheduler.run()")
     watcher = make(fixed_rate("other", 3600, nothing)).start()

@@ -90,6 +90,7 @@ def test_run_drains_on_a_signal(program, notes, number):
 
 
 @posix
+@pytest.mark.slow
 def test_stop_in_a_signal_handler_never_deadlocks(program, notes):
     """A signal arrives at each line, in turn, that the main thread runs, once for each caller."""
     program("""

@@ -315,6 +315,7 @@ def test_a_thousand_jobs_use_few_connections_and_leave_none(start, server):
 
 
 @on(*KINDS, "sqlalchemy-mysql")
+@pytest.mark.slow
 def test_a_hung_store_times_out_and_delays_no_local_job(start, make, server, logs):
     ticks = []
     scheduler = start(fixed_rate("shared", 0.05, lambda: ticks.append(current_run().scheduled_at)))

@@ -52,6 +52,7 @@ def test_a_retried_call_has_all_its_attempts_and_its_checkpoint(start, clock, st
     assert seen == [(1, None), (2, 1), (1, 1), (2, 1)]
 
 
+@pytest.mark.slow
 def test_calls_that_fail_again_meanwhile_are_run_once_in_bounded_batches(start, clock, tmp_path):
     store, batches = UnreliableStore(SQLiteStore(tmp_path / "jobs.db")), []
     scheduler = start(store=store)

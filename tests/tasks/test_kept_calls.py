@@ -262,6 +262,7 @@ RACER = """
 
 
 @on(*KINDS, "django-mysql", "sqlalchemy-postgres")
+@pytest.mark.slow
 def test_eight_processes_race_for_the_same_keys_and_each_runs_once(server, spawn, tmp_path):
     program = write(
         tmp_path / "racer.py", textwrap.dedent(RACER).format(store=server.source(poll=0.1))
@@ -280,6 +281,7 @@ WORKER = """
 """
 
 
+@pytest.mark.slow
 def test_through_kill_9_no_call_is_gone_without_its_result(make, server, spawn, tmp_path):
     program = write(
         tmp_path / "worker.py", textwrap.dedent(WORKER).format(store=server.source(lease=1))
