@@ -20,7 +20,7 @@ from support.browser import get
 
 pytestmark = pytest.mark.slow
 
-THREADS, CALLS = 6, 20
+THREADS, CALLS = 6, 60
 
 
 def recurse(depth):
