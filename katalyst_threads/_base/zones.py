@@ -148,11 +148,18 @@ def wall_time_of(moment: datetime) -> int:
     return day * DAY + moment.hour * 3600 + moment.minute * 60 + moment.second
 
 
+def datetime_at(zone: Zone, instant: int) -> datetime:
+    """Do as `datetime.fromtimestamp`, which on Windows refuses the years after 3000."""
+    if zone is None:
+        return datetime.fromtimestamp(instant)
+    return as_datetime(instant * SECOND).astimezone(zone)
+
+
 def offset_at(zone: Zone, instant: int) -> int:
     """Return how many seconds the zone is ahead of UTC at `instant`."""
     if zone is None:
         return time.localtime(instant).tm_gmtoff
-    offset = datetime.fromtimestamp(instant, zone).utcoffset() or timedelta()
+    offset = datetime_at(zone, instant).utcoffset() or timedelta()
     return offset.days * DAY + offset.seconds
 
 

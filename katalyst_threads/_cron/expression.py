@@ -9,7 +9,7 @@ from typing import Self
 import attrs
 
 from .._base.errors import SchedulerValidationError, show
-from .._base.zones import wall_time_of
+from .._base.zones import datetime_at, wall_time_of
 from .advice import name_other_format, suggest_fixes
 from .apscheduler import join_named_fields
 from .dialects import PARSERS, Dialect
@@ -158,7 +158,7 @@ class CronExpression:
                 wall_time = self._pattern.wall_time_after(wall_time_of(dt))
                 return None if wall_time is None else datetime(1970, 1, 1) + timedelta(0, wall_time)
             instant = self._pattern.instant_after(floor(dt.timestamp()), dt.tzinfo)
-            return None if instant is None else datetime.fromtimestamp(instant, dt.tzinfo)
+            return None if instant is None else datetime_at(dt.tzinfo, instant)
         except (OverflowError, ValueError):
             if dt.year < datetime.max.year - 1:
                 raise
