@@ -40,8 +40,11 @@ def test_loguru_gets_text_without_local_variables(start, clock, store, logs):
     start(fixed_rate("job", 10, fail), store=store)
     clock.advance(0)
     assert "raise ValueError(len(secret))" in printed[0] and "hunter2" not in printed[0]
-    assert (logs[-1]["exception"], logs[-1]["module"]) == (None, "run_log")
-    assert (logs[0]["module"], "job" in logs[-1]["thread"].name) == ("start_log", True)
+    by_module = {each["module"]: each for each in logs}  # The job may log before start() does.
+    assert by_module.keys() == {"start_log", "run_log"}
+    assert (
+        by_module["run_log"]["exception"] is None and "job" in by_module["run_log"]["thread"].name
+    )
 
 
 def test_a_repeated_failure_is_an_error_again_after_an_hour(start, clock, store, logs):

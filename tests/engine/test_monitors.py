@@ -44,7 +44,9 @@ def test_monitors_wrap_every_attempt_the_log_and_the_callbacks_once(start, clock
     job = fixed_rate("job", 10, body, retry=Retry(), on_success=lambda *_: logs.append("callback"))
     start(job, monitors=[noting(logs, "a"), noting(logs, "b")])
     clock.advance(5)
-    seen = [each if type(each) is str else each["level"].name for each in logs]
+    # The job may begin before start() logs.
+    of_run = [each for each in logs if type(each) is str or each["module"] != "start_log"]
+    seen = [each if type(each) is str else each["level"].name for each in of_run]
     logs.clear()
     assert seen[seen.index("enter a") :] == [
         *("enter a", "enter b"),

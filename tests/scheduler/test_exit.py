@@ -255,5 +255,5 @@ def test_a_signal_at_any_line_between_runs_handlers_and_its_start_ends_it(progra
             return sent == [False]
 
         note(len(list(itertools.takewhile(signal_at, itertools.count()))))
-    """).finish()
+    """).finish(timeout=120)  # It runs a scheduler for each line, which is slow under Wine.
     assert int(notes()[0]) > 20
