@@ -149,9 +149,7 @@ def wall_time_of(moment: datetime) -> int:
 
 
 def datetime_at(zone: Zone, instant: int) -> datetime:
-    """Do as `datetime.fromtimestamp`, which on Windows refuses the years after 3000."""
-    if zone is None:
-        return datetime.fromtimestamp(instant)
+    """Return an instant's local time. On Windows `fromtimestamp` refuses the years after 3000."""
     return as_datetime(instant * SECOND).astimezone(zone)
 
 

@@ -13,6 +13,7 @@ from .._base.time import SECOND, format_duration, micros
 from .._base.zones import (
     DAY,
     Zone,
+    datetime_at,
     default_zone,
     locate,
     offset_at,
@@ -66,7 +67,7 @@ def preview(text: str, dialect: str, zone_name: str | None, after: str | None, c
         for transition in _transitions(pattern, zone, last, instant):
             explanation, note = _explain(transition, pattern)
             explanations.setdefault(len(rows), []).append(explanation)
-        local = datetime.fromtimestamp(instant, UTC).astimezone(zone)
+        local = datetime_at(zone, instant)
         since = format_duration((instant - last) * SECOND) if len(rows) > 1 else ""
         utc = f"{local.astimezone(UTC):%Y-%m-%d %H:%M:%S}"
         rows.append(
@@ -136,4 +137,4 @@ def _format_dropped(wall_times: list[int]) -> str:
 
 
 def _format_time(wall_time: int) -> str:
-    return f"{datetime.fromtimestamp(wall_time, UTC):%H:%M:%S}".removesuffix(":00")
+    return f"{datetime_at(UTC, wall_time):%H:%M:%S}".removesuffix(":00")
