@@ -3,6 +3,7 @@ import signal
 
 import pytest
 
+from katalyst_threads import __version__
 from katalyst_threads._cli import main
 from support.processes import lines, write
 
@@ -159,3 +160,7 @@ def test_the_preview_shows_as_many_runs_as_count_asks(capsys):
     main(["cron", "0 0 2 * * ?", "--zone", "UTC", "--after", "2027-01-01", "--count", "3"])
     rows = capsys.readouterr().out.splitlines()[4:]
     assert [row.split()[2] for row in rows] == ["2027-01-01", "2027-01-02", "2027-01-03"]
+
+
+def test_version_prints_the_packages_version(cli):
+    assert cli("--version").finish().split() == ["katalyst-threads", __version__]
